@@ -1,0 +1,40 @@
+# Fills one GPU node before starting on the next, so that whole nodes stay free for large jobs.
+apiVersion: kubescheduler.config.k8s.io/v1
+kind: KubeSchedulerConfiguration
+leaderElection:
+  resourceName: berth
+profiles:
+  - schedulerName: berth
+    plugins:
+      score:
+        enabled:
+          # Node preferences outweigh packing, and packing outweighs the rest.
+          - {name: NodeAffinity, weight: 11}
+          - {name: NodeResourcesFit, weight: 10}
+        disabled:
+          # Both would draw pods to empty nodes.
+          - name: NodeResourcesBalancedAllocation
+          - name: ImageLocality
+    pluginConfig:
+      - name: NodeResourcesFit
+        args:
+          scoringStrategy:
+            type: MostAllocated
+            resources:
+              - {name: nvidia.com/gpu, weight: 100}
+              - {name: cpu, weight: 1}
+              - {name: memory, weight: 1}
+      # No default spreading of a Deployment's pods. A pod's own constraints still apply.
+      - name: PodTopologySpread
+        args:
+          defaultingType: List
+      # Pods that need no GPU keep off GPU nodes while others have room. The NVIDIA GPU Operator sets
+      # this label; without it, name one that your GPU nodes carry.
+      - name: NodeAffinity
+        args:
+          addedAffinity:
+            preferredDuringSchedulingIgnoredDuringExecution:
+              - weight: 100
+                preference:
+                  matchExpressions:
+                    - {key: nvidia.com/gpu.present, operator: DoesNotExist}

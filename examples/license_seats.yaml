@@ -1,0 +1,12 @@
+apiVersion: kubescheduler.config.k8s.io/v1
+kind: KubeSchedulerConfiguration
+profiles:
+  - schedulerName: berth
+    plugins:
+      multiPoint:
+        enabled:
+          - {name: LicenseSeats, weight: 5}
+    pluginConfig:
+      - name: LicenseSeats
+        args:
+          defaultSeats: 0

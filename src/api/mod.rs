@@ -1,0 +1,26 @@
+//! Talking to the API server.
+
+mod connect;
+mod informer;
+mod reports;
+mod throttle;
+mod transport;
+
+pub(crate) use connect::{Connection, connect};
+pub(crate) use informer::{Informer, ListProblems};
+pub(crate) use reports::{EventWriter, write_condition};
+pub(crate) use throttle::{RateLimit, Throttle};
+pub(crate) use transport::LiveTransport;
+
+use std::error::Error;
+
+/// An error with its causes. The outer layers of a connection error say nothing on their own.
+fn with_causes(error: &(dyn Error + 'static)) -> String {
+    let mut text = String::new();
+    for cause in std::iter::successors(Some(error), |error| (*error).source()).map(ToString::to_string) {
+        if !text.contains(&cause) {
+            text = if text.is_empty() { cause } else { format!("{text}: {cause}") };
+        }
+    }
+    text
+}

@@ -1,0 +1,142 @@
+//! How fast berth writes: an optional fixed rate, and a concurrency limit that follows the API server.
+
+use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+
+use tokio::time::Instant;
+
+const MOST_IN_FLIGHT: f64 = 32.0;
+const FEWEST_IN_FLIGHT: f64 = 2.0;
+
+/// Replies count as slowing once they take this long and several times as long as usual.
+const SLOW: Duration = Duration::from_millis(250);
+const SLOWING_FACTOR: f64 = 3.0;
+
+/// The replies to one burst say the same thing, so they cut the limit once.
+const BETWEEN_CUTS: Duration = Duration::from_secs(1);
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) struct RateLimit {
+    per_second: f64,
+    burst: f64,
+}
+
+impl RateLimit {
+    /// `None` unless `qps` is positive. A burst of 0 is kube-scheduler's default.
+    pub(crate) fn new(qps: f64, burst: u32) -> Option<Self> {
+        (qps > 0.0).then(|| Self { per_second: qps, burst: if burst == 0 { 100.0 } else { burst.into() } })
+    }
+}
+
+struct State {
+    tokens: f64,
+    refilled_at: Instant,
+    in_flight_limit: f64,
+    last_cut: Option<Instant>,
+    /// Moving averages of the latency in seconds, over tens of replies and over thousands.
+    latency: Option<(f64, f64)>,
+}
+
+pub(crate) struct Throttle {
+    rate: Option<RateLimit>,
+    state: Mutex<State>,
+}
+
+impl Throttle {
+    pub(crate) fn new(rate: Option<RateLimit>) -> Self {
+        let state = State {
+            tokens: rate.map_or(0.0, |rate| rate.burst),
+            refilled_at: Instant::now(),
+            in_flight_limit: MOST_IN_FLIGHT,
+            last_cut: None,
+            latency: None,
+        };
+        Self { rate, state: Mutex::new(state) }
+    }
+
+    fn state(&self) -> MutexGuard<'_, State> {
+        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub(crate) fn in_flight_limit(&self) -> usize {
+        self.state().in_flight_limit as usize
+    }
+
+    /// Takes the right to send one request, or says how long to wait before asking again.
+    pub(crate) fn try_take(&self) -> Result<(), Duration> {
+        let Some(rate) = self.rate else { return Ok(()) };
+        let (mut state, now) = (self.state(), Instant::now());
+        state.tokens =
+            (state.tokens + (now - state.refilled_at).as_secs_f64() * rate.per_second).min(rate.burst);
+        state.refilled_at = now;
+        if state.tokens < 1.0 {
+            return Err(Duration::from_secs_f64(((1.0 - state.tokens) / rate.per_second).clamp(0.001, 60.0)));
+        }
+        state.tokens -= 1.0;
+        Ok(())
+    }
+
+    pub(super) async fn take(&self) {
+        while let Err(wait) = self.try_take() {
+            tokio::time::sleep(wait).await;
+        }
+    }
+
+    /// Halves the limit when the API server pushes back or slows down, and otherwise lets it creep up.
+    pub(super) fn observe(&self, latency: Duration, pushed_back: bool) {
+        let (mut state, now, seconds) = (self.state(), Instant::now(), latency.as_secs_f64());
+        let (recent, usual) = state.latency.unwrap_or((seconds, seconds));
+        let (recent, usual) = (recent + (seconds - recent) / 16.0, usual + (seconds - usual) / 1024.0);
+        state.latency = Some((recent, usual));
+        if !pushed_back && (recent < SLOW.as_secs_f64() || recent < SLOWING_FACTOR * usual) {
+            state.in_flight_limit = (state.in_flight_limit + 1.0 / state.in_flight_limit).min(MOST_IN_FLIGHT);
+        } else if state.last_cut.is_none_or(|last| now - last >= BETWEEN_CUTS) {
+            state.in_flight_limit = (state.in_flight_limit / 2.0).max(FEWEST_IN_FLIGHT);
+            state.last_cut = Some(now);
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use tokio::time::advance;
+
+    use super::*;
+
+    const QUICK: Duration = Duration::from_millis(20);
+
+    #[tokio::test(start_paused = true)]
+    async fn an_explicit_rate_allows_the_burst_and_then_qps() {
+        let throttle = Throttle::new(RateLimit::new(10.0, 3));
+        let allowed = || (0..100).filter(|_| throttle.try_take().is_ok()).count();
+        assert_eq!(allowed(), 3);
+        assert_eq!(throttle.try_take(), Err(Duration::from_millis(100)));
+        advance(Duration::from_millis(250)).await;
+        assert_eq!(allowed(), 2);
+        advance(Duration::from_secs(60)).await;
+        assert_eq!(allowed(), 3);
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_burst_of_429s_halves_the_limit_once_and_it_recovers() {
+        let throttle = Throttle::new(None);
+        (0..32).for_each(|_| throttle.observe(QUICK, true));
+        assert_eq!(throttle.in_flight_limit(), 16);
+        advance(BETWEEN_CUTS).await;
+        throttle.observe(QUICK, true);
+        assert_eq!(throttle.in_flight_limit(), 8);
+        (0..600).for_each(|_| throttle.observe(QUICK, false));
+        assert_eq!(throttle.in_flight_limit(), 32);
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn rising_latency_lowers_the_limit_but_a_distant_server_does_not() {
+        let (near, distant) = (Throttle::new(None), Throttle::new(None));
+        for _ in 0..100 {
+            near.observe(QUICK, false);
+            distant.observe(Duration::from_millis(600), false);
+        }
+        (0..20).for_each(|_| near.observe(Duration::from_millis(600), false));
+        assert_eq!((near.in_flight_limit(), distant.in_flight_limit()), (16, 32));
+    }
+}

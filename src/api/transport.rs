@@ -1,0 +1,97 @@
+//! Sending requests to a real API server.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use futures::FutureExt;
+use futures::future::BoxFuture;
+use http::header::{ACCEPT, CONTENT_TYPE, RETRY_AFTER};
+use http::{Response, StatusCode};
+use http_body_util::BodyExt;
+use kube::client::Body;
+use tokio::time::{Instant, sleep, timeout};
+
+use super::{Connection, Throttle, with_causes};
+use crate::io::{IoError, Request, Transport};
+use crate::metrics::Metrics;
+
+/// The API server is told to give up first, so that a request rarely outlives berth's wait for it.
+const SERVER_DEADLINE: &str = "timeout=10s";
+const DEADLINE: Duration = Duration::from_secs(15);
+const TRIES_WHEN_PUSHED_BACK: usize = 5;
+const LONGEST_RETRY_AFTER: Duration = Duration::from_secs(10);
+
+#[derive(Clone)]
+pub(crate) struct LiveTransport {
+    pub connection: Connection,
+    pub throttle: Arc<Throttle>,
+    pub metrics: Arc<Metrics>,
+    /// Whether the caller has already taken the first try from the rate limit.
+    pub prepaid: bool,
+}
+
+impl Transport for LiveTransport {
+    fn send(&self, request: Request) -> BoxFuture<'_, Result<Bytes, IoError>> {
+        async move {
+            let mut tries = 0;
+            loop {
+                if tries > 0 || !self.prepaid {
+                    self.throttle.take().await;
+                }
+                tries += 1;
+                let response = self.send_once(&request).await?;
+                match response.status() {
+                    status if status.is_success() => return Ok(response.into_body()),
+                    StatusCode::TOO_MANY_REQUESTS if tries < TRIES_WHEN_PUSHED_BACK => {
+                        sleep(retry_after(&response)).await
+                    }
+                    _ => return Err(refusal(&response)),
+                }
+            }
+        }
+        .boxed()
+    }
+}
+
+impl LiveTransport {
+    async fn send_once(&self, request: &Request) -> Result<Response<Bytes>, IoError> {
+        let separator = if request.path.contains('?') { '&' } else { '?' };
+        let outgoing = http::Request::builder()
+            .method(request.method.clone())
+            .uri(format!("{}{separator}{SERVER_DEADLINE}", request.path))
+            .header(CONTENT_TYPE, request.content_type)
+            .header(ACCEPT, "application/json")
+            .body(Body::from(request.body.clone()))
+            .map_err(|error| IoError::new(format!("cannot request {:?}: {error}", request.path)))?;
+        let exchange = async {
+            let (head, body) = self.connection.client.send(outgoing).await?.into_parts();
+            Ok::<_, kube::Error>(Response::from_parts(head, body.collect().await?.to_bytes()))
+        };
+
+        let (host, started) = (&self.connection.host, Instant::now());
+        let result = match timeout(DEADLINE, exchange).await {
+            Ok(reply) => reply
+                .map_err(|error| format!("no answer from the API server at {host}: {}", with_causes(&error))),
+            Err(_) => Err(format!("no answer from the API server at {host} in {DEADLINE:?}")),
+        };
+        let status = result.as_ref().ok().map(Response::status);
+        self.throttle
+            .observe(started.elapsed(), status.is_none_or(|status| status == StatusCode::TOO_MANY_REQUESTS));
+        let code = status.as_ref().map_or("<error>", StatusCode::as_str);
+        self.metrics.requests.with_label_values(&[code, host, request.method.as_str()]).inc();
+        result.map_err(IoError::unanswered)
+    }
+}
+
+fn retry_after(response: &Response<Bytes>) -> Duration {
+    let seconds = response.headers().get(RETRY_AFTER).and_then(|value| value.to_str().ok()?.parse().ok());
+    Duration::from_secs(seconds.unwrap_or(1)).min(LONGEST_RETRY_AFTER)
+}
+
+fn refusal(response: &Response<Bytes>) -> IoError {
+    let status: Option<kube::core::Status> = serde_json::from_slice(response.body()).ok();
+    let message = status.map(|status| status.message).filter(|message| !message.is_empty());
+    let message = message.unwrap_or_else(|| format!("the API server answered {}", response.status()));
+    IoError::answered(response.status().as_u16(), message)
+}

@@ -1,0 +1,200 @@
+//! Cluster state, kept incrementally and lent out as a [`Snapshot`].
+//!
+//! The cache holds every pod that takes room: those the API server shows as bound, and those that
+//! berth has chosen a node for. Each mutation returns the [`Change`] that it amounts to, if any.
+
+mod columns;
+mod demands;
+mod namespaced;
+mod node_labels;
+mod node_set;
+mod nodes;
+mod pods;
+mod selector_index;
+mod snapshot;
+mod tallies;
+#[cfg(test)]
+mod tests;
+
+use std::sync::Arc;
+
+pub(crate) use columns::Column;
+pub(crate) use node_labels::Topology;
+pub use node_set::NodeSet;
+pub(crate) use node_set::{BLOCK, Block, NodeCounts, NodeGroup};
+use pods::Placed;
+pub use snapshot::Snapshot;
+use tallies::HeldTallies;
+
+use crate::model::{Change, Changes, Kind, Namespace, Node, NodeId, Object, ObjectId, Pod, Symbol, Uid};
+
+#[derive(Debug, Default)]
+pub(crate) struct Cache {
+    state: Snapshot,
+}
+
+impl Cache {
+    pub(crate) fn snapshot(&self) -> &Snapshot {
+        &self.state
+    }
+
+    pub(crate) fn apply(&mut self, object: Object) -> Option<Change> {
+        match object {
+            Object::Pod(pod) => self.apply_pod(pod),
+            Object::Node(node) => self.apply_node(node),
+            Object::Namespace(namespace) => self.set_namespace(namespace.name.clone(), Some(namespace)),
+            Object::Workload(workload) => {
+                self.state.workloads.apply(workload).then(|| Change::of(Changes::WORKLOAD_SELECTOR))
+            }
+        }
+    }
+
+    /// Does nothing if the name has passed to an object with another UID.
+    pub(crate) fn remove(&mut self, id: &ObjectId) -> Option<Change> {
+        match id.kind {
+            Kind::Pod => {
+                let held = self.take_tallies(&id.uid);
+                self.release_tallies(held);
+                self.unplace(&id.uid)
+            }
+            Kind::Node => self.remove_node(id),
+            Kind::Namespace => {
+                self.state.namespaces.by_name.get(&id.name).filter(|namespace| namespace.uid == id.uid)?;
+                self.set_namespace(id.name.clone(), None)
+            }
+            _ => self.state.workloads.remove(id).then(|| Change::of(Changes::WORKLOAD_SELECTOR)),
+        }
+    }
+
+    /// Every cached object of a kind, in no fixed order.
+    pub(crate) fn ids(&self, kind: Kind) -> Vec<ObjectId> {
+        let state = &self.state;
+        match kind {
+            Kind::Pod => state.pods.iter().map(|placed| ObjectId::pod(&placed.pod.uid)).collect(),
+            Kind::Node => {
+                let nodes = state.nodes().iter().filter_map(|id| state.node(id));
+                nodes.map(|node| ObjectId::named(kind, &node.uid, &node.name)).collect()
+            }
+            Kind::Namespace => {
+                let namespaces = state.namespaces.by_name.values();
+                namespaces.map(|namespace| ObjectId::named(kind, &namespace.uid, &namespace.name)).collect()
+            }
+            _ => state
+                .workloads
+                .iter()
+                .filter(|workload| workload.kind == kind)
+                .map(|workload| workload.id())
+                .collect(),
+        }
+    }
+
+    /// Detaches a pod from its tallies. Released after its next cycle, only those it no longer uses end.
+    pub(crate) fn take_tallies(&mut self, uid: &Uid) -> HeldTallies {
+        self.state.tallies.get_mut().take_from(uid)
+    }
+
+    pub(crate) fn release_tallies(&mut self, held: HeldTallies) {
+        self.state.tallies.get_mut().release(held);
+    }
+
+    /// An assumed pod stays where it was put until the API server names a node for it.
+    fn apply_pod(&mut self, pod: Arc<Pod>) -> Option<Change> {
+        let node = match &pod.node_name {
+            Some(name) => self.state.nodes.id_or_new(name),
+            None => self.state.placed(&pod.uid)?.node,
+        };
+        self.place(pod, node)
+    }
+
+    pub(crate) fn place(&mut self, pod: Arc<Pod>, node: NodeId) -> Option<Change> {
+        if let Some(old) = self.state.placed(&pod.uid)
+            && (old.node, old.pod.terminating) == (node, pod.terminating)
+            && old.pod.schedules_like(&pod)
+        {
+            self.state.pods.refresh(pod);
+            return None;
+        }
+        let old = self.lift(&pod.uid);
+        let placed = Placed { pod: Arc::clone(&pod), node };
+        self.count(&placed, 1);
+        let slot = self.state.pods.insert(placed);
+        self.state.nodes.rows[node.index()].pods.push(slot);
+
+        let Some(old) = old else { return Some(self.change_at(node, Changes::POD_PLACED, [pod])) };
+        if old.node != node {
+            self.state.nodes.drop_row_if_unused(old.node);
+            // Room came free on one node and went on another, so no single node tells the story.
+            let pods = [old.pod, pod].into();
+            return Some(Change { pods, ..Change::of(Changes::POD_REMOVED | Changes::POD_PLACED) });
+        }
+        let mut kinds = Changes::POD_UPDATED;
+        kinds.set(Changes::POD_SHRUNK, old.pod.spec.requests.exceeds_any_of(&pod.spec.requests));
+        Some(self.change_at(node, kinds, [old.pod, pod]))
+    }
+
+    pub(crate) fn unplace(&mut self, uid: &Uid) -> Option<Change> {
+        let Placed { pod, node } = self.lift(uid)?;
+        let change = self.change_at(node, Changes::POD_REMOVED, [pod]);
+        self.state.nodes.drop_row_if_unused(node);
+        Some(change)
+    }
+
+    /// Takes a pod off its node, leaving the node's row in place.
+    fn lift(&mut self, uid: &Uid) -> Option<Placed> {
+        let (slot, placed) = self.state.pods.remove(uid)?;
+        self.state.nodes.rows[placed.node.index()].pods.retain(|other| *other != slot);
+        self.count(&placed, -1);
+        Some(placed)
+    }
+
+    fn count(&mut self, placed: &Placed, sign: i64) {
+        let state = &mut self.state;
+        state.nodes.charge(placed.node, &placed.pod.spec, sign);
+        state.demands.count(placed, sign);
+        state.tallies.get_mut().count(placed, state.namespaces.labels(&placed.pod.namespace), sign);
+    }
+
+    fn change_at(&self, id: NodeId, kinds: Changes, pods: impl IntoIterator<Item = Arc<Pod>>) -> Change {
+        let node = self.state.shared_node(id).map(|node| (id, Arc::clone(node)));
+        Change { kinds, node, pods: pods.into_iter().collect() }
+    }
+
+    fn apply_node(&mut self, node: Arc<Node>) -> Option<Change> {
+        let id = self.state.nodes.id_or_new(&node.name);
+        if self.state.node(id) == Some(&node) {
+            return None;
+        }
+        let mut kinds = Changes::empty();
+        match self.state.nodes.replace(id, Some(Arc::clone(&node))) {
+            None => kinds = Changes::NODE_ADDED,
+            Some(old) => {
+                kinds.set(Changes::NODE_LABELS, old.labels != node.labels);
+                kinds.set(Changes::NODE_TAINTS, old.taints != node.taints || old.cordoned != node.cordoned);
+                kinds.set(Changes::NODE_ALLOCATABLE, old.allocatable != node.allocatable);
+            }
+        }
+        (!kinds.is_empty()).then(|| self.change_at(id, kinds, []))
+    }
+
+    fn remove_node(&mut self, gone: &ObjectId) -> Option<Change> {
+        let id = self.state.nodes.id(&gone.name)?;
+        self.state.node(id).filter(|node| node.uid == gone.uid)?;
+        self.state.nodes.replace(id, None);
+        self.state.nodes.drop_row_if_unused(id);
+        Some(Change::of(Changes::NODE_REMOVED))
+    }
+
+    fn set_namespace(&mut self, name: Symbol, namespace: Option<Arc<Namespace>>) -> Option<Change> {
+        let state = &mut self.state;
+        let before = state.namespaces.labels(&name).clone();
+        match namespace {
+            Some(namespace) => state.namespaces.by_name.insert(name.clone(), namespace),
+            None => state.namespaces.by_name.remove(&name),
+        };
+        if *state.namespaces.labels(&name) == before {
+            return None;
+        }
+        state.tallies.borrow_mut().recount_by_namespace_labels(|query| state.count_afresh(query));
+        Some(Change::of(Changes::NAMESPACE_LABELS))
+    }
+}

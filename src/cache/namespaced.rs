@@ -1,0 +1,73 @@
+//! Namespaces, and the Services and controllers inside them.
+
+use std::sync::Arc;
+
+use foldhash::HashMap;
+
+use super::selector_index::SelectorIndex;
+use crate::model::{Kind, Labels, Namespace, ObjectId, Pod, Selector, Symbol, Workload};
+
+#[derive(Debug)]
+pub(super) struct Namespaces {
+    pub by_name: HashMap<Symbol, Arc<Namespace>>,
+    no_labels: Labels,
+}
+
+impl Default for Namespaces {
+    fn default() -> Self {
+        Self { by_name: HashMap::default(), no_labels: Labels::new(Vec::new()) }
+    }
+}
+
+impl Namespaces {
+    pub(super) fn labels(&self, namespace: &Symbol) -> &Labels {
+        self.by_name.get(namespace).map_or(&self.no_labels, |namespace| &namespace.labels)
+    }
+}
+
+#[derive(Debug, Default)]
+pub(super) struct Workloads {
+    by_name: HashMap<(Kind, Symbol, Symbol), Arc<Workload>>,
+    services: SelectorIndex<Arc<Workload>>,
+}
+
+impl Workloads {
+    pub(super) fn iter(&self) -> impl Iterator<Item = &Arc<Workload>> {
+        self.by_name.values()
+    }
+
+    /// Returns whether a selector changed.
+    pub(super) fn apply(&mut self, new: Arc<Workload>) -> bool {
+        let key = (new.kind, new.namespace.clone(), new.name.clone());
+        let old = self.by_name.insert(key, Arc::clone(&new));
+        old.iter().for_each(|old| self.unindex(old));
+        let changed = old.is_none_or(|old| old.selector != new.selector);
+        if new.kind == Kind::Service && !new.selector.is_empty() {
+            self.services.insert(&new.selector, Arc::clone(&new));
+        }
+        changed
+    }
+
+    /// Returns whether the workload was there.
+    pub(super) fn remove(&mut self, id: &ObjectId) -> bool {
+        let key = (id.kind, id.namespace.clone(), id.name.clone());
+        let known = self.by_name.get(&key).is_some_and(|workload| workload.uid == id.uid);
+        if known && let Some(old) = self.by_name.remove(&key) {
+            self.unindex(&old);
+        }
+        known
+    }
+
+    fn unindex(&mut self, workload: &Arc<Workload>) {
+        self.services.remove(&workload.selector, |other| Arc::ptr_eq(other, workload));
+    }
+
+    pub(super) fn selector_for(&self, pod: &Pod) -> Selector {
+        let services = self.services.candidates(&pod.labels);
+        let services = services
+            .filter(|service| service.namespace == pod.namespace && service.selector.matches(&pod.labels));
+        let owner =
+            pod.owner.clone().and_then(|(kind, name)| self.by_name.get(&(kind, pod.namespace.clone(), name)));
+        services.chain(owner).flat_map(|workload| workload.selector.requirements()).cloned().collect()
+    }
+}

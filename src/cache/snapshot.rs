@@ -1,0 +1,167 @@
+//! The read side of the cache: every question that a plugin can ask.
+
+use std::cell::RefCell;
+use std::rc::Rc;
+use std::sync::Arc;
+
+use super::demands::Demands;
+use super::namespaced::{Namespaces, Workloads};
+use super::nodes::NodeTable;
+use super::pods::{Placed, PodTable};
+use super::tallies::Tallies;
+use super::{Column, NodeCounts, NodeGroup, NodeSet, Topology};
+use crate::model::{
+    AffinityTerm, HostPort, Node, NodeId, NodeTerm, Pod, PodQuery, PodSpec, Selector, Shared, Symbol, Taint,
+    Test, Uid,
+};
+
+/// The cluster as the scheduler knows it, including pods whose binding is still under way.
+///
+/// It is borrowed from the cache and cannot change during a cycle.
+#[derive(Debug, Default)]
+pub struct Snapshot {
+    pub(super) nodes: NodeTable,
+    pub(super) pods: PodTable,
+    pub(super) demands: Demands,
+    pub(super) tallies: RefCell<Tallies>,
+    pub(super) namespaces: Namespaces,
+    pub(super) workloads: Workloads,
+}
+
+impl Snapshot {
+    /// Every node.
+    pub fn nodes(&self) -> &NodeSet {
+        &self.nodes.present
+    }
+
+    /// The node with this id.
+    pub fn node(&self, id: NodeId) -> Option<&Node> {
+        self.nodes.node(id).map(|node| &**node)
+    }
+
+    /// The pods that take room on a node.
+    pub fn pods_on(&self, id: NodeId) -> impl Iterator<Item = &Pod> {
+        let slots = self.nodes.rows.get(id.index()).into_iter().flat_map(|row| &row.pods);
+        slots.map(|slot| &*self.pods.at(*slot).pod)
+    }
+
+    /// What is left of a resource on a node, in the units of [`Node::allocatable`].
+    pub fn free(&self, id: NodeId, resource: &str) -> i64 {
+        self.column(&Symbol::new(resource)).free_on(id)
+    }
+
+    pub(crate) fn shared_node(&self, id: NodeId) -> Option<&Arc<Node>> {
+        self.nodes.node(id)
+    }
+
+    pub(crate) fn node_named(&self, name: &Symbol) -> Option<NodeId> {
+        self.nodes.id(name).filter(|id| self.nodes().contains(*id))
+    }
+
+    pub(crate) fn placed(&self, uid: &Uid) -> Option<&Placed> {
+        self.pods.get(uid)
+    }
+
+    pub(crate) fn placed_count(&self) -> usize {
+        self.pods.len()
+    }
+
+    pub(crate) fn column(&self, resource: &Symbol) -> &Column {
+        self.nodes.columns.get(resource)
+    }
+
+    pub(crate) fn cordoned(&self) -> &NodeSet {
+        &self.nodes.cordoned
+    }
+
+    /// Each distinct taint, in no fixed order.
+    pub(crate) fn taints(&self) -> impl Iterator<Item = (&Taint, &NodeGroup)> {
+        self.nodes.taints.iter()
+    }
+
+    /// The nodes with a taint that keeps this pod off.
+    pub(crate) fn repelling(&self, spec: &PodSpec) -> NodeSet {
+        let mut repelling = NodeSet::default();
+        for (_, nodes) in self.taints().filter(|(taint, _)| spec.is_repelled_by(taint)) {
+            nodes.add_to(&mut repelling);
+        }
+        repelling
+    }
+
+    /// How many nodes hold an image, and its size on each.
+    pub(crate) fn image(&self, name: &Symbol) -> Option<(usize, impl Iterator<Item = (NodeId, i64)>)> {
+        let holders = self.nodes.images.get(name)?;
+        Some((holders.len(), holders.iter().map(|(node, size_plus_one)| (node, size_plus_one - 1))))
+    }
+
+    pub(crate) fn topology(&self, key: &Symbol) -> &Topology {
+        self.nodes.labels.topology(key)
+    }
+
+    pub(crate) fn selected(&self, among: NodeSet, selector: &Selector) -> NodeSet {
+        selector
+            .requirements()
+            .iter()
+            .fold(among, |among, requirement| self.nodes.labels.narrow(among, requirement))
+    }
+
+    pub(crate) fn named(&self, names: &[Symbol]) -> NodeSet {
+        names.iter().filter_map(|name| self.node_named(name)).collect()
+    }
+
+    pub(crate) fn matching_term(&self, among: &NodeSet, term: &NodeTerm) -> NodeSet {
+        if term.is_empty() {
+            return NodeSet::default();
+        }
+        term.names.iter().fold(self.selected(among.clone(), &term.labels), |among, test| match test {
+            Test::In(names) => among.and(&self.named(names)),
+            Test::NotIn(names) => among.without(&self.named(names)),
+            _ => NodeSet::default(),
+        })
+    }
+
+    /// The nodes of `among` that match one of `terms`, or all of them if no terms are given.
+    pub(crate) fn matching_any(&self, among: NodeSet, terms: Option<&[NodeTerm]>) -> NodeSet {
+        let Some(terms) = terms else { return among };
+        let mut matching = NodeSet::default();
+        terms.iter().for_each(|term| matching.add_all(&self.matching_term(&among, term)));
+        matching
+    }
+
+    /// The nodes of `among` that the pod's node selector and required node affinity allow.
+    pub(crate) fn wanted_by(&self, among: NodeSet, spec: &PodSpec) -> NodeSet {
+        self.matching_any(self.selected(among, &spec.node_selector), spec.node_affinity.required.as_deref())
+    }
+
+    pub(crate) fn nodes_using(&self, port: &HostPort) -> impl Iterator<Item = NodeId> {
+        self.demands.nodes_using(port)
+    }
+
+    pub(crate) fn is_in(&self, pod: &Pod, query: &PodQuery) -> bool {
+        query.matches(pod, self.namespaces.labels(&pod.namespace))
+    }
+
+    /// How many placed pods match `query` on each node. The count is kept up while `asker` exists.
+    pub(crate) fn tally(&self, asker: &Pod, query: &Shared<PodQuery>) -> Rc<NodeCounts> {
+        self.tallies.borrow_mut().get(&asker.uid, query, || self.count_afresh(query))
+    }
+
+    pub(super) fn count_afresh(&self, query: &PodQuery) -> NodeCounts {
+        let matching =
+            self.pods.candidates(&query.selector).into_iter().filter(|placed| self.is_in(&placed.pod, query));
+        NodeCounts::of_occurrences(matching.map(|placed| placed.node).collect())
+    }
+
+    /// The affinity terms of placed pods that match `pod`, each with its carriers per node.
+    pub(crate) fn terms_about<'a>(
+        &'a self,
+        pod: &'a Pod,
+    ) -> impl Iterator<Item = (&'a AffinityTerm, &'a NodeCounts)> {
+        self.demands.terms_about(pod, self.namespaces.labels(&pod.namespace))
+    }
+
+    /// The selectors of the Services that match the pod and of its controller, combined.
+    pub(crate) fn workload_selector(&self, pod: &Pod) -> Selector {
+        self.workloads.selector_for(pod)
+    }
+}

@@ -1,0 +1,161 @@
+//! Reading a `KubeSchedulerConfiguration` into profiles.
+
+mod file;
+mod profile;
+#[cfg(test)]
+mod tests;
+
+use std::fmt;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use anyhow::{Context, anyhow};
+
+use crate::api::RateLimit;
+use crate::document::{self, Document, FieldError, within};
+use crate::framework::{Instance, Profile, Registry, Stage};
+use crate::queue::Backoff;
+use file::{File, ProfileFile};
+
+/// What berth runs with when it is given no file.
+pub(crate) const BUILT_IN: &str = include_str!("../../config/berth.yaml");
+
+const API_VERSION: &str = "kubescheduler.config.k8s.io/v1";
+const KIND: &str = "KubeSchedulerConfiguration";
+
+pub(crate) struct Config {
+    pub profiles: Vec<Profile>,
+    pub backoff: Backoff,
+    pub kubeconfig: Option<PathBuf>,
+    pub rate_limit: Option<RateLimit>,
+    /// Settings that are valid but have no effect, each with its line.
+    pub warnings: Vec<String>,
+}
+
+impl Config {
+    pub(crate) fn load(path: &Path, registry: &Registry) -> anyhow::Result<Self> {
+        let bytes = std::fs::read(path).with_context(|| format!("cannot read {}", path.display()))?;
+        let config = document::decode_text(&bytes).and_then(|text| Self::parse(&text, registry));
+        config.map_err(|message| anyhow!("{}: {message}", path.display()))
+    }
+
+    pub(crate) fn parse(text: &str, registry: &Registry) -> Result<Self, String> {
+        let [document] = <[Document; 1]>::try_from(Document::parse_all(text)?)
+            .map_err(|documents| format!("expected one {KIND}, found {} documents", documents.len()))?;
+        let mut warnings = Vec::new();
+        let config =
+            Self::build(&document, registry, &mut warnings).map_err(|error| document.locate(&error))?;
+        Ok(Self { warnings: warnings.iter().map(|warning| document.locate(warning)).collect(), ..config })
+    }
+
+    fn build(
+        document: &Document,
+        registry: &Registry,
+        warnings: &mut Vec<FieldError>,
+    ) -> Result<Self, FieldError> {
+        // First, so that another kind of file is named as such and not by its first strange field.
+        for (field, expected) in [("kind", KIND), ("apiVersion", API_VERSION)] {
+            match document.value.get(field) {
+                Some(found) if found == expected => {}
+                Some(found) => {
+                    return Err(FieldError::new(field, format!("expected {expected:?}, found {found}")));
+                }
+                None => return Err(FieldError::new(field, format!("is missing; it must be {expected:?}"))),
+            }
+        }
+        let mut file: File = document::from_value(&document.value)?;
+        if !file.extenders.is_empty() {
+            return Err(FieldError::new(
+                "extenders",
+                "berth cannot call extenders, and will not schedule without them",
+            ));
+        }
+        if file.leader_election.leader_elect == Some(true) {
+            warnings.push(FieldError::new(
+                "leaderElection.leaderElect",
+                "berth holds no election; run one replica",
+            ));
+        }
+        within("parallelism", file.parallelism.unwrap_or(1), 1..=i32::MAX.into())?;
+        within("percentageOfNodesToScore", file.percentage_of_nodes_to_score, 0..=100)?;
+        let initial = within(
+            "podInitialBackoffSeconds",
+            file.pod_initial_backoff_seconds.unwrap_or(1),
+            1..=i32::MAX.into(),
+        )?;
+        let max = within(
+            "podMaxBackoffSeconds",
+            file.pod_max_backoff_seconds.unwrap_or(10),
+            initial..=i32::MAX.into(),
+        )?;
+        let connection = file.client_connection;
+        within("clientConnection.burst", connection.burst, 0..=i32::MAX.into())?;
+
+        if file.profiles.is_empty() {
+            file.profiles.push(ProfileFile::default());
+        }
+        Ok(Self {
+            profiles: build_profiles(&file.profiles, registry, warnings)?,
+            backoff: Backoff {
+                initial: Duration::from_secs(initial.unsigned_abs()),
+                max: Duration::from_secs(max.unsigned_abs()),
+            },
+            kubeconfig: Some(connection.kubeconfig).filter(|path| !path.as_os_str().is_empty()),
+            rate_limit: RateLimit::new(connection.qps, connection.burst.unsigned_abs()),
+            warnings: Vec::new(),
+        })
+    }
+}
+
+fn build_profiles(
+    files: &[ProfileFile],
+    registry: &Registry,
+    warnings: &mut Vec<FieldError>,
+) -> Result<Vec<Profile>, FieldError> {
+    let mut profiles: Vec<Profile> = Vec::new();
+    for (index, file) in files.iter().enumerate() {
+        let path = format!("profiles[{index}]");
+        let complaint = |field: &str, message: String| Err(FieldError::new(field, message).under(&path));
+        let name = match file.scheduler_name.as_deref() {
+            None if files.len() == 1 => "default-scheduler",
+            None | Some("") => return complaint("schedulerName", "is missing".to_owned()),
+            Some(name) => name,
+        };
+        if profiles.iter().any(|other| other.name.as_str() == name) {
+            return complaint("schedulerName", format!("an earlier profile is named {name:?} too"));
+        }
+        let (profile, remarks) = profile::build(name, file, registry).map_err(|error| error.under(&path))?;
+        warnings.extend(remarks.into_iter().map(|remark| remark.under(&path)));
+
+        let sorter = |profile: &Profile| {
+            profile.at(Stage::QueueSort).map(|(_, plugin)| plugin.name).collect::<String>()
+        };
+        if let Some(first) = profiles.first().filter(|first| sorter(first) != sorter(&profile)) {
+            let message =
+                format!("all profiles share one queue, which the first sorts with {}", sorter(first));
+            return complaint("plugins.queueSort", message);
+        }
+        profiles.push(profile);
+    }
+    Ok(profiles)
+}
+
+/// The profiles, as `berth check-config` prints them.
+impl fmt::Display for Config {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        for profile in &self.profiles {
+            writeln!(f, "profile {}", profile.name.escape_debug())?;
+            for (stage, label) in Stage::ALL {
+                let describe = |(index, plugin): (usize, &Instance)| match stage {
+                    Stage::Score => format!("{} (weight {})", plugin.name, profile.weights[index]),
+                    _ => plugin.name.to_owned(),
+                };
+                let plugins: Vec<String> = profile.at(stage).map(describe).collect();
+                if !plugins.is_empty() {
+                    writeln!(f, "  {label:<11}{}", plugins.join(", "))?;
+                }
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,194 @@
+//! kube-scheduler's rules for merging a profile's plugin lists with the defaults.
+
+use serde_json::{Map, Value};
+
+use super::file::{PluginSet, ProfileFile};
+use crate::document::{FieldError, unknown, within};
+use crate::framework::{Instance, Profile, Registry, Stage};
+use crate::model::Symbol;
+use crate::plugins::MISSING;
+
+const MULTI_POINT: &str = "multiPoint";
+static NO_ENTRIES: PluginSet = PluginSet { enabled: Vec::new(), disabled: Vec::new() };
+
+/// The profile, and warnings about it.
+pub(super) fn build(
+    name: &str,
+    file: &ProfileFile,
+    registry: &Registry,
+) -> Result<(Profile, Vec<FieldError>), FieldError> {
+    within("percentageOfNodesToScore", file.percentage_of_nodes_to_score, 0..=100)?;
+    let mut merge = Merge { file, registry, warnings: Vec::new() };
+    merge.check_plugin_lists()?;
+    merge.check_plugin_config()?;
+
+    let multi_point = merge.multi_point();
+    let named_at_a_stage =
+        Stage::ALL.iter().flat_map(|(_, label)| &set(file, label).enabled).map(|entry| entry.name.as_str());
+    let mut plugins: Vec<Instance> = Vec::new();
+    for name in multi_point.iter().map(|(name, _)| *name).chain(named_at_a_stage) {
+        if !plugins.iter().any(|plugin| plugin.name == name) {
+            plugins.extend(merge.instantiate(name)?);
+        }
+    }
+
+    let mut order = Stage::ALL.map(|_| Vec::new());
+    for (stage, label) in Stage::ALL {
+        order[stage as usize] = order_at(stage, set(file, label), &multi_point, &plugins)
+            .map_err(|error| error.under(label).under("plugins"))?;
+    }
+    let weight = |plugin: &Instance| {
+        let at_score = set(file, "score").enabled.iter().map(|entry| (entry.name.as_str(), entry.weight));
+        at_score
+            .chain(multi_point.iter().copied())
+            .find(|(name, _)| *name == plugin.name)
+            .map_or(1, |(_, weight)| weight.max(1))
+    };
+    let weights = plugins.iter().map(weight).collect();
+    Ok((Profile { name: Symbol::new(name), plugins, order, weights }, merge.warnings))
+}
+
+fn set<'a>(file: &'a ProfileFile, label: &str) -> &'a PluginSet {
+    file.plugins.get(label).unwrap_or(&NO_ENTRIES)
+}
+
+impl PluginSet {
+    fn hides(&self, name: &str) -> bool {
+        self.disabled.iter().any(|entry| entry.name == name || entry.name == "*")
+    }
+}
+
+/// First the plugins named both here and in `multiPoint`, then its others, then those named only here.
+fn order_at(
+    stage: Stage,
+    here: &PluginSet,
+    multi_point: &[(&str, u32)],
+    plugins: &[Instance],
+) -> Result<Vec<usize>, FieldError> {
+    let position = |name: &str| plugins.iter().position(|plugin| plugin.name == name);
+    let mut named_here = Vec::new();
+    for (index, entry) in here.enabled.iter().enumerate() {
+        let Some(plugin) = position(&entry.name) else { continue };
+        if !plugins[plugin].can_be_named_at(stage) {
+            return Err(FieldError::new(
+                format!("enabled[{index}].name"),
+                format!("{} does not run at this stage", entry.name),
+            ));
+        }
+        named_here.push(plugin);
+    }
+    let inherited: Vec<usize> = multi_point
+        .iter()
+        .filter(|(name, _)| !here.hides(name))
+        .filter_map(|(name, _)| position(name))
+        .collect();
+    let (in_both, only_here): (Vec<usize>, Vec<usize>) =
+        named_here.iter().partition(|plugin| inherited.contains(plugin));
+    let only_inherited = inherited.iter().copied().filter(|plugin| !named_here.contains(plugin));
+    let order: Vec<usize> = in_both
+        .into_iter()
+        .chain(only_inherited)
+        .chain(only_here)
+        .filter(|plugin| plugins[*plugin].runs_at(stage))
+        .collect();
+    match (stage, order.len()) {
+        (Stage::QueueSort, count) if count != 1 => {
+            Err(FieldError::new("", format!("needs exactly one plugin, but has {count}")))
+        }
+        (Stage::Bind, 0) => Err(FieldError::new("", "needs at least one plugin")),
+        _ => Ok(order),
+    }
+}
+
+struct Merge<'a> {
+    file: &'a ProfileFile,
+    registry: &'a Registry,
+    warnings: Vec<FieldError>,
+}
+
+impl<'a> Merge<'a> {
+    /// An enabled default keeps its place and takes the new weight. Other entries follow the defaults.
+    fn multi_point(&self) -> Vec<(&'a str, u32)> {
+        let listed = set(self.file, MULTI_POINT);
+        let mut merged: Vec<(&str, u32)> =
+            self.registry.defaults().filter(|(name, _)| !listed.hides(name)).collect();
+        for entry in &listed.enabled {
+            match merged.iter_mut().find(|(name, _)| *name == entry.name) {
+                Some((_, weight)) => *weight = entry.weight,
+                None => merged.push((&entry.name, entry.weight)),
+            }
+        }
+        merged
+    }
+
+    /// Accepts a registered plugin, and with a warning one of kube-scheduler's that berth lacks.
+    fn check_name(&mut self, path: &str, name: &str) -> Result<(), FieldError> {
+        let registered = self.registry.names();
+        if registered.contains(&name) {
+            return Ok(());
+        }
+        let (_, consequence) = MISSING
+            .iter()
+            .find(|(missing, _)| *missing == name)
+            .ok_or_else(|| FieldError::new(path, unknown("plugin", name, &registered)))?;
+        self.warnings.push(FieldError::new(path, format!("berth has no {name}; {consequence}")));
+        Ok(())
+    }
+
+    fn check_plugin_lists(&mut self) -> Result<(), FieldError> {
+        let labels: Vec<&str> = Stage::ALL.iter().map(|(_, label)| *label).chain([MULTI_POINT]).collect();
+        let registered = self.registry.names();
+        for (label, set) in &self.file.plugins {
+            if !labels.contains(&label.as_str()) {
+                return Err(FieldError::new(format!("plugins.{label}"), unknown("field", label, &labels)));
+            }
+            for (index, entry) in set.enabled.iter().enumerate() {
+                let path = format!("plugins.{label}.enabled[{index}].name");
+                self.check_name(&path, &entry.name)?;
+                if set.enabled[..index].iter().any(|earlier| earlier.name == entry.name) {
+                    return Err(FieldError::new(path, format!("{} is listed twice", entry.name)));
+                }
+            }
+            // Only a warning: old files disable plugins that kube-scheduler has since removed.
+            for (index, entry) in set.disabled.iter().enumerate() {
+                let name = entry.name.as_str();
+                if name != "*"
+                    && !registered.contains(&name)
+                    && !MISSING.iter().any(|(missing, _)| *missing == name)
+                {
+                    let path = format!("plugins.{label}.disabled[{index}].name");
+                    self.warnings.push(FieldError::new(path, unknown("plugin", name, &registered)));
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Args are checked even for a plugin that is not enabled.
+    fn check_plugin_config(&mut self) -> Result<(), FieldError> {
+        let configs = &self.file.plugin_config;
+        for (index, config) in configs.iter().enumerate() {
+            let path = format!("pluginConfig[{index}].name");
+            self.check_name(&path, &config.name)?;
+            if configs[..index].iter().any(|earlier| earlier.name == config.name) {
+                return Err(FieldError::new(path, format!("{} is configured twice", config.name)));
+            }
+            self.instantiate(&config.name)?;
+        }
+        Ok(())
+    }
+
+    fn instantiate(&self, name: &str) -> Result<Option<Instance>, FieldError> {
+        let configs = &self.file.plugin_config;
+        let (path, mut args) = match configs.iter().position(|config| config.name == name) {
+            Some(index) => (format!("pluginConfig[{index}].args"), configs[index].args.clone()),
+            None => (format!("pluginConfig[{name}].args"), Map::new()),
+        };
+        args.remove("apiVersion");
+        let kind = format!("{name}Args");
+        if let Some(found) = args.remove("kind").filter(|found| *found != *kind) {
+            return Err(FieldError::new("kind", format!("expected {kind:?}, found {found}")).under(&path));
+        }
+        self.registry.build(name, &Value::Object(args)).transpose().map_err(|error| error.under(&path))
+    }
+}

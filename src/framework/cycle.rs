@@ -1,0 +1,73 @@
+//! What a plugin is handed, and what is kept for it between stages.
+
+use std::any::Any;
+use std::cell::RefCell;
+
+use super::Reason;
+use crate::cache::Snapshot;
+use crate::model::{Pod, Uid};
+
+/// One plugin's view of one pod's attempt.
+pub struct Cycle<'a> {
+    pub(super) pod: &'a Pod,
+    pub(super) snapshot: &'a Snapshot,
+    pub(super) plugin: &'static str,
+    pub(super) signals: &'a Signals,
+}
+
+/// A plugin's word about another pod. It takes effect when the current stage is over.
+#[derive(Debug)]
+pub(crate) enum Signal {
+    Allow { pod: Uid, plugin: &'static str },
+    Reject { pod: Uid, reason: Reason },
+}
+
+pub(crate) type Signals = RefCell<Vec<Signal>>;
+
+impl<'a> Cycle<'a> {
+    /// The pod being scheduled.
+    pub fn pod(&self) -> &'a Pod {
+        self.pod
+    }
+
+    /// The cluster.
+    pub fn snapshot(&self) -> &'a Snapshot {
+        self.snapshot
+    }
+
+    /// Ends this plugin's hold on a pod that waits at the permit stage. Any other pod is unaffected.
+    pub fn allow(&self, waiting: &Uid) {
+        self.signals.borrow_mut().push(Signal::Allow { pod: waiting.clone(), plugin: self.plugin });
+    }
+
+    /// Turns back a pod that waits at the permit stage. Any other pod is unaffected.
+    pub fn reject(&self, waiting: &Uid, reason: Reason) {
+        self.signals.borrow_mut().push(Signal::Reject { pod: waiting.clone(), reason });
+    }
+}
+
+/// One plugin's state, with its type erased.
+#[derive(Default)]
+pub(super) struct Slot(Option<Box<dyn Any>>);
+
+impl Slot {
+    pub(super) fn with<S: Default + 'static, R>(&mut self, use_state: impl FnOnce(&mut S) -> R) -> R {
+        let mut state: Box<S> = self.0.take().and_then(|state| state.downcast().ok()).unwrap_or_default();
+        let result = use_state(&mut state);
+        self.0 = Some(state);
+        result
+    }
+}
+
+/// The state of every plugin in a profile, for one attempt.
+#[derive(Default)]
+pub(crate) struct CycleState(Vec<Slot>);
+
+impl CycleState {
+    pub(super) fn of(&mut self, plugin: usize) -> &mut Slot {
+        if self.0.len() <= plugin {
+            self.0.resize_with(plugin + 1, Slot::default);
+        }
+        &mut self.0[plugin]
+    }
+}

@@ -1,0 +1,191 @@
+//! Erases a plugin's type, leaving one closure for each stage that it takes part in.
+
+use std::rc::Rc;
+
+use super::cycle::Slot;
+use super::{
+    Approval, Bind, Candidates, Cycle, Diagnosis, Filter, Permit, Plugin, PostBind, PostFilter, PreBind,
+    PreEnqueue, PreFilter, QueueSort, Rejection, Reserve, Score, Scores,
+};
+use crate::io::Task;
+use crate::model::{Change, Node, Rank};
+
+/// The extension points of a configuration file, in running order.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Stage {
+    PreEnqueue,
+    QueueSort,
+    PreFilter,
+    Filter,
+    PostFilter,
+    PreScore,
+    Score,
+    Reserve,
+    Permit,
+    PreBind,
+    Bind,
+    PostBind,
+}
+
+impl Stage {
+    pub(crate) const ALL: [(Self, &'static str); 12] = [
+        (Self::PreEnqueue, "preEnqueue"),
+        (Self::QueueSort, "queueSort"),
+        (Self::PreFilter, "preFilter"),
+        (Self::Filter, "filter"),
+        (Self::PostFilter, "postFilter"),
+        (Self::PreScore, "preScore"),
+        (Self::Score, "score"),
+        (Self::Reserve, "reserve"),
+        (Self::Permit, "permit"),
+        (Self::PreBind, "preBind"),
+        (Self::Bind, "bind"),
+        (Self::PostBind, "postBind"),
+    ];
+}
+
+type OnPod<R> = Option<Box<dyn Fn(&Cycle) -> R>>;
+type OnNodes<R> = Option<Box<dyn Fn(&Cycle, &mut Slot, &mut Candidates) -> R>>;
+type OnNode<R> = Option<Box<dyn Fn(&Cycle, &mut Slot, &Node) -> R>>;
+type OnDiagnosis = Option<Box<dyn Fn(&Cycle, &mut Slot, &Diagnosis) -> Option<String>>>;
+type OnScores = Option<Box<dyn Fn(&Cycle, &mut Slot, &mut Scores)>>;
+type OnChange = Option<Box<dyn Fn(&Cycle, &Change) -> bool>>;
+
+/// A plugin built for one profile.
+#[derive(Default)]
+pub(crate) struct Instance {
+    pub name: &'static str,
+    pub(super) may_help: OnChange,
+    pub(super) pre_enqueue: OnPod<bool>,
+    pub(super) queue_sort: OnPod<Rank>,
+    pub(super) pre_filter: OnNodes<Result<(), Rejection>>,
+    pub(super) filter: OnNodes<()>,
+    pub(super) post_filter: OnDiagnosis,
+    pub(super) score: OnScores,
+    pub(super) reserve: OnNode<Result<(), Rejection>>,
+    pub(super) unreserve: OnNode<()>,
+    pub(super) permit: OnNode<Result<Approval, Rejection>>,
+    pub(super) pre_bind: OnNode<Option<Task>>,
+    pub(super) bind: OnNode<Option<Task>>,
+    pub(super) post_bind: OnNode<()>,
+}
+
+impl Instance {
+    pub(super) fn of<P: Plugin>(plugin: P) -> Self {
+        let stages = Stages { plugin: Rc::new(plugin), hooks: Self { name: P::NAME, ..Self::default() } };
+        let stages = stages.hook(|hooks, plugin| {
+            hooks.may_help = Some(Box::new(move |cycle, change| plugin.may_help(cycle, change)));
+        });
+        P::stages(stages).hooks
+    }
+
+    pub(crate) fn runs_at(&self, stage: Stage) -> bool {
+        match stage {
+            Stage::PreEnqueue => self.pre_enqueue.is_some(),
+            Stage::QueueSort => self.queue_sort.is_some(),
+            Stage::PreFilter => self.pre_filter.is_some(),
+            Stage::Filter => self.filter.is_some(),
+            Stage::PostFilter => self.post_filter.is_some(),
+            Stage::PreScore => false,
+            Stage::Score => self.score.is_some(),
+            Stage::Reserve => self.reserve.is_some(),
+            Stage::Permit => self.permit.is_some(),
+            Stage::PreBind => self.pre_bind.is_some(),
+            Stage::Bind => self.bind.is_some(),
+            Stage::PostBind => self.post_bind.is_some(),
+        }
+    }
+
+    /// A filter or scorer sees all nodes in one call and so needs no stage to prepare in, but files
+    /// written for kube-scheduler name it at one.
+    pub(crate) fn can_be_named_at(&self, stage: Stage) -> bool {
+        self.runs_at(stage)
+            || (stage == Stage::PreFilter && self.runs_at(Stage::Filter))
+            || (stage == Stage::PreScore && self.runs_at(Stage::Score))
+    }
+}
+
+/// The stages that a plugin takes part in. Each method needs the trait of the same name.
+#[must_use]
+pub struct Stages<P> {
+    plugin: Rc<P>,
+    hooks: Instance,
+}
+
+/// Defines a method that hooks up stages whose trait methods take the cycle, the state and one more thing.
+macro_rules! stage {
+    ($trait:ident: $method:ident $(, $also:ident)?) => {
+        #[doc = concat!("Takes part as [`", stringify!($trait), "`].")]
+        pub fn $method(self) -> Self
+        where
+            P: $trait,
+        {
+            self.hook(stage!(@closure $method))$(.hook(stage!(@closure $also)))?
+        }
+    };
+    (@closure $method:ident) => {
+        |hooks, plugin| {
+            hooks.$method = Some(Box::new(move |cycle, slot, subject| {
+                slot.with(|state: &mut P::State| plugin.$method(cycle, state, subject))
+            }));
+        }
+    };
+}
+
+impl<P: Plugin> Stages<P> {
+    fn hook(mut self, attach: impl FnOnce(&mut Instance, Rc<P>)) -> Self {
+        attach(&mut self.hooks, Rc::clone(&self.plugin));
+        self
+    }
+
+    /// Takes part as [`PreEnqueue`].
+    pub fn pre_enqueue(self) -> Self
+    where
+        P: PreEnqueue,
+    {
+        self.hook(|hooks, plugin| hooks.pre_enqueue = Some(Box::new(move |cycle| plugin.admits(cycle))))
+    }
+
+    /// Takes part as [`QueueSort`].
+    pub fn queue_sort(self) -> Self
+    where
+        P: QueueSort,
+    {
+        self.hook(|hooks, plugin| hooks.queue_sort = Some(Box::new(move |cycle| plugin.rank(cycle))))
+    }
+
+    /// Takes part as [`PreFilter`].
+    pub fn pre_filter(self) -> Self
+    where
+        P: PreFilter,
+    {
+        self.hook(|hooks, plugin| {
+            hooks.pre_filter = Some(Box::new(move |cycle, slot, nodes| {
+                plugin.pre_filter(cycle, nodes).map(|prepared| slot.with(|state| *state = prepared))
+            }));
+        })
+    }
+
+    /// Takes part as [`Score`].
+    pub fn score(self) -> Self
+    where
+        P: Score,
+    {
+        self.hook(|hooks, plugin| {
+            hooks.score = Some(Box::new(move |cycle, slot, scores| {
+                slot.with(|state| {
+                    plugin.score(cycle, state, scores);
+                    plugin.normalize(cycle, state, scores);
+                });
+            }));
+        })
+    }
+
+    stage!(Filter: filter);
+    stage!(PostFilter: post_filter);
+    stage!(Reserve: reserve, unreserve);
+    stage!(Permit: permit);
+    stage!(PreBind: pre_bind);
+    stage!(Bind: bind);
+    stage!(PostBind: post_bind);
+}

@@ -1,0 +1,206 @@
+//! A profile, and running its plugins stage by stage.
+
+use std::fmt::Write;
+use std::time::Duration;
+
+use super::{
+    Approval, Candidates, Cycle, CycleState, Diagnosis, Instance, MAX_SCORE, Ranking, Reason, Rejection,
+    Scores, Signals, Stage,
+};
+use crate::cache::{NodeSet, Snapshot};
+use crate::io::Task;
+use crate::model::{Change, Node, Pod, Rank, Symbol};
+
+const LONGEST_WAIT: Duration = Duration::from_secs(15 * 60);
+
+/// The plugins behind one scheduler name.
+pub(crate) struct Profile {
+    pub name: Symbol,
+    pub plugins: Vec<Instance>,
+    /// For each stage, indexes into `plugins` in running order.
+    pub order: [Vec<usize>; Stage::ALL.len()],
+    /// Parallel to `plugins`.
+    pub weights: Vec<u32>,
+}
+
+/// Why a stage ended an attempt.
+#[derive(Debug)]
+pub(crate) enum Failure {
+    Unschedulable { plugin: usize, reason: Reason },
+    Error(String),
+}
+
+impl Profile {
+    pub(crate) fn at(&self, stage: Stage) -> impl DoubleEndedIterator<Item = (usize, &Instance)> {
+        self.order[stage as usize].iter().map(|index| (*index, &self.plugins[*index]))
+    }
+
+    pub(crate) fn error(&self, stage: Stage, plugin: usize, message: &str) -> String {
+        format!("running {stage:?} plugin {:?}: {message}", self.plugins[plugin].name)
+    }
+
+    fn failure(&self, stage: Stage, plugin: usize, rejection: Rejection) -> Failure {
+        match rejection {
+            Rejection::Unschedulable(reason) => Failure::Unschedulable { plugin, reason },
+            Rejection::Error(message) => Failure::Error(self.error(stage, plugin, &message)),
+        }
+    }
+}
+
+/// A profile at work on one pod.
+pub(crate) struct Run<'a> {
+    pub profile: &'a Profile,
+    pub pod: &'a Pod,
+    pub snapshot: &'a Snapshot,
+    pub signals: &'a Signals,
+}
+
+impl Run<'_> {
+    /// The stage's plugins that have `hook`, each with its index and its view of the cycle.
+    fn each<'s, H: 's>(
+        &'s self,
+        stage: Stage,
+        hook: fn(&Instance) -> &Option<H>,
+    ) -> impl DoubleEndedIterator<Item = (usize, Cycle<'s>, &'s H)> {
+        self.profile
+            .at(stage)
+            .filter_map(move |(index, plugin)| Some((index, self.cycle(plugin), hook(plugin).as_ref()?)))
+    }
+
+    fn cycle(&self, plugin: &Instance) -> Cycle<'_> {
+        Cycle { pod: self.pod, snapshot: self.snapshot, plugin: plugin.name, signals: self.signals }
+    }
+
+    pub(crate) fn may_help(&self, plugin: usize, change: &Change) -> bool {
+        let plugin = &self.profile.plugins[plugin];
+        plugin.may_help.as_ref().is_none_or(|may_help| may_help(&self.cycle(plugin), change))
+    }
+
+    pub(crate) fn is_gated(&self) -> bool {
+        self.each(Stage::PreEnqueue, |plugin| &plugin.pre_enqueue).any(|(_, cycle, admits)| !admits(&cycle))
+    }
+
+    pub(crate) fn rank(&self) -> Rank {
+        let sorter = self.each(Stage::QueueSort, |plugin| &plugin.queue_sort).next();
+        sorter.map_or(Rank::by_priority(0), |(_, cycle, rank)| rank(&cycle))
+    }
+
+    pub(crate) fn pre_filter(&self, state: &mut CycleState, nodes: &mut Candidates) -> Result<(), Failure> {
+        self.each(Stage::PreFilter, |plugin| &plugin.pre_filter).try_for_each(|(index, cycle, pre_filter)| {
+            nodes.plugin = index;
+            pre_filter(&cycle, state.of(index), nodes)
+                .map_err(|no| self.profile.failure(Stage::PreFilter, index, no))
+        })
+    }
+
+    pub(crate) fn filter(&self, state: &mut CycleState, nodes: &mut Candidates) {
+        for (index, cycle, filter) in self.each(Stage::Filter, |plugin| &plugin.filter) {
+            if nodes.left.is_empty() {
+                break;
+            }
+            nodes.plugin = index;
+            filter(&cycle, state.of(index), nodes);
+        }
+    }
+
+    pub(crate) fn diagnose(&self, nodes: Candidates, everywhere: Option<(usize, Reason)>) -> Diagnosis {
+        Diagnosis { node_count: self.snapshot.nodes().len(), refusals: nodes.refusals, everywhere }
+    }
+
+    /// The pod's whole message.
+    pub(crate) fn post_filter(&self, state: &mut CycleState, diagnosis: &Diagnosis) -> String {
+        let remarks: Vec<String> = self
+            .each(Stage::PostFilter, |plugin| &plugin.post_filter)
+            .filter_map(|(index, cycle, post_filter)| post_filter(&cycle, state.of(index), diagnosis))
+            .collect();
+        if remarks.is_empty() { diagnosis.to_string() } else { format!("{diagnosis} {}", remarks.join(", ")) }
+    }
+
+    pub(crate) fn score(
+        &self,
+        state: &mut CycleState,
+        nodes: &NodeSet,
+        ranking: &mut Ranking,
+    ) -> Result<(), String> {
+        let traced = tracing::enabled!(tracing::Level::TRACE);
+        let mut trace: Vec<(i64, String)> = vec![(0, String::new()); if traced { nodes.len() } else { 0 }];
+        let mut scratch = std::mem::take(&mut ranking.scratch);
+        ranking.reset(nodes);
+        for (index, cycle, score) in self.each(Stage::Score, |plugin| &plugin.score) {
+            let mut scores = Scores::new(nodes, &mut scratch);
+            score(&cycle, state.of(index), &mut scores);
+            if let Some(score) = scores.first_out_of_range() {
+                let message = format!("the score {score} is not between 0 and {MAX_SCORE}");
+                return Err(self.profile.error(Stage::Score, index, &message));
+            }
+            let weight = self.profile.weights[index];
+            ranking.add(&scores, weight);
+            for ((total, line), node) in trace.iter_mut().zip(nodes.iter()) {
+                let weighted = scores.get(node) * i64::from(weight);
+                *total += weighted;
+                let _ = write!(line, " {}={weighted}", cycle.plugin);
+            }
+        }
+        ranking.scratch = scratch;
+        for ((total, line), node) in trace.iter().zip(nodes.iter().filter_map(|id| self.snapshot.node(id))) {
+            tracing::trace!(pod = %self.pod, node = node.name(), total, scores = line.trim_start(), "scored node");
+        }
+        Ok(())
+    }
+
+    pub(crate) fn reserve(&self, state: &mut CycleState, node: &Node) -> Result<(), Failure> {
+        self.each(Stage::Reserve, |plugin| &plugin.reserve).try_for_each(|(index, cycle, reserve)| {
+            reserve(&cycle, state.of(index), node)
+                .map_err(|no| self.profile.failure(Stage::Reserve, index, no))
+        })
+    }
+
+    pub(crate) fn unreserve(&self, state: &mut CycleState, node: &Node) {
+        for (index, cycle, unreserve) in self.each(Stage::Reserve, |plugin| &plugin.unreserve).rev() {
+            unreserve(&cycle, state.of(index), node);
+        }
+    }
+
+    /// The plugins that make the pod wait, and for how long.
+    pub(crate) fn permit(
+        &self,
+        state: &mut CycleState,
+        node: &Node,
+    ) -> Result<Vec<(&'static str, Duration)>, Failure> {
+        let mut waits = Vec::new();
+        for (index, cycle, permit) in self.each(Stage::Permit, |plugin| &plugin.permit) {
+            match permit(&cycle, state.of(index), node)
+                .map_err(|no| self.profile.failure(Stage::Permit, index, no))?
+            {
+                Approval::Allow => {}
+                Approval::Wait(timeout) => waits.push((cycle.plugin, timeout.min(LONGEST_WAIT))),
+            }
+        }
+        Ok(waits)
+    }
+
+    /// The next prebind task and its plugin, starting after the plugin `done`.
+    pub(crate) fn pre_bind(
+        &self,
+        state: &mut CycleState,
+        node: &Node,
+        done: Option<usize>,
+    ) -> Option<(usize, Task)> {
+        let mut plugins = self.each(Stage::PreBind, |plugin| &plugin.pre_bind);
+        if let Some(done) = done {
+            plugins.find(|(index, ..)| *index == done);
+        }
+        plugins.find_map(|(index, cycle, pre_bind)| Some((index, pre_bind(&cycle, state.of(index), node)?)))
+    }
+
+    pub(crate) fn bind(&self, state: &mut CycleState, node: &Node) -> Option<(usize, Task)> {
+        let mut plugins = self.each(Stage::Bind, |plugin| &plugin.bind);
+        plugins.find_map(|(index, cycle, bind)| Some((index, bind(&cycle, state.of(index), node)?)))
+    }
+
+    pub(crate) fn post_bind(&self, state: &mut CycleState, node: &Node) {
+        for (index, cycle, post_bind) in self.each(Stage::PostBind, |plugin| &plugin.post_bind) {
+            post_bind(&cycle, state.of(index), node);
+        }
+    }
+}

@@ -1,0 +1,126 @@
+//! The one interface through which plugins reach the API server.
+//!
+//! Deciding does no I/O. A plugin returns a [`Task`], and whoever drives the scheduler runs it with
+//! an [`Io`] that is live or simulated.
+
+use std::future::Future;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use futures::FutureExt;
+use futures::future::BoxFuture;
+use http::Method;
+
+/// A call to the API server.
+#[derive(Clone, Debug)]
+pub struct Request {
+    pub(crate) method: Method,
+    pub(crate) path: String,
+    pub(crate) content_type: &'static str,
+    pub(crate) body: Bytes,
+}
+
+impl Request {
+    fn new(method: Method, path: String, content_type: &'static str, body: String) -> Self {
+        Self { method, path, content_type, body: body.into() }
+    }
+
+    /// Reads the object at `path`.
+    pub fn get(path: String) -> Self {
+        Self::new(Method::GET, path, "application/json", String::new())
+    }
+
+    /// Creates an object, given as JSON, in the collection at `path`.
+    pub fn create(path: String, json: String) -> Self {
+        Self::new(Method::POST, path, "application/json", json)
+    }
+
+    /// Applies a JSON merge patch to the object at `path`.
+    pub fn merge_patch(path: String, json: String) -> Self {
+        Self::new(Method::PATCH, path, "application/merge-patch+json", json)
+    }
+
+    pub(crate) fn strategic_patch(path: String, json: String) -> Self {
+        Self::new(Method::PATCH, path, "application/strategic-merge-patch+json", json)
+    }
+}
+
+/// Why a [`Request`] or a [`Task`] failed.
+#[derive(Clone, Debug, thiserror::Error)]
+#[error("{message}")]
+pub struct IoError {
+    message: String,
+    status: Option<u16>,
+    uncertain: bool,
+}
+
+impl IoError {
+    /// A failure that is known to have changed nothing.
+    pub fn new(message: impl Into<String>) -> Self {
+        Self { message: message.into(), status: None, uncertain: false }
+    }
+
+    /// A call that got no answer. It may have taken effect, or still may.
+    pub(crate) fn unanswered(message: impl Into<String>) -> Self {
+        Self { uncertain: true, ..Self::new(message) }
+    }
+
+    /// A 5xx may come from a proxy or a storage timeout while the write goes through.
+    pub(crate) fn answered(status: u16, message: impl Into<String>) -> Self {
+        Self { status: Some(status), uncertain: status >= 500, ..Self::new(message) }
+    }
+
+    /// The HTTP status, if the API server answered.
+    pub fn status(&self) -> Option<u16> {
+        self.status
+    }
+
+    /// Whether the call may have taken effect all the same.
+    pub fn is_uncertain(&self) -> bool {
+        self.uncertain
+    }
+}
+
+pub(crate) trait Transport: Send + Sync {
+    fn send(&self, request: Request) -> BoxFuture<'_, Result<Bytes, IoError>>;
+}
+
+/// A connection to the API server.
+#[derive(Clone)]
+pub struct Io(Arc<dyn Transport>);
+
+impl Io {
+    pub(crate) fn new(transport: Arc<dyn Transport>) -> Self {
+        Self(transport)
+    }
+
+    /// Sends a request under a deadline and returns the body of a successful reply. It is sent again
+    /// only if the API server answers 429, which means that it did nothing.
+    pub async fn send(&self, request: Request) -> Result<Vec<u8>, IoError> {
+        self.0.send(request).await.map(Vec::from)
+    }
+}
+
+type Work = BoxFuture<'static, Result<(), IoError>>;
+
+/// Work that runs off the scheduling thread.
+pub struct Task(Box<dyn FnOnce(Io) -> Work + Send>);
+
+impl Task {
+    /// A task that runs `work`.
+    pub fn new<F>(work: impl FnOnce(Io) -> F + Send + 'static) -> Self
+    where
+        F: Future<Output = Result<(), IoError>> + Send + 'static,
+    {
+        Self(Box::new(|io| work(io).boxed()))
+    }
+
+    /// A task that sends one request and ignores the reply's body.
+    pub fn send(request: Request) -> Self {
+        Self::new(|io| async move { io.0.send(request).await.map(drop) })
+    }
+
+    pub(crate) fn run(self, io: Io) -> Work {
+        self.0(io)
+    }
+}

@@ -1,0 +1,90 @@
+//! The scheduling thread's loop: inputs in, cycles, commands out.
+
+use std::pin::pin;
+use std::rc::Rc;
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::sync::{mpsc, watch};
+use tokio::time::{Instant, sleep_until, timeout};
+
+use super::MOST_INPUTS_WAITING;
+use crate::model::Clock;
+use crate::scheduler::{Command, Input, Scheduler};
+use crate::server::Health;
+
+/// Between two looks at the inputs, so that decisions rest on a fresh cache.
+const CYCLES_PER_TURN: usize = 32;
+
+/// An idle loop still shows that it is alive.
+const LONGEST_SLEEP: Duration = Duration::from_secs(5);
+const LONGEST_WAIT_FOR_BINDS: Duration = Duration::from_secs(5);
+
+pub(super) struct CoreLoop {
+    pub scheduler: Scheduler,
+    pub clock: Rc<dyn Clock>,
+    pub inputs: mpsc::Receiver<Input>,
+    /// Needs no bound: the core limits what it has outstanding, and the dispatcher always reads.
+    pub commands: mpsc::UnboundedSender<Vec<Command>>,
+    pub stopping: watch::Receiver<bool>,
+    pub health: Arc<Health>,
+}
+
+impl CoreLoop {
+    pub(super) async fn run(mut self) {
+        let mut alarm = pin!(sleep_until(Instant::now()));
+        let mut batch = Vec::new();
+        while !*self.stopping.borrow() && !self.commands.is_closed() {
+            batch.extend(std::iter::from_fn(|| self.inputs.try_recv().ok()).take(MOST_INPUTS_WAITING));
+            batch.drain(..).for_each(|input| self.scheduler.handle(input));
+            self.scheduler.fire_timers();
+            self.health.beat(self.scheduler.is_synced());
+            let has_more = (0..CYCLES_PER_TURN).all(|_| self.scheduler.decide());
+            self.send_commands();
+            self.scheduler.publish_gauges();
+            if has_more {
+                continue;
+            }
+            // Moving the alarm wakes the I/O thread, and ringing early is harmless.
+            let due = Instant::now() + self.time_to_next_timer();
+            if alarm.is_elapsed() || due + Duration::from_millis(1) < alarm.deadline() {
+                alarm.as_mut().reset(due);
+            }
+            tokio::select! {
+                biased;
+                _ = self.inputs.recv_many(&mut batch, MOST_INPUTS_WAITING) => {}
+                _ = self.stopping.changed() => {}
+                () = &mut alarm => {}
+            }
+        }
+        batch.into_iter().for_each(|input| self.scheduler.handle(input));
+        if timeout(LONGEST_WAIT_FOR_BINDS, self.finish_binds()).await.is_err() {
+            tracing::warn!(binds = self.scheduler.binds_outstanding(), "stopping with binds unanswered");
+        }
+    }
+
+    async fn finish_binds(&mut self) {
+        self.send_commands();
+        while self.scheduler.binds_outstanding() > 0
+            && !self.commands.is_closed()
+            && let Some(input) = self.inputs.recv().await
+        {
+            self.scheduler.handle(input);
+            self.send_commands();
+        }
+    }
+
+    fn send_commands(&mut self) {
+        let commands = self.scheduler.take_commands();
+        if !commands.is_empty() {
+            // A closed channel ends the loop at its next turn.
+            let _ = self.commands.send(commands);
+        }
+    }
+
+    fn time_to_next_timer(&self) -> Duration {
+        self.scheduler
+            .next_timer()
+            .map_or(LONGEST_SLEEP, |due| due.since(self.clock.now()).min(LONGEST_SLEEP))
+    }
+}

@@ -1,0 +1,153 @@
+//! Prometheus metrics, under kube-scheduler's names where it has one.
+
+use prometheus::core::Collector;
+use prometheus::{
+    Histogram, HistogramOpts, HistogramVec, IntCounterVec, IntGauge, IntGaugeVec, Opts, Registry, Result,
+    TextEncoder, exponential_buckets,
+};
+
+pub(crate) struct Metrics {
+    registry: Registry,
+    pub attempts: IntCounterVec,
+    pub attempt_duration: HistogramVec,
+    pub algorithm_duration: Histogram,
+    pub stage_duration: HistogramVec,
+    pub attempts_per_pod: Histogram,
+    pub pod_duration: HistogramVec,
+    pub pending_pods: IntGaugeVec,
+    pub incoming_pods: IntCounterVec,
+    pub unschedulable_pods: IntGaugeVec,
+    pub cache_size: IntGaugeVec,
+    pub requests: IntCounterVec,
+    pub events: IntCounterVec,
+    pub watch_errors: IntCounterVec,
+    pub unreadable_objects: IntCounterVec,
+    pub write_concurrency: IntGauge,
+}
+
+struct Builder(Registry);
+
+impl Builder {
+    fn add<C: Collector + Clone + 'static>(&self, collector: C) -> Result<C> {
+        self.0.register(Box::new(collector.clone())).map(|()| collector)
+    }
+
+    fn counter(&self, name: &str, labels: &[&str], help: &str) -> Result<IntCounterVec> {
+        self.add(IntCounterVec::new(Opts::new(name, help), labels)?)
+    }
+
+    fn gauge(&self, name: &str, labels: &[&str], help: &str) -> Result<IntGaugeVec> {
+        self.add(IntGaugeVec::new(Opts::new(name, help), labels)?)
+    }
+
+    /// The buckets double, `count` times from `first`.
+    fn histogram(
+        &self,
+        name: &str,
+        labels: &[&str],
+        (first, count): (f64, usize),
+        help: &str,
+    ) -> Result<HistogramVec> {
+        let options = HistogramOpts::new(name, help).buckets(exponential_buckets(first, 2.0, count)?);
+        self.add(HistogramVec::new(options, labels)?)
+    }
+}
+
+impl Metrics {
+    pub(crate) fn new() -> Result<Self> {
+        const NO_LABELS: &[&str] = &[];
+        let new = Builder(Registry::new());
+        #[cfg(target_os = "linux")]
+        new.0.register(Box::new(prometheus::process_collector::ProcessCollector::for_self()))?;
+        Ok(Self {
+            attempts: new.counter(
+                "scheduler_schedule_attempts_total",
+                &["result", "profile"],
+                "Attempts to place a pod, by how they ended.",
+            )?,
+            attempt_duration: new.histogram(
+                "scheduler_scheduling_attempt_duration_seconds",
+                &["result", "profile"],
+                (0.001, 15),
+                "Time from taking a pod off the queue until it is bound or turned back.",
+            )?,
+            algorithm_duration: new
+                .histogram(
+                    "scheduler_scheduling_algorithm_duration_seconds",
+                    NO_LABELS,
+                    (0.001, 15),
+                    "Time spent choosing a node.",
+                )?
+                .with_label_values(NO_LABELS),
+            stage_duration: new.histogram(
+                "scheduler_framework_extension_point_duration_seconds",
+                &["extension_point", "status", "profile"],
+                (0.0001, 12),
+                "Time spent in all plugins of one stage.",
+            )?,
+            attempts_per_pod: new
+                .histogram(
+                    "scheduler_pod_scheduling_attempts",
+                    NO_LABELS,
+                    (1.0, 5),
+                    "Attempts that a bound pod took.",
+                )?
+                .with_label_values(NO_LABELS),
+            pod_duration: new.histogram(
+                "scheduler_pod_scheduling_sli_duration_seconds",
+                &["attempts"],
+                (0.01, 20),
+                "Time from a pod being queued, ungated, until it is bound.",
+            )?,
+            pending_pods: new.gauge(
+                "scheduler_pending_pods",
+                &["queue"],
+                "Pods in each part of the queue.",
+            )?,
+            incoming_pods: new.counter(
+                "scheduler_queue_incoming_pods_total",
+                &["queue", "event"],
+                "Pods that entered a part of the queue, by cause.",
+            )?,
+            unschedulable_pods: new.gauge(
+                "scheduler_unschedulable_pods",
+                &["plugin", "profile"],
+                "Parked pods, counted under each plugin that refused them.",
+            )?,
+            cache_size: new.gauge(
+                "scheduler_cache_size",
+                &["type"],
+                "Nodes, placed pods and assumed pods.",
+            )?,
+            requests: new.counter(
+                "rest_client_requests_total",
+                &["code", "host", "method"],
+                "Calls to the API server, apart from lists and watches.",
+            )?,
+            events: new.counter(
+                "berth_events_total",
+                &["result"],
+                "Events that were delivered, failed or dropped.",
+            )?,
+            watch_errors: new.counter(
+                "berth_watch_errors_total",
+                &["resource"],
+                "Lists and watches that failed.",
+            )?,
+            unreadable_objects: new.counter(
+                "berth_unreadable_objects_total",
+                &["resource"],
+                "Objects that could not be read whole.",
+            )?,
+            write_concurrency: new.add(IntGauge::new(
+                "berth_write_concurrency_limit",
+                "How many writes may be in flight. It falls when the API server pushes back.",
+            )?)?,
+            registry: new.0,
+        })
+    }
+
+    pub(crate) fn render(&self) -> Result<String> {
+        TextEncoder::new().encode_to_string(&self.registry.gather())
+    }
+}

@@ -1,0 +1,84 @@
+//! What happened in the cluster, in the terms that decide which refused pods to try again.
+
+use std::sync::Arc;
+
+use smallvec::SmallVec;
+
+use super::{Node, NodeId, Pod};
+
+bitflags::bitflags! {
+    /// Kinds of change to the cluster.
+    #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+    pub struct Changes: u32 {
+        /// A node joined.
+        const NODE_ADDED = 1;
+        /// A node left.
+        const NODE_REMOVED = 1 << 1;
+        /// A node's labels changed.
+        const NODE_LABELS = 1 << 2;
+        /// A node's taints changed, or it was cordoned or uncordoned.
+        const NODE_TAINTS = 1 << 3;
+        /// What a node offers changed.
+        const NODE_ALLOCATABLE = 1 << 4;
+        /// A pod took room on a node.
+        const POD_PLACED = 1 << 5;
+        /// A pod gave up its room.
+        const POD_REMOVED = 1 << 6;
+        /// A placed pod's requests went down.
+        const POD_SHRUNK = 1 << 7;
+        /// A placed pod changed in another way: its labels, say, or it began to terminate.
+        const POD_UPDATED = 1 << 8;
+        /// A namespace's labels changed.
+        const NAMESPACE_LABELS = 1 << 9;
+        /// The selector of a Service, ReplicaSet, StatefulSet or ReplicationController changed.
+        const WORKLOAD_SELECTOR = 1 << 10;
+    }
+}
+
+impl Changes {
+    /// kube-scheduler's name for the first of these changes, as its metrics use it.
+    pub(crate) fn event_name(self) -> &'static str {
+        const NAMES: [(Changes, &str); 10] = [
+            (Changes::NODE_ADDED, "NodeAdd"),
+            (Changes::NODE_REMOVED, "NodeDelete"),
+            (Changes::NODE_LABELS, "NodeUpdateNodeLabel"),
+            (Changes::NODE_TAINTS, "NodeUpdateNodeTaint"),
+            (Changes::NODE_ALLOCATABLE, "NodeUpdateNodeAllocatable"),
+            (Changes::POD_PLACED, "AssignedPodAdd"),
+            (Changes::POD_REMOVED, "AssignedPodDelete"),
+            (Changes::POD_SHRUNK, "AssignedPodUpdatePodScaleDown"),
+            (Changes::POD_UPDATED, "AssignedPodUpdate"),
+            (Changes::NAMESPACE_LABELS, "NamespaceUpdate"),
+        ];
+        NAMES.iter().find(|(kind, _)| self.contains(*kind)).map_or("WorkloadUpdate", |(_, name)| name)
+    }
+}
+
+/// One change, described after it has reached the snapshot.
+#[derive(Debug)]
+pub struct Change {
+    pub(crate) kinds: Changes,
+    pub(crate) node: Option<(NodeId, Arc<Node>)>,
+    pub(crate) pods: SmallVec<[Arc<Pod>; 2]>,
+}
+
+impl Change {
+    pub(crate) fn of(kinds: Changes) -> Self {
+        Self { kinds, node: None, pods: SmallVec::new() }
+    }
+
+    /// What kind of change it was.
+    pub fn kinds(&self) -> Changes {
+        self.kinds
+    }
+
+    /// The node that changed or that holds the changed pod, unless it is gone.
+    pub fn node(&self) -> Option<&Node> {
+        self.node.as_ref().map(|(_, node)| &**node)
+    }
+
+    /// The pod that changed. An update gives the old version and then the new one.
+    pub fn pods(&self) -> impl Iterator<Item = &Pod> {
+        self.pods.iter().map(|pod| &**pod)
+    }
+}

@@ -1,0 +1,34 @@
+//! Compact forms of the cluster's objects. Everything else is written in these terms.
+
+mod change;
+mod intern;
+mod labels;
+mod node;
+mod object;
+mod placement;
+mod pod;
+mod quantity;
+mod rank;
+mod report;
+mod resources;
+mod selector;
+mod taint;
+mod time;
+pub(crate) mod wire;
+
+pub use change::{Change, Changes};
+pub(crate) use intern::{Shared, Symbol};
+pub(crate) use labels::{HOSTNAME_LABEL, Labels, ZONE_LABEL};
+pub use node::{Node, NodeId};
+pub(crate) use object::{Kind, Namespace, Object, ObjectId, WatchEvent, Workload};
+pub(crate) use placement::{
+    AffinityRole, AffinityTerm, NamespaceScope, NodeAffinity, NodeTerm, PodQuery, Spread, SpreadRule,
+};
+pub(crate) use pod::{HostPort, PodSpec};
+pub use pod::{Pod, Uid};
+pub use rank::Rank;
+pub(crate) use report::{Condition, ConditionWrite, Event, EventKind};
+pub(crate) use resources::{CPU, MEMORY, PODS, Resources, ScoringRequests, is_extended, is_optional};
+pub(crate) use selector::{Requirement, Selector, Test};
+pub(crate) use taint::{Effect, Taint, Toleration};
+pub(crate) use time::{Clock, ManualClock, Moment, SystemClock};

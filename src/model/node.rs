@@ -1,0 +1,48 @@
+//! Nodes.
+
+use super::{Labels, Resources, Symbol, Taint, Uid};
+
+/// A node's place in the snapshot's columns. It holds for one cycle: a later node may reuse it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct NodeId(u32);
+
+impl NodeId {
+    pub(crate) fn at(index: usize) -> Self {
+        Self(index as u32)
+    }
+
+    pub(crate) fn index(self) -> usize {
+        self.0 as usize
+    }
+}
+
+/// The parts of a Node that scheduling reads.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Node {
+    pub(crate) name: Symbol,
+    pub(crate) uid: Uid,
+    pub(crate) labels: Labels,
+    /// Sorted and distinct.
+    pub(crate) taints: Box<[Taint]>,
+    pub(crate) cordoned: bool,
+    pub(crate) allocatable: Resources,
+    /// Each name of each image, sorted and distinct, with the image's size in bytes.
+    pub(crate) images: Box<[(Symbol, i64)]>,
+}
+
+impl Node {
+    /// The node's name.
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    /// The value of a label.
+    pub fn label(&self, key: &str) -> Option<&str> {
+        self.labels.get_str(key)
+    }
+
+    /// What the node offers: millicores for `cpu`, whole units for any other resource.
+    pub fn allocatable(&self, resource: &str) -> i64 {
+        self.allocatable.get(&Symbol::new(resource))
+    }
+}

@@ -1,0 +1,118 @@
+//! The kinds that berth watches, and what a watch reports about them.
+
+use std::sync::Arc;
+
+use serde::Deserialize;
+
+use super::{Labels, Node, Pod, Selector, Symbol, Uid};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Deserialize)]
+pub(crate) enum Kind {
+    Pod,
+    Node,
+    Namespace,
+    Service,
+    ReplicaSet,
+    StatefulSet,
+    ReplicationController,
+}
+
+impl Kind {
+    pub(crate) const ALL: [Self; 7] = [
+        Self::Pod,
+        Self::Node,
+        Self::Namespace,
+        Self::Service,
+        Self::ReplicaSet,
+        Self::StatefulSet,
+        Self::ReplicationController,
+    ];
+
+    /// The API group, kind and resource name. Every version is `v1`.
+    pub(crate) const fn names(self) -> (&'static str, &'static str, &'static str) {
+        match self {
+            Self::Pod => ("", "Pod", "pods"),
+            Self::Node => ("", "Node", "nodes"),
+            Self::Namespace => ("", "Namespace", "namespaces"),
+            Self::Service => ("", "Service", "services"),
+            Self::ReplicaSet => ("apps", "ReplicaSet", "replicasets"),
+            Self::StatefulSet => ("apps", "StatefulSet", "statefulsets"),
+            Self::ReplicationController => ("", "ReplicationController", "replicationcontrollers"),
+        }
+    }
+
+    pub(crate) const fn plural(self) -> &'static str {
+        self.names().2
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Namespace {
+    pub name: Symbol,
+    pub uid: Uid,
+    pub labels: Labels,
+}
+
+/// Anything that selects pods for default spreading: a Service or a pod's controller.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Workload {
+    pub kind: Kind,
+    pub namespace: Symbol,
+    pub name: Symbol,
+    pub uid: Uid,
+    pub selector: Selector,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) enum Object {
+    Pod(Arc<Pod>),
+    Node(Arc<Node>),
+    Namespace(Arc<Namespace>),
+    Workload(Arc<Workload>),
+}
+
+/// Enough to find an object again. Names that a kind does not have or need are empty.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct ObjectId {
+    pub kind: Kind,
+    pub uid: Uid,
+    pub namespace: Symbol,
+    pub name: Symbol,
+}
+
+impl ObjectId {
+    pub(crate) fn pod(uid: &Uid) -> Self {
+        Self::named(Kind::Pod, uid, &Symbol::default())
+    }
+
+    pub(crate) fn named(kind: Kind, uid: &Uid, name: &Symbol) -> Self {
+        Self { kind, uid: uid.clone(), namespace: Symbol::default(), name: name.clone() }
+    }
+}
+
+impl Workload {
+    pub(crate) fn id(&self) -> ObjectId {
+        ObjectId { namespace: self.namespace.clone(), ..ObjectId::named(self.kind, &self.uid, &self.name) }
+    }
+}
+
+impl Object {
+    pub(crate) fn id(&self) -> ObjectId {
+        match self {
+            Self::Pod(pod) => ObjectId::pod(&pod.uid),
+            Self::Node(node) => ObjectId::named(Kind::Node, &node.uid, &node.name),
+            Self::Namespace(namespace) => ObjectId::named(Kind::Namespace, &namespace.uid, &namespace.name),
+            Self::Workload(workload) => workload.id(),
+        }
+    }
+}
+
+#[derive(Clone, Debug)]
+pub(crate) enum WatchEvent {
+    /// Every object of this kind follows. A list that fails starts again.
+    ListStarted(Kind),
+    /// Whatever the list did not hold is gone.
+    ListEnded(Kind),
+    Applied(Object),
+    Deleted(ObjectId),
+}

@@ -1,0 +1,134 @@
+//! A pod's placement rules: node affinity, pod affinity and topology spread.
+
+use std::sync::LazyLock;
+
+use super::intern::Interner;
+use super::{Labels, Pod, Requirement, Selector, Shared, Symbol, Test};
+
+/// One alternative of a node affinity. With no requirement at all it matches no node.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub(crate) struct NodeTerm {
+    pub labels: Selector,
+    /// Tests on the node's name.
+    pub names: Vec<Test>,
+}
+
+impl NodeTerm {
+    pub(crate) fn is_empty(&self) -> bool {
+        self.labels.is_empty() && self.names.is_empty()
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub(crate) struct NodeAffinity {
+    /// A node must match one of these terms, if they are given.
+    pub required: Option<Vec<NodeTerm>>,
+    pub preferred: Vec<(i32, NodeTerm)>,
+}
+
+/// The namespaces that are named or selected.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct NamespaceScope {
+    pub names: Vec<Symbol>,
+    pub selector: Option<Selector>,
+}
+
+impl NamespaceScope {
+    pub(crate) fn only(namespace: &Symbol) -> Self {
+        Self { names: vec![namespace.clone()], selector: None }
+    }
+}
+
+/// A set of pods.
+#[derive(Debug, PartialEq, Eq, Hash)]
+pub(crate) struct PodQuery {
+    pub selector: Selector,
+    /// A pod's namespace must lie in each of these.
+    pub scopes: Vec<NamespaceScope>,
+    pub counts_terminating: bool,
+}
+
+impl PodQuery {
+    pub(crate) fn share(self) -> Shared<Self> {
+        static QUERIES: LazyLock<Interner<PodQuery>> = LazyLock::new(Interner::new);
+        QUERIES.intern(self)
+    }
+
+    pub(crate) fn matches(&self, pod: &Pod, namespace_labels: &Labels) -> bool {
+        let covers = |scope: &NamespaceScope| {
+            scope.names.contains(&pod.namespace)
+                || scope.selector.as_ref().is_some_and(|selector| selector.matches(namespace_labels))
+        };
+        (self.counts_terminating || !pod.terminating)
+            && self.scopes.iter().all(covers)
+            && self.selector.matches(&pod.labels)
+    }
+
+    pub(crate) fn reads_namespace_labels(&self) -> bool {
+        self.scopes.iter().any(|scope| scope.selector.as_ref().is_some_and(|selector| !selector.is_empty()))
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum AffinityRole {
+    Required,
+    Forbidden,
+    /// The weight, negative for anti-affinity.
+    Preferred(i32),
+}
+
+/// How a pod feels about sharing a topology domain with certain pods.
+#[derive(Debug, PartialEq, Eq, Hash)]
+pub(crate) struct AffinityTerm {
+    pub role: AffinityRole,
+    pub pods: Shared<PodQuery>,
+    pub topology_key: Symbol,
+}
+
+impl AffinityTerm {
+    pub(super) fn share(self) -> Shared<Self> {
+        static TERMS: LazyLock<Interner<AffinityTerm>> = LazyLock::new(Interner::new);
+        TERMS.intern(self)
+    }
+}
+
+/// A topology spread constraint apart from the pods that it counts.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct SpreadRule {
+    pub topology_key: Symbol,
+    pub max_skew: i32,
+    pub hard: bool,
+    pub min_domains: i32,
+    pub honors_node_affinity: bool,
+    pub honors_taints: bool,
+    pub match_label_keys: Vec<Symbol>,
+}
+
+impl SpreadRule {
+    /// The constraint that this rule puts on a pod with these labels.
+    pub(crate) fn over(&self, selector: &Selector, namespace: &Symbol, labels: &Labels) -> Spread {
+        let own_values = self
+            .match_label_keys
+            .iter()
+            .filter_map(|key| Some(Requirement::equals(key.clone(), labels.get(key)?.clone())));
+        let selector: Selector = selector.requirements().iter().cloned().chain(own_values).collect();
+        Spread {
+            rule: self.clone(),
+            counts_self: selector.matches(labels),
+            pods: PodQuery {
+                // The empty selector matches the pod itself, yet counts no other.
+                selector: if selector.is_empty() { Selector::nothing() } else { selector },
+                scopes: vec![NamespaceScope::only(namespace)],
+                counts_terminating: false,
+            }
+            .share(),
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Spread {
+    pub rule: SpreadRule,
+    pub pods: Shared<PodQuery>,
+    pub counts_self: bool,
+}

@@ -1,0 +1,151 @@
+//! Pods.
+
+use std::fmt;
+use std::sync::{Arc, LazyLock};
+
+use compact_str::CompactString;
+
+use super::intern::Interner;
+use super::{
+    AffinityTerm, Condition, Effect, Kind, Labels, NodeAffinity, PodQuery, Resources, ScoringRequests,
+    Selector, Shared, Spread, Symbol, Taint, Toleration,
+};
+
+/// An object's identity. Names are reused; this never is.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Uid(Arc<str>);
+
+impl Uid {
+    pub(crate) fn new(text: &str) -> Self {
+        Self(text.into())
+    }
+
+    /// The UID as the API server writes it.
+    pub fn as_str(&self) -> &str {
+        &self.0
+    }
+}
+
+/// The parts of a Pod that scheduling reads. It displays as `namespace/name`.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Pod {
+    pub(crate) uid: Uid,
+    pub(crate) namespace: Symbol,
+    pub(crate) name: CompactString,
+    pub(crate) resource_version: CompactString,
+    pub(crate) generation: i64,
+    pub(crate) labels: Labels,
+    pub(crate) annotations: Labels,
+    /// The workload that controls the pod, if it is of a kind that berth watches.
+    pub(crate) owner: Option<(Kind, Symbol)>,
+    pub(crate) spec: Shared<PodSpec>,
+    pub(crate) node_name: Option<Symbol>,
+    pub(crate) terminating: bool,
+    pub(crate) finished: bool,
+    /// The `PodScheduled` condition, while it is false.
+    pub(crate) unscheduled: Option<Box<Condition>>,
+}
+
+impl Pod {
+    /// The pod's identity.
+    pub fn uid(&self) -> &Uid {
+        &self.uid
+    }
+
+    /// The pod's namespace.
+    pub fn namespace(&self) -> &str {
+        &self.namespace
+    }
+
+    /// The pod's name.
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    /// `spec.priority`, or 0.
+    pub fn priority(&self) -> i32 {
+        self.spec.priority
+    }
+
+    /// The value of a label.
+    pub fn label(&self, key: &str) -> Option<&str> {
+        self.labels.get_str(key)
+    }
+
+    /// The value of an annotation.
+    pub fn annotation(&self, key: &str) -> Option<&str> {
+        self.annotations.get_str(key)
+    }
+
+    /// What the whole pod needs: millicores for `cpu`, whole units for any other resource.
+    pub fn request(&self, resource: &str) -> i64 {
+        self.spec.requests.get(&Symbol::new(resource))
+    }
+
+    /// The pod's path on the API server.
+    pub fn path(&self) -> String {
+        format!("/api/v1/namespaces/{}/pods/{}", self.namespace, self.name)
+    }
+
+    /// Whether no plugin could tell this version of the pod from `other`.
+    pub(crate) fn schedules_like(&self, other: &Self) -> bool {
+        self.spec == other.spec
+            && self.labels == other.labels
+            && self.annotations == other.annotations
+            && self.owner == other.owner
+    }
+}
+
+impl fmt::Display for Pod {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "{}/{}", self.namespace, self.name)
+    }
+}
+
+/// A pod's compiled scheduling rules. The pods of one template share one.
+#[derive(Debug, Default, PartialEq, Eq, Hash)]
+pub(crate) struct PodSpec {
+    pub scheduler_name: Symbol,
+    pub priority: i32,
+    pub gated: bool,
+    /// Why berth must not bind this pod, if it needs something that berth lacks.
+    pub unsupported: Option<String>,
+    pub requests: Resources,
+    /// How the pod counts in NodeResourcesFit's score once it is on a node.
+    pub scoring_placed: ScoringRequests,
+    /// How it counts in that score while it is the pod being scheduled.
+    pub scoring_incoming: Resources,
+    pub tolerations: Vec<Toleration>,
+    pub node_selector: Selector,
+    pub node_affinity: NodeAffinity,
+    pub host_ports: Vec<HostPort>,
+    /// One for each container, tagged.
+    pub images: Vec<Symbol>,
+    pub spread: Vec<Spread>,
+    pub affinity_terms: Vec<Shared<AffinityTerm>>,
+    /// The pods that match every required affinity term at once.
+    pub required_partners: Option<Shared<PodQuery>>,
+}
+
+impl PodSpec {
+    pub(super) fn share(self) -> Shared<Self> {
+        static SPECS: LazyLock<Interner<PodSpec>> = LazyLock::new(Interner::new);
+        SPECS.intern(self)
+    }
+
+    pub(crate) fn tolerates(&self, taint: &Taint) -> bool {
+        self.tolerations.iter().any(|toleration| toleration.tolerates(taint))
+    }
+
+    pub(crate) fn is_repelled_by(&self, taint: &Taint) -> bool {
+        matches!(taint.effect, Effect::NoSchedule | Effect::NoExecute) && !self.tolerates(taint)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct HostPort {
+    pub protocol: Symbol,
+    pub port: i32,
+    /// `None` is every address.
+    pub address: Option<Symbol>,
+}

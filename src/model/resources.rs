@@ -1,0 +1,72 @@
+//! Amounts of named resources: millicores for CPU, whole units for the rest.
+
+use std::sync::LazyLock;
+
+use smallvec::SmallVec;
+
+use super::Symbol;
+use super::quantity::Quantity;
+
+pub(crate) static CPU: LazyLock<Symbol> = LazyLock::new(|| Symbol::new("cpu"));
+pub(crate) static MEMORY: LazyLock<Symbol> = LazyLock::new(|| Symbol::new("memory"));
+pub(crate) static PODS: LazyLock<Symbol> = LazyLock::new(|| Symbol::new("pods"));
+
+/// Whether only some nodes have this resource: devices, huge pages and the like.
+pub(crate) fn is_optional(resource: &str) -> bool {
+    resource.contains('/')
+        || resource.starts_with("hugepages-")
+        || resource.starts_with("attachable-volumes-")
+}
+
+/// Whether a third party defines this resource.
+pub(crate) fn is_extended(resource: &str) -> bool {
+    resource.contains('/') && !resource.contains("kubernetes.io/") && !resource.starts_with("requests.")
+}
+
+/// Positive amounts, sorted by name.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub(crate) struct Resources(SmallVec<[(Symbol, i64); 2]>);
+
+impl Resources {
+    pub(super) fn requests(quantities: impl IntoIterator<Item = (Symbol, Quantity)>) -> Self {
+        Self::capped(quantities, i64::MAX)
+    }
+
+    /// Capped below any request that saturated, so that such a request fits nowhere.
+    pub(super) fn allocatable(quantities: impl IntoIterator<Item = (Symbol, Quantity)>) -> Self {
+        Self::capped(quantities, i64::MAX - 1)
+    }
+
+    fn capped(quantities: impl IntoIterator<Item = (Symbol, Quantity)>, cap: i64) -> Self {
+        let mut amounts: SmallVec<[(Symbol, i64); 2]> = quantities
+            .into_iter()
+            .map(|(name, quantity)| {
+                let amount = if name == *CPU { quantity.milli() } else { quantity.units() };
+                (name, amount.min(cap))
+            })
+            .filter(|(_, amount)| *amount > 0)
+            .collect();
+        amounts.sort();
+        amounts.dedup_by(|later, earlier| later.0 == earlier.0);
+        Self(amounts)
+    }
+
+    pub(crate) fn get(&self, resource: &Symbol) -> i64 {
+        self.iter().find(|(name, _)| *name == resource).map_or(0, |(_, amount)| amount)
+    }
+
+    pub(crate) fn iter(&self) -> impl Iterator<Item = (&Symbol, i64)> {
+        self.0.iter().map(|(name, amount)| (name, *amount))
+    }
+
+    pub(crate) fn exceeds_any_of(&self, other: &Self) -> bool {
+        self.iter().any(|(name, amount)| amount > other.get(name))
+    }
+}
+
+/// CPU and memory as NodeResourcesFit scores them: a container that asks for none counts a little.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub(crate) struct ScoringRequests {
+    pub cpu: i64,
+    pub memory: i64,
+}

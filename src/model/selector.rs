@@ -1,0 +1,80 @@
+//! Label selectors.
+
+use super::{Labels, Symbol};
+
+/// What a requirement asks of one label.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(crate) enum Test {
+    /// The values are sorted and distinct. With none, nothing passes.
+    In(Vec<Symbol>),
+    NotIn(Vec<Symbol>),
+    Exists,
+    DoesNotExist,
+    Greater(i64),
+    Less(i64),
+}
+
+impl Test {
+    pub(crate) fn passes(&self, value: Option<&Symbol>) -> bool {
+        let number = || value.and_then(|value| value.parse::<i64>().ok());
+        match self {
+            Self::In(values) => value.is_some_and(|value| values.contains(value)),
+            Self::NotIn(values) => !value.is_some_and(|value| values.contains(value)),
+            Self::Exists => value.is_some(),
+            Self::DoesNotExist => value.is_none(),
+            Self::Greater(bound) => number().is_some_and(|number| number > *bound),
+            Self::Less(bound) => number().is_some_and(|number| number < *bound),
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(crate) struct Requirement {
+    pub key: Symbol,
+    pub test: Test,
+}
+
+impl Requirement {
+    pub(crate) fn equals(key: Symbol, value: Symbol) -> Self {
+        Self { key, test: Test::In(vec![value]) }
+    }
+}
+
+/// Requirements that must all hold, in canonical order. The empty selector matches everything.
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(crate) struct Selector(Vec<Requirement>);
+
+impl Selector {
+    pub(crate) fn nothing() -> Self {
+        Self(vec![Requirement { key: Symbol::default(), test: Test::In(Vec::new()) }])
+    }
+
+    pub(crate) fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    pub(crate) fn requirements(&self) -> &[Requirement] {
+        &self.0
+    }
+
+    pub(crate) fn matches(&self, labels: &Labels) -> bool {
+        self.0.iter().all(|requirement| requirement.test.passes(labels.get(&requirement.key)))
+    }
+
+    /// The `In` requirements. Any one of them bounds the matches, so indexes look things up by these.
+    pub(crate) fn anchors(&self) -> impl Iterator<Item = (&Symbol, &[Symbol])> {
+        self.0.iter().filter_map(|requirement| match &requirement.test {
+            Test::In(values) => Some((&requirement.key, values.as_slice())),
+            _ => None,
+        })
+    }
+}
+
+impl FromIterator<Requirement> for Selector {
+    fn from_iter<I: IntoIterator<Item = Requirement>>(requirements: I) -> Self {
+        let mut requirements: Vec<Requirement> = requirements.into_iter().collect();
+        requirements.sort();
+        requirements.dedup();
+        Self(requirements)
+    }
+}

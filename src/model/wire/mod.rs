@@ -1,0 +1,67 @@
+//! The door: slim structs that read only the JSON fields in use, and their conversion to the model.
+
+mod meta;
+mod node;
+mod placement;
+mod pod;
+mod requests;
+#[cfg(test)]
+mod tests;
+mod workload;
+
+use std::sync::Arc;
+
+use compact_str::CompactString;
+use serde::Deserialize;
+
+pub(crate) use placement::{WireNodeAffinity, WireSpread};
+
+use super::{Kind, Object};
+
+/// One object as read from the API server.
+#[derive(Clone, Debug)]
+pub(crate) struct Decoded {
+    pub resource_version: CompactString,
+    /// `None` if not even its name could be read.
+    pub object: Option<Object>,
+    /// Why the object could be read only in part, or not at all.
+    pub defect: Option<String>,
+}
+
+/// Never fails, so that one bad object cannot fail its list or stall its watch. In its place comes a
+/// stand-in that errs on the safe side: a pod that is never bound, or a node with no room.
+pub(crate) fn decode(kind: Kind, json: &str) -> Decoded {
+    let whole = match kind {
+        Kind::Pod => serde_json::from_str(json).map(pod::convert),
+        Kind::Node => serde_json::from_str(json).map(node::convert),
+        Kind::Namespace => serde_json::from_str(json).map(workload::convert_namespace),
+        Kind::Service | Kind::ReplicationController => workload::with_plain_selector(kind, json),
+        Kind::ReplicaSet | Kind::StatefulSet => workload::with_label_selector(kind, json),
+    };
+    match whole {
+        Ok((resource_version, object)) => Decoded { resource_version, object: Some(object), defect: None },
+        Err(error) => stand_in(kind, json, &error),
+    }
+}
+
+fn stand_in(kind: Kind, json: &str, error: &serde_json::Error) -> Decoded {
+    #[derive(Default, Deserialize)]
+    #[serde(default)]
+    struct Outline {
+        metadata: serde_json::Value,
+        spec: serde_json::Value,
+    }
+    let outline: Outline = serde_json::from_str(json).unwrap_or_default();
+    let meta = meta::Meta::salvage(&outline.metadata);
+    let resource_version = meta.resource_version.clone();
+    let separator = if meta.namespace.is_empty() { "" } else { "/" };
+    let defect =
+        format!("cannot read {} {}{separator}{}: {error}", kind.names().1, meta.namespace, meta.name);
+    let object = (!meta.name.is_empty()).then(|| match kind {
+        Kind::Pod => Object::Pod(Arc::new(pod::stand_in(meta, &outline.spec, &defect))),
+        Kind::Node => node::convert(node::WireNode::bare(meta)).1,
+        Kind::Namespace => workload::convert_namespace(workload::WireNamespace { metadata: meta }).1,
+        _ => workload::convert(kind, meta, super::Selector::default()).1,
+    });
+    Decoded { resource_version, object, defect: Some(defect) }
+}

@@ -1,0 +1,278 @@
+//! Pods on the wire.
+
+use std::sync::Arc;
+
+use compact_str::CompactString;
+use serde::Deserialize;
+use serde::de::IgnoredAny;
+use serde_json::Value;
+
+use super::meta::{Meta, Pairs, nullable};
+use super::placement::{WireNodeAffinity, WirePodAffinity, WireSpread};
+use super::requests;
+use crate::model::quantity::Quantity;
+use crate::model::{
+    AffinityRole, AffinityTerm, Condition, HostPort, Labels, Object, Pod, PodQuery, PodSpec, Shared, Symbol,
+    Toleration,
+};
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub(super) struct WirePod {
+    metadata: Meta,
+    spec: Spec,
+    status: Status,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub(super) struct Spec {
+    scheduler_name: Option<Symbol>,
+    node_name: Option<Symbol>,
+    priority: Option<i32>,
+    scheduling_gates: Vec<IgnoredAny>,
+    #[serde(deserialize_with = "nullable")]
+    pub containers: Vec<Container>,
+    pub init_containers: Vec<Container>,
+    pub resources: Requirements,
+    pub overhead: Pairs<Quantity>,
+    tolerations: Vec<Toleration>,
+    node_selector: Pairs<Symbol>,
+    affinity: Affinity,
+    topology_spread_constraints: Vec<WireSpread>,
+    volumes: Vec<Volume>,
+    resource_claims: Vec<IgnoredAny>,
+    workload_ref: Option<IgnoredAny>,
+    scheduling_group: Option<IgnoredAny>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Affinity {
+    node_affinity: WireNodeAffinity,
+    pod_affinity: WirePodAffinity,
+    pod_anti_affinity: WirePodAffinity,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub(super) struct Container {
+    pub name: CompactString,
+    image: Symbol,
+    restart_policy: Option<CompactString>,
+    pub resources: Requirements,
+    ports: Vec<Port>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub(super) struct Requirements {
+    pub requests: Pairs<Quantity>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Port {
+    host_port: i32,
+    #[serde(rename = "hostIP")]
+    host_ip: CompactString,
+    protocol: CompactString,
+}
+
+/// The volume sources that limit where a pod can run.
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Volume {
+    name: CompactString,
+    persistent_volume_claim: Option<IgnoredAny>,
+    ephemeral: Option<IgnoredAny>,
+    aws_elastic_block_store: Option<IgnoredAny>,
+    gce_persistent_disk: Option<IgnoredAny>,
+    iscsi: Option<IgnoredAny>,
+    rbd: Option<IgnoredAny>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub(super) struct Status {
+    phase: CompactString,
+    conditions: Vec<WireCondition>,
+    container_statuses: Vec<ContainerStatus>,
+    init_container_statuses: Vec<ContainerStatus>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct WireCondition {
+    r#type: CompactString,
+    status: CompactString,
+    reason: CompactString,
+    message: String,
+    observed_generation: i64,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub(super) struct ContainerStatus {
+    name: CompactString,
+    pub resources: Option<Requirements>,
+    pub allocated_resources: Pairs<Quantity>,
+}
+
+impl Container {
+    pub(super) fn is_sidecar(&self) -> bool {
+        self.restart_policy.as_deref() == Some("Always")
+    }
+
+    /// The name under which a node lists the image.
+    fn tagged_image(&self) -> Symbol {
+        let last_part = self.image.rsplit('/').next().unwrap_or_default();
+        if last_part.contains(':') {
+            self.image.clone()
+        } else {
+            Symbol::new(&format!("{}:latest", self.image))
+        }
+    }
+}
+
+impl Status {
+    fn condition(&self, kind: &str) -> Option<&WireCondition> {
+        self.conditions.iter().find(|condition| condition.r#type == kind)
+    }
+
+    pub(super) fn resize_is_infeasible(&self) -> bool {
+        self.condition("PodResizePending").is_some_and(|condition| condition.reason == "Infeasible")
+    }
+
+    pub(super) fn of_container(&self, name: &str) -> Option<&ContainerStatus> {
+        self.container_statuses.iter().chain(&self.init_container_statuses).find(|status| status.name == name)
+    }
+
+    fn unscheduled(&self) -> Option<Box<Condition>> {
+        let condition = self.condition("PodScheduled").filter(|condition| condition.status == "False")?;
+        Some(Box::new(Condition {
+            reason: Symbol::new(&condition.reason),
+            message: Symbol::new(&condition.message),
+            observed_generation: condition.observed_generation,
+        }))
+    }
+}
+
+impl Spec {
+    fn host_ports(&self) -> Vec<HostPort> {
+        let running =
+            self.init_containers.iter().filter(|container| container.is_sidecar()).chain(&self.containers);
+        running
+            .flat_map(|container| &container.ports)
+            .filter(|port| port.host_port > 0)
+            .map(|port| HostPort {
+                protocol: Symbol::new(if port.protocol.is_empty() { "TCP" } else { &port.protocol }),
+                port: port.host_port,
+                address: (!matches!(port.host_ip.as_str(), "" | "0.0.0.0"))
+                    .then(|| Symbol::new(&port.host_ip)),
+            })
+            .collect()
+    }
+
+    fn unsupported(&self) -> Option<String> {
+        let fields = [
+            (!self.resource_claims.is_empty(), "dynamic resource allocation (spec.resourceClaims)"),
+            (self.workload_ref.is_some(), "native gang scheduling (spec.workloadRef)"),
+            (self.scheduling_group.is_some(), "native gang scheduling (spec.schedulingGroup)"),
+        ];
+        let field = fields.iter().find(|(used, _)| *used).map(|(_, feature)| (*feature).to_owned());
+        let feature = field.or_else(|| self.volumes.iter().find_map(Volume::unsupported))?;
+        Some(format!("berth does not support {feature}, so it will not bind this pod"))
+    }
+
+    fn compile(self, status: &Status, namespace: &Symbol, labels: &Labels) -> PodSpec {
+        let requests = requests::of_pod(&self, status);
+        let (unsupported, host_ports) = (self.unsupported(), self.host_ports());
+        let Affinity { node_affinity, pod_affinity, pod_anti_affinity } = self.affinity;
+        let affinity_terms: Vec<_> = pod_affinity
+            .compile(true, namespace)
+            .chain(pod_anti_affinity.compile(false, namespace))
+            .collect();
+        let constraints = self.topology_spread_constraints.into_iter();
+        PodSpec {
+            scheduler_name: self.scheduler_name.unwrap_or_else(|| Symbol::new("default-scheduler")),
+            priority: self.priority.unwrap_or(0),
+            gated: !self.scheduling_gates.is_empty(),
+            unsupported,
+            requests: requests.actual,
+            scoring_placed: requests.scoring_placed,
+            scoring_incoming: requests.scoring_incoming,
+            tolerations: self.tolerations,
+            node_selector: self.node_selector.requirements().collect(),
+            node_affinity: node_affinity.compile(),
+            host_ports,
+            images: self
+                .init_containers
+                .iter()
+                .chain(&self.containers)
+                .map(Container::tagged_image)
+                .collect(),
+            spread: constraints.map(|constraint| constraint.compile(namespace, labels)).collect(),
+            required_partners: required_partners(&affinity_terms),
+            affinity_terms,
+        }
+    }
+}
+
+impl Volume {
+    fn unsupported(&self) -> Option<String> {
+        let disks = [&self.aws_elastic_block_store, &self.gce_persistent_disk, &self.iscsi, &self.rbd];
+        if self.persistent_volume_claim.is_some() || self.ephemeral.is_some() {
+            Some(format!("persistent volume claims (volume {:?})", self.name))
+        } else {
+            disks.iter().any(|disk| disk.is_some()).then(|| format!("inline disks (volume {:?})", self.name))
+        }
+    }
+}
+
+fn required_partners(terms: &[Shared<AffinityTerm>]) -> Option<Shared<PodQuery>> {
+    let required = || terms.iter().filter(|term| term.role == AffinityRole::Required);
+    required().next()?;
+    let query = PodQuery {
+        selector: required().flat_map(|term| term.pods.selector.requirements()).cloned().collect(),
+        scopes: required().flat_map(|term| &term.pods.scopes).cloned().collect(),
+        counts_terminating: true,
+    };
+    Some(query.share())
+}
+
+pub(super) fn convert(wire: WirePod) -> (CompactString, Object) {
+    let pod = assemble(wire, None);
+    (pod.resource_version.clone(), Object::Pod(Arc::new(pod)))
+}
+
+/// A pod that holds one pod slot if it is bound, and reports `defect` if it is not.
+pub(super) fn stand_in(metadata: Meta, spec: &Value, defect: &str) -> Pod {
+    let text = |field: &str| spec.get(field).and_then(Value::as_str).map(Symbol::new);
+    let spec = Spec { scheduler_name: text("schedulerName"), node_name: text("nodeName"), ..Spec::default() };
+    assemble(WirePod { metadata, spec, status: Status::default() }, Some(defect))
+}
+
+fn assemble(WirePod { metadata, mut spec, status }: WirePod, defect: Option<&str>) -> Pod {
+    let (uid, namespace) = (metadata.uid(), metadata.namespace_or_default());
+    let owner = metadata.controlling_workload();
+    let labels = Labels::new(metadata.labels.0);
+    let node_name = spec.node_name.take().filter(|name| !name.is_empty());
+    let mut spec = spec.compile(&status, &namespace, &labels);
+    spec.unsupported = defect.map(str::to_owned).or(spec.unsupported);
+    Pod {
+        uid,
+        namespace,
+        name: metadata.name,
+        resource_version: metadata.resource_version,
+        generation: metadata.generation,
+        labels,
+        annotations: Labels::new(metadata.annotations.0),
+        owner,
+        spec: spec.share(),
+        node_name,
+        terminating: metadata.deletion_timestamp.is_some(),
+        finished: matches!(status.phase.as_str(), "Succeeded" | "Failed"),
+        unscheduled: status.unscheduled(),
+    }
+}

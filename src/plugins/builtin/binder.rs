@@ -1,0 +1,24 @@
+//! DefaultBinder.
+
+use serde_json::json;
+
+use super::plain_plugin;
+use crate::framework::{Bind, Cycle};
+use crate::io::{Request, Task};
+use crate::model::Node;
+
+plain_plugin!(DefaultBinder: bind);
+
+impl Bind for DefaultBinder {
+    fn bind(&self, cycle: &Cycle, (): &(), node: &Node) -> Option<Task> {
+        let pod = cycle.pod();
+        // With the UID, a resend can never bind a later pod of the same name.
+        let binding = json!({
+            "apiVersion": "v1",
+            "kind": "Binding",
+            "metadata": {"name": pod.name(), "uid": pod.uid().as_str()},
+            "target": {"kind": "Node", "name": node.name()},
+        });
+        Some(Task::send(Request::create(format!("{}/binding", pod.path()), binding.to_string())))
+    }
+}

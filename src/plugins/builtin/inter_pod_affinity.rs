@@ -1,0 +1,146 @@
+//! InterPodAffinity.
+
+use foldhash::HashMap;
+use serde::Deserialize;
+
+use crate::cache::{NodeCounts, NodeSet, Topology};
+use crate::document::{FieldError, within};
+use crate::framework::{Candidates, Cycle, Filter, MAX_SCORE, Plugin, Reason, Score, Scores, Stages};
+use crate::model::{AffinityRole, AffinityTerm, Change, Changes, Pod, Symbol};
+
+/// What can take a pod out of a term's reach, or a domain out of a pod's.
+const DEPARTURES: Changes = Changes::POD_REMOVED
+    .union(Changes::POD_UPDATED)
+    .union(Changes::NODE_LABELS)
+    .union(Changes::NODE_REMOVED)
+    .union(Changes::NAMESPACE_LABELS);
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub(crate) struct Args {
+    hard_pod_affinity_weight: Option<i32>,
+    ignore_preferred_terms_of_existing_pods: bool,
+}
+
+pub(crate) struct InterPodAffinity {
+    hard_weight: i64,
+    skips_pods_without_preferences: bool,
+}
+
+impl Plugin for InterPodAffinity {
+    const NAME: &'static str = "InterPodAffinity";
+    type Args = Args;
+    type State = ();
+
+    fn new(args: Args) -> Result<Self, FieldError> {
+        Ok(Self {
+            hard_weight: within(
+                "hardPodAffinityWeight",
+                args.hard_pod_affinity_weight.unwrap_or(1),
+                0..=100,
+            )?,
+            skips_pods_without_preferences: args.ignore_preferred_terms_of_existing_pods,
+        })
+    }
+
+    fn stages(stages: Stages<Self>) -> Stages<Self> {
+        stages.filter().score()
+    }
+
+    fn may_help(&self, cycle: &Cycle, change: &Change) -> bool {
+        let reaches = |owner: &Pod, role: AffinityRole, other: &Pod| {
+            terms(owner, role).any(|term| cycle.snapshot().is_in(other, &term.pods))
+        };
+        let pod = cycle.pod();
+        change.pods.is_empty()
+            || change.pods().any(|other| {
+                reaches(pod, AffinityRole::Required, other)
+                    || reaches(pod, AffinityRole::Forbidden, other)
+                    || reaches(other, AffinityRole::Forbidden, pod)
+            })
+    }
+}
+
+fn terms(pod: &Pod, role: AffinityRole) -> impl Iterator<Item = &AffinityTerm> {
+    pod.spec.affinity_terms.iter().map(|term| &**term).filter(move |term| term.role == role)
+}
+
+/// The nodes that satisfy the pod's required affinity, if it has any.
+fn beside_partners(cycle: &Cycle) -> Option<NodeSet> {
+    let (pod, snapshot) = (cycle.pod(), cycle.snapshot());
+    let query = pod.spec.required_partners.as_ref()?;
+    let partners = snapshot.tally(pod, query);
+    let topologies = || terms(pod, AffinityRole::Required).map(|term| snapshot.topology(&term.topology_key));
+    let none_placed =
+        !topologies().any(|topology| partners.nodes().any(|node| topology.labelled().contains(node)));
+    // Otherwise a group that must stay together could never start.
+    let is_first_of_group = none_placed && snapshot.is_in(pod, query);
+    let allowed = |topology: &Topology| {
+        if is_first_of_group { topology.labelled().clone() } else { topology.neighbours(&partners) }
+    };
+    topologies().map(allowed).reduce(|nodes, others| nodes.and(&others))
+}
+
+impl Filter for InterPodAffinity {
+    fn filter(&self, cycle: &Cycle, (): &(), nodes: &mut Candidates) {
+        let (pod, snapshot) = (cycle.pod(), cycle.snapshot());
+        if let Some(allowed) = beside_partners(cycle) {
+            let reason =
+                Reason::new("node(s) didn't match pod affinity rules", DEPARTURES | Changes::POD_PLACED);
+            nodes.keep_only(&allowed, reason);
+        }
+        for term in terms(pod, AffinityRole::Forbidden) {
+            let shunned = snapshot.topology(&term.topology_key).neighbours(&snapshot.tally(pod, &term.pods));
+            nodes.reject(&shunned, Reason::new("node(s) didn't match pod anti-affinity rules", DEPARTURES));
+        }
+        for (term, carriers) in
+            snapshot.terms_about(pod).filter(|(term, _)| term.role == AffinityRole::Forbidden)
+        {
+            let reason = Reason::new("node(s) didn't satisfy existing pods anti-affinity rules", DEPARTURES);
+            nodes.reject(&snapshot.topology(&term.topology_key).neighbours(carriers), reason);
+        }
+    }
+}
+
+impl Score for InterPodAffinity {
+    fn score(&self, cycle: &Cycle, (): &mut (), scores: &mut Scores) {
+        let (pod, snapshot) = (cycle.pod(), cycle.snapshot());
+        let preferences = pod.spec.affinity_terms.iter().filter_map(|term| match term.role {
+            AffinityRole::Preferred(weight) => Some((term, i64::from(weight))),
+            _ => None,
+        });
+        if self.skips_pods_without_preferences && preferences.clone().next().is_none() {
+            return;
+        }
+
+        let mut by_key: HashMap<&Symbol, Vec<i64>> = HashMap::default();
+        let mut credit = |key, weight: i64, pods: &NodeCounts| {
+            if weight != 0 && !pods.is_empty() {
+                let topology = snapshot.topology(key);
+                let sums = by_key.entry(key).or_insert_with(|| topology.table());
+                pods.iter().for_each(|(node, count)| sums[topology.domain(node)] += weight * count);
+            }
+        };
+        for (term, weight) in preferences {
+            credit(&term.topology_key, weight, &snapshot.tally(pod, &term.pods));
+        }
+        for (term, carriers) in snapshot.terms_about(pod) {
+            let weight = match term.role {
+                AffinityRole::Required => self.hard_weight,
+                AffinityRole::Preferred(weight) => weight.into(),
+                AffinityRole::Forbidden => 0,
+            };
+            credit(&term.topology_key, weight, carriers);
+        }
+        for (key, mut sums) in by_key {
+            sums[Topology::UNLABELLED] = 0;
+            snapshot.topology(key).spread_over(&sums, scores.column());
+        }
+    }
+
+    fn normalize(&self, _: &Cycle, (): &(), scores: &mut Scores) {
+        let (least, most) = scores.range();
+        let span = (most - least).max(1) as f64;
+        scores.rescale_within((least, most), |sum| (MAX_SCORE as f64 * ((sum - least) as f64 / span)) as i64);
+    }
+}

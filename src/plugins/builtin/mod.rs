@@ -1,0 +1,47 @@
+//! kube-scheduler's default plugins, with its scores and its words.
+
+mod binder;
+mod image_locality;
+mod inter_pod_affinity;
+mod node_affinity;
+mod node_rules;
+mod queueing;
+mod resources;
+mod taint_toleration;
+#[cfg(test)]
+mod tests;
+mod topology_spread;
+
+pub(super) use binder::DefaultBinder;
+pub(super) use image_locality::ImageLocality;
+pub(super) use inter_pod_affinity::InterPodAffinity;
+pub(super) use node_affinity::NodeAffinity;
+pub(super) use node_rules::{NodeName, NodePorts, NodeUnschedulable};
+pub(super) use queueing::{PrioritySort, SchedulingGates};
+pub(super) use resources::{BalancedAllocation, NodeResourcesFit};
+pub(super) use taint_toleration::TaintToleration;
+pub(super) use topology_spread::PodTopologySpread;
+
+/// Declares a plugin that has neither args nor state. Further items of `Plugin` may follow the stages.
+macro_rules! plain_plugin {
+    ($name:ident: $($stage:ident),+ $(; $($item:item)+)?) => {
+        pub(crate) struct $name;
+
+        impl $crate::framework::Plugin for $name {
+            const NAME: &'static str = stringify!($name);
+            type Args = ();
+            type State = ();
+
+            fn new((): ()) -> Result<Self, $crate::document::FieldError> {
+                Ok(Self)
+            }
+
+            fn stages(stages: $crate::framework::Stages<Self>) -> $crate::framework::Stages<Self> {
+                stages$(.$stage())+
+            }
+
+            $($($item)+)?
+        }
+    };
+}
+use plain_plugin;

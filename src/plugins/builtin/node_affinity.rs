@@ -1,0 +1,99 @@
+//! NodeAffinity: `nodeSelector`, the pod's node affinity, and the profile's `addedAffinity`.
+
+use serde::Deserialize;
+
+use crate::document::FieldError;
+use crate::framework::{
+    Candidates, Cycle, Filter, MAX_SCORE, Plugin, PreFilter, Reason, Rejection, Score, Scores, Stages,
+};
+use crate::model::wire::WireNodeAffinity;
+use crate::model::{self, Change, Changes, NodeTerm, Symbol, Test};
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub(crate) struct Args {
+    added_affinity: WireNodeAffinity,
+}
+
+pub(crate) struct NodeAffinity {
+    added: model::NodeAffinity,
+}
+
+impl Plugin for NodeAffinity {
+    const NAME: &'static str = "NodeAffinity";
+    type Args = Args;
+    type State = ();
+
+    fn new(args: Args) -> Result<Self, FieldError> {
+        match args.added_affinity.first_mistake() {
+            Some(mistake) => Err(FieldError::new("addedAffinity", mistake)),
+            None => Ok(Self { added: args.added_affinity.compile() }),
+        }
+    }
+
+    fn stages(stages: Stages<Self>) -> Stages<Self> {
+        stages.pre_filter().filter().score()
+    }
+
+    fn may_help(&self, cycle: &Cycle, change: &Change) -> bool {
+        let Some((id, _)) = &change.node else { return false };
+        let snapshot = cycle.snapshot();
+        let enforced = snapshot.matching_any([*id].into_iter().collect(), self.added.required.as_deref());
+        !snapshot.wanted_by(enforced, &cycle.pod().spec).is_empty()
+    }
+}
+
+/// The names that a term confines the pod to, if it does.
+fn names_allowed(term: &NodeTerm) -> Option<Vec<Symbol>> {
+    let lists = term
+        .names
+        .iter()
+        .filter_map(|test| if let Test::In(names) = test { Some(names.clone()) } else { None });
+    lists.reduce(|names, others| names.into_iter().filter(|name| others.contains(name)).collect())
+}
+
+impl PreFilter for NodeAffinity {
+    /// A DaemonSet's pod names its node, and the other nodes should not clutter its message.
+    fn pre_filter(&self, cycle: &Cycle, nodes: &mut Candidates) -> Result<(), Rejection> {
+        let terms = cycle.pod().spec.node_affinity.required.as_ref().filter(|terms| !terms.is_empty());
+        let Some(names) = terms.and_then(|terms| terms.iter().map(names_allowed).collect::<Option<Vec<_>>>())
+        else {
+            return Ok(());
+        };
+        let names = names.concat();
+        if names.is_empty() {
+            return Err(Rejection::Unschedulable(Reason::new(
+                "pod affinity terms conflict",
+                Changes::empty(),
+            )));
+        }
+        let reason = Reason::new("node(s) didn't satisfy plugin(s) [NodeAffinity]", Changes::empty());
+        nodes.keep_only(&cycle.snapshot().named(&names), reason);
+        Ok(())
+    }
+}
+
+impl Filter for NodeAffinity {
+    fn filter(&self, cycle: &Cycle, (): &(), nodes: &mut Candidates) {
+        let snapshot = cycle.snapshot();
+        let enforced = snapshot.matching_any(nodes.nodes().clone(), self.added.required.as_deref());
+        let reason = |text| Reason::new(text, Changes::NODE_LABELS);
+        nodes.keep_only(&enforced, reason("node(s) didn't match scheduler-enforced node affinity"));
+        let wanted = snapshot.wanted_by(enforced, &cycle.pod().spec);
+        nodes.keep_only(&wanted, reason("node(s) didn't match Pod's node affinity/selector"));
+    }
+}
+
+impl Score for NodeAffinity {
+    fn score(&self, cycle: &Cycle, (): &mut (), scores: &mut Scores) {
+        for (weight, term) in self.added.preferred.iter().chain(&cycle.pod().spec.node_affinity.preferred) {
+            let matching = cycle.snapshot().matching_term(scores.nodes(), term);
+            matching.iter().for_each(|node| scores.add(node, (*weight).into()));
+        }
+    }
+
+    fn normalize(&self, _: &Cycle, (): &(), scores: &mut Scores) {
+        let (least, most) = scores.range();
+        scores.rescale_within((least, most), |weights| MAX_SCORE * weights / most.max(1));
+    }
+}

@@ -1,0 +1,60 @@
+//! The one-rule filters: NodeUnschedulable, NodeName and NodePorts.
+
+use std::sync::LazyLock;
+
+use super::plain_plugin;
+use crate::framework::{Candidates, Cycle, Filter, Reason};
+use crate::model::{Change, Changes, Effect, Symbol, Taint};
+
+plain_plugin! {
+    NodeUnschedulable: filter;
+
+    fn may_help(&self, _: &Cycle, change: &Change) -> bool {
+        change.node().is_some_and(|node| !node.cordoned)
+    }
+}
+
+impl Filter for NodeUnschedulable {
+    fn filter(&self, cycle: &Cycle, (): &(), nodes: &mut Candidates) {
+        static CORDON: LazyLock<Taint> = LazyLock::new(|| Taint {
+            key: Symbol::new("node.kubernetes.io/unschedulable"),
+            value: Symbol::default(),
+            effect: Effect::NoSchedule,
+        });
+        if !cycle.pod().spec.tolerates(&CORDON) {
+            nodes.reject(
+                cycle.snapshot().cordoned(),
+                Reason::new("node(s) were unschedulable", Changes::NODE_TAINTS),
+            );
+        }
+    }
+}
+
+plain_plugin!(NodeName: filter);
+
+impl Filter for NodeName {
+    fn filter(&self, cycle: &Cycle, (): &(), nodes: &mut Candidates) {
+        if let Some(name) = &cycle.pod().node_name {
+            let reason = Reason::new("node(s) didn't match the requested node name", Changes::empty());
+            nodes.keep_only(&cycle.snapshot().named(std::slice::from_ref(name)), reason);
+        }
+    }
+}
+
+plain_plugin! {
+    NodePorts: filter;
+
+    fn may_help(&self, _: &Cycle, change: &Change) -> bool {
+        change.pods.is_empty() || change.pods().any(|pod| !pod.spec.host_ports.is_empty())
+    }
+}
+
+impl Filter for NodePorts {
+    fn filter(&self, cycle: &Cycle, (): &(), nodes: &mut Candidates) {
+        let taken =
+            cycle.pod().spec.host_ports.iter().flat_map(|port| cycle.snapshot().nodes_using(port)).collect();
+        let reason =
+            Reason::new("node(s) didn't have free ports for the requested pod ports", Changes::POD_REMOVED);
+        nodes.reject(&taken, reason);
+    }
+}

@@ -1,0 +1,35 @@
+//! TaintToleration.
+
+use super::plain_plugin;
+use crate::framework::{Candidates, Cycle, Filter, MAX_SCORE, Reason, Score, Scores};
+use crate::model::{Change, Changes, Effect};
+
+plain_plugin! {
+    TaintToleration: filter, score;
+
+    fn may_help(&self, cycle: &Cycle, change: &Change) -> bool {
+        change.node().is_some_and(|node| !node.taints.iter().any(|taint| cycle.pod().spec.is_repelled_by(taint)))
+    }
+}
+
+impl Filter for TaintToleration {
+    fn filter(&self, cycle: &Cycle, (): &(), nodes: &mut Candidates) {
+        let reason = Reason::new("node(s) had untolerated taint(s)", Changes::NODE_TAINTS);
+        nodes.reject(&cycle.snapshot().repelling(&cycle.pod().spec), reason);
+    }
+}
+
+impl Score for TaintToleration {
+    fn score(&self, cycle: &Cycle, (): &mut (), scores: &mut Scores) {
+        for (taint, nodes) in cycle.snapshot().taints() {
+            if taint.effect == Effect::PreferNoSchedule && !cycle.pod().spec.tolerates(taint) {
+                nodes.for_each(|node| scores.add(node, 1));
+            }
+        }
+    }
+
+    fn normalize(&self, _: &Cycle, (): &(), scores: &mut Scores) {
+        let (fewest, most) = scores.range();
+        scores.rescale_within((fewest, most), |taints| MAX_SCORE - MAX_SCORE * taints / most.max(1));
+    }
+}

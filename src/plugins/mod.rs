@@ -1,0 +1,35 @@
+//! berth's own plugins, and the registry that lists them.
+
+mod builtin;
+
+use crate::framework::Registry;
+
+/// kube-scheduler's plugins that berth lacks, with what happens instead. A configuration may name them.
+pub(crate) const MISSING: [(&str, &str); 6] = [
+    ("VolumeRestrictions", "pods with claims or inline disks stay Pending"),
+    ("NodeVolumeLimits", "pods with claims or inline disks stay Pending"),
+    ("VolumeBinding", "pods with claims stay Pending"),
+    ("VolumeZone", "pods with claims stay Pending"),
+    ("DynamicResources", "pods with resource claims stay Pending"),
+    ("DefaultPreemption", "no pod is evicted"),
+];
+
+impl Default for Registry {
+    /// berth's own plugins. The order and weights are kube-scheduler's.
+    fn default() -> Self {
+        Self::empty()
+            .with_default::<builtin::SchedulingGates>(1)
+            .with_default::<builtin::PrioritySort>(1)
+            .with_default::<builtin::NodeUnschedulable>(1)
+            .with_default::<builtin::NodeName>(1)
+            .with_default::<builtin::TaintToleration>(3)
+            .with_default::<builtin::NodeAffinity>(2)
+            .with_default::<builtin::NodePorts>(1)
+            .with_default::<builtin::NodeResourcesFit>(1)
+            .with_default::<builtin::PodTopologySpread>(2)
+            .with_default::<builtin::InterPodAffinity>(2)
+            .with_default::<builtin::BalancedAllocation>(1)
+            .with_default::<builtin::ImageLocality>(1)
+            .with_default::<builtin::DefaultBinder>(1)
+    }
+}
