@@ -1,0 +1,166 @@
+#!/usr/bin/env bash
+# Runs a throw-away etcd and kube-apiserver on loopback, and kube-controller-manager
+# too if --controllers names some (for example deployment,replicaset).
+#
+# Writes DIR/kubeconfig (JSON, cluster admin) and DIR/<component>.{log,pid}, then prints
+# "ready". Stops when stdin closes or on a signal, so it cannot outlive its caller.
+set -euo pipefail
+
+start_timeout_seconds=120
+port_attempts=10
+
+fail() {
+  echo "control-plane: $*" >&2
+  exit 1
+}
+
+if [[ $# -eq 1 && $1 != -* ]]; then
+  controllers=
+elif [[ $# -eq 3 && $2 == --controllers ]]; then
+  controllers=$3
+else
+  echo "usage: $0 DIR [--controllers LIST]" >&2
+  exit 2
+fi
+
+bin=$("$(dirname "${BASH_SOURCE[0]}")/control-plane-bin.sh" </dev/null)
+umask 077
+mkdir -p "$1"
+dir=$(cd "$1" >/dev/null && pwd)
+token=$(od -An -N16 -tx1 /dev/urandom | tr -d ' \n')
+deadline=$((SECONDS + start_timeout_seconds))
+etcd_data=
+
+stop() {
+  local children
+  trap '' HUP INT PIPE TERM
+  mapfile -t children < <(jobs -pr; jobs -ps)
+  if ((${#children[@]})); then
+    # The data is thrown away, so a graceful shutdown would only cost seconds.
+    kill -KILL "${children[@]}" || true
+    wait
+  fi 2>/dev/null
+  rm -rf "$etcd_data" "$dir"/{etcd,kube-apiserver,kube-controller-manager}.pid
+}
+trap stop EXIT
+trap exit HUP INT PIPE TERM
+
+fail_with_log() {
+  tail -n 20 "$dir/$1.log" >&2
+  fail "$1 $2; the end of its log is above"
+}
+
+# Sleeps briefly, and exits if stdin has closed.
+pause() { read -r -t 0.05 || (($? > 128)) || exit 0; }
+
+launch() {
+  local component=$1
+  shift
+  : >"$dir/$component.log"
+  "$bin/$component" "$@" </dev/null >>"$dir/$component.log" 2>&1 &
+  echo $! >"$dir/$component.pid"
+}
+
+# Repeats a command until it succeeds. Returns 1 if component $1 exits first.
+await() {
+  local component=$1
+  shift
+  until "$@" >/dev/null 2>&1; do
+    kill -0 "$(<"$dir/$component.pid")" 2>/dev/null || return 1
+    ((SECONDS < deadline)) || fail_with_log "$component" "was not ready in $start_timeout_seconds s"
+    pause
+  done
+}
+
+await_log() { await "$1" grep -qF "$2" "$dir/$1.log"; }
+
+# Calls launcher $2 with random ports until component $1 logs $3, and sets $port.
+# Going by the log means that no request is ever sent to someone else's port.
+launch_on_free_port() {
+  local component=$1 launcher=$2 listening=$3 attempt
+  for ((attempt = 0; attempt < port_attempts; attempt++)); do
+    port=$((20000 + RANDOM % 12000)) # below the ports of outgoing connections
+    "$launcher"
+    await_log "$component" "$listening" && return
+    grep -qF 'address already in use' "$dir/$component.log" || break
+  done
+  fail_with_log "$component" "exited"
+}
+
+# Memory makes etcd's syncs free, but a container's /dev/shm can be smaller than its log.
+etcd_data_parent() {
+  local free_kib
+  if [[ -w /dev/shm ]] && read -r _ _ _ free_kib _ < <(df -Pk /dev/shm | tail -n 1) &&
+    ((free_kib >= 1024 * 1024)); then
+    echo /dev/shm
+  else
+    echo "$dir"
+  fi
+}
+
+launch_etcd() {
+  launch etcd \
+    --data-dir="$etcd_data" \
+    --listen-client-urls="http://127.0.0.1:$port" \
+    --advertise-client-urls="http://127.0.0.1:$port" \
+    --listen-peer-urls=http://127.0.0.1:0 \
+    --heartbeat-interval=20 --election-timeout=100
+}
+
+# The self-signed serving key also signs service account tokens, which spares us openssl.
+launch_apiserver() {
+  launch kube-apiserver \
+    --etcd-servers="$etcd_url" \
+    --cert-dir="$dir/certs" \
+    --bind-address=127.0.0.1 --advertise-address=127.0.0.1 --secure-port="$port" \
+    --endpoint-reconciler-type=none \
+    --token-auth-file="$dir/tokens.csv" \
+    --authorization-mode=RBAC \
+    --service-account-issuer=https://kubernetes.default.svc \
+    --service-account-key-file="$dir/certs/apiserver.key" \
+    --service-account-signing-key-file="$dir/certs/apiserver.key" \
+    --service-cluster-ip-range=10.96.0.0/16 \
+    --disable-admission-plugins=ServiceAccount,TaintNodesByCondition
+}
+
+write_kubeconfig() {
+  local authority=${dir//\\/\\\\}/certs/apiserver.crt
+  authority=${authority//\"/\\\"}
+  cat >"$dir/kubeconfig" <<JSON
+{
+  "apiVersion": "v1",
+  "kind": "Config",
+  "clusters": [{"name": "local", "cluster": {
+    "server": "https://127.0.0.1:$port",
+    "certificate-authority": "$authority"
+  }}],
+  "users": [{"name": "admin", "user": {"token": "$token"}}],
+  "contexts": [{"name": "local", "context": {"cluster": "local", "user": "admin"}}],
+  "current-context": "local"
+}
+JSON
+}
+
+api_serves() { "$bin/kubectl" --kubeconfig="$dir/kubeconfig" --request-timeout=5s get --raw "$1"; }
+
+etcd_data=$(mktemp -d "$(etcd_data_parent)/berth-etcd.XXXXXX")
+launch_on_free_port etcd launch_etcd 'ready to serve client requests'
+etcd_url=http://127.0.0.1:$port
+
+echo "$token,admin,admin,system:masters" >"$dir/tokens.csv"
+launch_on_free_port kube-apiserver launch_apiserver 'Serving securely on'
+write_kubeconfig
+for path in /readyz /api/v1/namespaces/default; do
+  await kube-apiserver api_serves "$path" || fail_with_log kube-apiserver "exited"
+done
+
+if [[ -n $controllers ]]; then
+  launch kube-controller-manager \
+    --kubeconfig="$dir/kubeconfig" --controllers="$controllers" \
+    --secure-port=0 --leader-elect=false --kube-api-qps=500 --kube-api-burst=500
+  await_log kube-controller-manager '"Starting" version=' ||
+    fail_with_log kube-controller-manager "exited"
+fi
+
+echo ready
+while read -r; do :; done
