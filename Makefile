@@ -1,0 +1,41 @@
+BERTH_CACHE ?= $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/berth
+# Outside the checkout, so that a fresh clone does not rebuild every dependency.
+CARGO_TARGET_DIR ?= $(BERTH_CACHE)/target
+export BERTH_CACHE CARGO_TARGET_DIR
+
+SCRIPTS := $(wildcard scripts/*.sh) .ci/run
+
+# $(call require,command that must work,what to do if it does not)
+require = @$(1) >/dev/null 2>&1 || { echo "'$(1)' failed: $(2)" >&2; exit 1; }
+
+.PHONY: help build demo test lint bench toolchain
+
+help: ## List the targets
+	@awk -F ':.*## ' '/^[a-z]+:.*## / { printf "make %-6s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
+
+build: toolchain ## Build an optimised binary
+	cargo build --locked --release
+	@echo "$(CARGO_TARGET_DIR)/release/berth"
+
+demo: toolchain ## Schedule example pods on a local control plane (KEEP=1 leaves it up)
+	@scripts/demo.sh $(if $(filter-out 0,$(KEEP)),--keep)
+
+test: lint ## Lint, then run every test
+	@scripts/control-plane-bin.sh >/dev/null
+	cargo test --locked
+
+lint: toolchain ## Check formatting, lints, types and shell scripts
+	$(call require,cargo fmt --version,run 'rustup component add rustfmt')
+	$(call require,cargo clippy --version,run 'rustup component add clippy')
+	$(call require,shellcheck --version,install shellcheck with your package manager)
+	cargo fmt --check
+	cargo clippy --locked --all-targets -- -D warnings
+	cargo check --locked
+	shellcheck $(SCRIPTS)
+
+bench: toolchain ## Compare berth with kube-scheduler (BENCH_ARGS=--help lists the options)
+	cargo bench --locked --bench cluster -- $(BENCH_ARGS)
+
+toolchain:
+	$(call require,cargo --version,install Rust from https://rustup.rs)
+	$(call require,$(CC) --version,install a C compiler such as gcc or clang)
