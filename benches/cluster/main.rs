@@ -1,0 +1,72 @@
+//! berth against kube-scheduler, and against a client that only binds, on a real API server.
+//!
+//! Times drift from run to run, so only the ratios within one run mean anything.
+
+#[allow(dead_code, reason = "the tests use the rest")]
+#[path = "../../tests/integration/support/control_plane.rs"]
+mod control_plane;
+mod measure;
+mod observe;
+mod process;
+mod report;
+mod verify;
+mod workload;
+
+use anyhow::{Context, Result, ensure};
+use clap::{Parser, ValueEnum};
+
+use measure::Subject;
+use report::Report;
+use workload::Workload;
+
+/// Compares berth with kube-scheduler and with the bind-only ceiling.
+#[derive(Parser)]
+#[command(bin_name = "cargo bench --bench cluster --")]
+struct Options {
+    /// Nodes in the cluster
+    #[arg(long, default_value_t = 5_000)]
+    nodes: usize,
+    /// Pods that wait when the scheduler starts
+    #[arg(long, default_value_t = 10_000)]
+    pods: usize,
+    /// Run this workload; may be repeated [default: all]
+    #[arg(long)]
+    workload: Vec<Workload>,
+    /// Measure only this; may be repeated [default: all]
+    #[arg(long)]
+    only: Vec<Subject>,
+    /// Passed by `cargo bench`, but not by `cargo test --all-targets`
+    #[arg(long, hide = true)]
+    bench: bool,
+}
+
+#[tokio::main(flavor = "current_thread")]
+async fn main() -> Result<()> {
+    if !std::env::args().any(|arg| arg == "--bench") {
+        return Ok(());
+    }
+    let options = Options::parse();
+    ensure!(cfg!(target_os = "linux"), "the benchmark reads CPU time and memory from Linux's /proc");
+    workload::check_size(options.nodes, options.pods)?;
+
+    let nodes = workload::nodes(options.nodes);
+    let mut report = Report::new(options.nodes, options.pods);
+    for workload in chosen(&options.workload) {
+        let pods = workload.pods(options.pods);
+        for subject in chosen(&options.only) {
+            eprint!("{workload}, {subject}: ");
+            let measurement = measure::run(subject, &nodes, &pods)
+                .await
+                .with_context(|| format!("{subject} failed on the {workload} workload"))?;
+            eprintln!("{:.0} pods/s", measurement.pods_per_second);
+            report.add(workload, subject, measurement);
+        }
+    }
+    print!("\n{report}");
+    Ok(())
+}
+
+/// The values that were named, each once, or all of them if none was.
+fn chosen<T: ValueEnum + PartialEq>(named: &[T]) -> Vec<T> {
+    T::value_variants().iter().filter(|value| named.is_empty() || named.contains(value)).cloned().collect()
+}

@@ -1,0 +1,147 @@
+//! One run: a fresh control plane, its nodes and waiting pods, and one subject to bind them.
+
+use std::fmt;
+use std::path::Path;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result};
+use clap::ValueEnum;
+use futures::{StreamExt, TryStreamExt, stream};
+use serde::de::IgnoredAny;
+use serde_json::{Value, json};
+use tokio::time::{sleep, timeout};
+
+use crate::control_plane::{Api, ControlPlane};
+use crate::observe::{self, pods_path};
+use crate::process::Scheduler;
+use crate::verify;
+use crate::workload::name;
+
+const REQUESTS_IN_FLIGHT: usize = 32;
+const EVENT_POLL_INTERVAL: Duration = Duration::from_millis(250);
+/// A scheduler may drop Events, so only a silence shows that no more will come.
+const EVENT_SILENCE: Duration = Duration::from_secs(5);
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, ValueEnum)]
+pub enum Subject {
+    Berth,
+    KubeScheduler,
+    /// A client that decides nothing and only posts Bindings
+    Ceiling,
+}
+
+impl fmt::Display for Subject {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str(self.to_possible_value().ok_or(fmt::Error)?.get_name())
+    }
+}
+
+pub struct Measurement {
+    pub pods_per_second: f64,
+    /// The ceiling has none.
+    pub cost: Option<Cost>,
+}
+
+/// What a scheduler used from its start until its last Event was delivered.
+#[derive(Clone, Copy)]
+pub struct Cost {
+    pub cpu_ms_per_pod: f64,
+    pub events: usize,
+    pub peak_memory_mib: f64,
+}
+
+pub async fn run(subject: Subject, nodes: &[Value], pods: &[Value]) -> Result<Measurement> {
+    let cluster = ControlPlane::start().await;
+    // Ten objects a second is far slower than any healthy run.
+    let deadline = Duration::from_secs(60 + (nodes.len() + pods.len()) as u64 / 10);
+    let run = async {
+        post_all(&cluster.api, nodes.iter().map(|node| ("/api/v1/nodes".into(), node.to_string()))).await?;
+        post_all(&cluster.api, pods.iter().map(|pod| (pods_path(), pod.to_string()))).await?;
+        match subject {
+            Subject::Berth => {
+                let berth = Path::new(env!("CARGO_BIN_EXE_berth"));
+                schedule(&cluster, berth, &["--listen", "127.0.0.1:0"], nodes, pods).await
+            }
+            Subject::KubeScheduler => {
+                schedule(&cluster, &cluster.binary("kube-scheduler"), &[], nodes, pods).await
+            }
+            Subject::Ceiling => bind_in_turn(&cluster.api, nodes, pods).await,
+        }
+    };
+    timeout(deadline, run).await.with_context(|| format!("not finished in {deadline:?}"))?
+}
+
+async fn schedule(
+    cluster: &ControlPlane,
+    program: &Path,
+    args: &[&str],
+    nodes: &[Value],
+    pods: &[Value],
+) -> Result<Measurement> {
+    let start = Instant::now();
+    let mut scheduler = Scheduler::start(cluster, program, args)?;
+    let pods_per_second = tokio::select! {
+        rate = bind_rate(&cluster.api, pods, start) => rate?,
+        error = scheduler.exited() => return Err(error),
+    };
+    let cost = cost_at_last_event(&cluster.api, &scheduler, pods.len()).await?;
+    scheduler.stop().await?;
+
+    verify::check(nodes, pods, &observe::placements(&cluster.api).await?)?;
+    Ok(Measurement { pods_per_second, cost: Some(cost) })
+}
+
+async fn bind_in_turn(api: &Api, nodes: &[Value], pods: &[Value]) -> Result<Measurement> {
+    let bindings = pods.iter().zip(nodes.iter().cycle()).map(|(pod, node)| {
+        let binding = json!({
+            "apiVersion": "v1",
+            "kind": "Binding",
+            "metadata": {"name": name(pod)},
+            "target": {"kind": "Node", "name": name(node)},
+        });
+        (format!("{}/{}/binding", pods_path(), name(pod)), binding.to_string())
+    });
+    let start = Instant::now();
+    let (pods_per_second, ()) = tokio::try_join!(bind_rate(api, pods, start), post_all(api, bindings))?;
+    Ok(Measurement { pods_per_second, cost: None })
+}
+
+async fn bind_rate(api: &Api, pods: &[Value], start: Instant) -> Result<f64> {
+    observe::all_bound(api, name(pods.last().context("there are no pods")?)).await?;
+    Ok(pods.len() as f64 / start.elapsed().as_secs_f64())
+}
+
+async fn cost_at_last_event(api: &Api, scheduler: &Scheduler, pods: usize) -> Result<Cost> {
+    let cost_now = |events| -> Result<Cost> {
+        Ok(Cost {
+            cpu_ms_per_pod: scheduler.cpu_time()?.as_secs_f64() * 1000.0 / pods as f64,
+            events,
+            peak_memory_mib: scheduler.peak_memory_kib()? as f64 / 1024.0,
+        })
+    };
+    let mut cost = cost_now(observe::event_count(api).await?)?;
+    let mut last_arrival = Instant::now();
+    while last_arrival.elapsed() < EVENT_SILENCE {
+        sleep(EVENT_POLL_INTERVAL).await;
+        let events = observe::event_count(api).await?;
+        if events > cost.events {
+            cost = cost_now(events)?;
+            last_arrival = Instant::now();
+        }
+    }
+    Ok(cost)
+}
+
+/// Posts each body to its path.
+async fn post_all(api: &Api, requests: impl Iterator<Item = (String, String)>) -> Result<()> {
+    stream::iter(requests)
+        .map(Ok)
+        .try_for_each_concurrent(REQUESTS_IN_FLIGHT, |(path, body)| async move {
+            let request = http::Request::post(&path)
+                .header(http::header::CONTENT_TYPE, "application/json")
+                .body(body.into_bytes())?;
+            api.client.request::<IgnoredAny>(request).await.with_context(|| format!("POST {path}"))?;
+            Ok(())
+        })
+        .await
+}

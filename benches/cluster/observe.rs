@@ -1,0 +1,80 @@
+//! Follows a run through the API server, whose processor time is what limits that run.
+
+use std::collections::HashMap;
+use std::pin::pin;
+
+use anyhow::{Context, Result};
+use futures::AsyncBufReadExt;
+use serde_json::Value;
+
+use crate::control_plane::Api;
+use crate::workload::{NAMESPACE, name};
+
+const PAGE: usize = 500;
+
+pub fn pods_path() -> String {
+    format!("/api/v1/namespaces/{NAMESPACE}/pods")
+}
+
+/// Returns as soon as every pod is bound.
+///
+/// Watching all pods would make the server encode each bind once more, and polling would make it
+/// scan them. So this watches one pod, and only then asks for a straggler to watch next. Pods bind
+/// roughly in order, so starting from the last takes few rounds; a random order takes about log n.
+pub async fn all_bound(api: &Api, last_pod: &str) -> Result<()> {
+    let mut straggler = Some(last_pod.to_owned());
+    while let Some(pod) = straggler {
+        watch_until_bound(api, &pod).await?;
+        straggler = unbound_pod(api).await?;
+    }
+    Ok(())
+}
+
+/// Also returns if the server ends the watch.
+async fn watch_until_bound(api: &Api, pod: &str) -> Result<()> {
+    let selector = format!("metadata.name%3D{pod},spec.nodeName!%3D");
+    let path =
+        format!("{}?watch=1&resourceVersion=0&timeoutSeconds=120&fieldSelector={selector}", pods_path());
+    let events = api.client.request_stream(http::Request::get(path).body(Vec::new())?).await?;
+    pin!(events).read_line(&mut String::new()).await.context("watch a pod")?;
+    Ok(())
+}
+
+async fn unbound_pod(api: &Api) -> Result<Option<String>> {
+    // Version 0 would also be served from the cache's index of node names, but would ignore the limit.
+    let from_cache = "resourceVersion=1&resourceVersionMatch=NotOlderThan";
+    let path = format!("{}?fieldSelector=spec.nodeName%3D&limit={PAGE}&{from_cache}", pods_path());
+    let request = http::Request::get(path)
+        .header(http::header::ACCEPT, "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1")
+        .body(Vec::new())?;
+    let page: Value = api.client.request(request).await.context("list unbound pods")?;
+    Ok(items(&page).last().map(|pod| name(pod).to_owned()))
+}
+
+/// Reads one Event and has etcd count the rest.
+pub async fn event_count(api: &Api) -> Result<usize> {
+    let path = format!("/api/v1/namespaces/{NAMESPACE}/events?limit=1");
+    let page = api.try_get(&path).await.context("count Events")?;
+    Ok(items(&page).len() + page["metadata"]["remainingItemCount"].as_u64().unwrap_or(0) as usize)
+}
+
+/// The node of each bound pod, by name.
+pub async fn placements(api: &Api) -> Result<HashMap<String, String>> {
+    let mut placements = HashMap::new();
+    let mut next_page = Some(String::new());
+    while let Some(token) = next_page {
+        let path = format!("{}?limit={PAGE}&continue={token}", pods_path());
+        let page = api.try_get(&path).await.context("list pods")?;
+        for pod in items(&page) {
+            if let Some(node) = pod["spec"]["nodeName"].as_str() {
+                placements.insert(name(pod).to_owned(), node.to_owned());
+            }
+        }
+        next_page = page["metadata"]["continue"].as_str().filter(|token| !token.is_empty()).map(Into::into);
+    }
+    Ok(placements)
+}
+
+fn items(list: &Value) -> &[Value] {
+    list["items"].as_array().map_or(&[], Vec::as_slice)
+}
