@@ -30,10 +30,11 @@ dir=$(cd "$1" >/dev/null && pwd)
 token=$(od -An -N16 -tx1 /dev/urandom | tr -d ' \n')
 deadline=$((SECONDS + start_timeout_seconds))
 etcd_data=
+signalled=false
 
 stop() {
   local children
-  trap '' HUP INT PIPE TERM
+  { trap '' HUP INT PIPE TERM; } 2>/dev/null
   mapfile -t children < <(jobs -pr; jobs -ps)
   if ((${#children[@]})); then
     # The data is thrown away, so a graceful shutdown would only cost seconds.
@@ -43,15 +44,20 @@ stop() {
   rm -rf "$etcd_data" "$dir"/{etcd,kube-apiserver,kube-controller-manager}.pid
 }
 trap stop EXIT
-trap exit HUP INT PIPE TERM
+# Only noted: exiting here could cut short a stop that is under way.
+trap 'signalled=true' HUP INT PIPE TERM
 
 fail_with_log() {
+  if $signalled; then exit 0; fi # Ctrl-C reaches the components too
   tail -n 20 "$dir/$1.log" >&2
   fail "$1 $2; the end of its log is above"
 }
 
-# Sleeps briefly, and exits if stdin has closed.
-pause() { read -r -t 0.05 || (($? > 128)) || exit 0; }
+# Sleeps briefly, and exits if stdin has closed or a signal has come.
+pause() {
+  read -r -t 0.05 || (($? > 128)) || exit 0
+  if $signalled; then exit 0; fi
+}
 
 launch() {
   local component=$1
@@ -163,4 +169,4 @@ if [[ -n $controllers ]]; then
 fi
 
 echo ready
-while read -r; do :; done
+while true; do pause; done

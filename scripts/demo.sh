@@ -30,7 +30,7 @@ berth_pid=
 control_plane_pid=
 
 stop() {
-  trap '' HUP INT PIPE TERM
+  trap '' EXIT HUP INT PIPE TERM
   {
     [[ -z $berth_pid ]] || kill -KILL "$berth_pid" || true
     [[ -z $control_plane_pid ]] || kill -TERM "$control_plane_pid" || true
@@ -39,7 +39,7 @@ stop() {
   rm -rf "$dir"
 }
 trap stop EXIT
-trap 'exit 1' HUP INT PIPE TERM
+trap 'stop; exit 1' HUP INT PIPE TERM
 
 fail() {
   [[ ! -s $dir/berth.log ]] || tail -n 20 "$dir/berth.log" >&2
@@ -119,7 +119,7 @@ Running until Ctrl-C. In another terminal:
   curl http://$address/metrics
   tail -f $dir/berth.log
 TEXT
-  trap 'exit 0' INT TERM
+  trap 'stop; exit 0' INT TERM
   wait "$berth_pid" || true
   berth_pid=
   fail "berth exited"
