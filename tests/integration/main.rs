@@ -1,0 +1,3 @@
+//! Tests that run berth against a real control plane. They form one binary, so that they link once.
+
+pub mod support;

@@ -1,0 +1,85 @@
+//! Small Kubernetes objects as JSON. Change them by index or with [`With::with`].
+
+use serde_json::{Value, json};
+
+pub const NODES: &str = "/api/v1/nodes";
+pub const NAMESPACES: &str = "/api/v1/namespaces";
+/// The pods of the `default` namespace.
+pub const PODS: &str = "/api/v1/namespaces/default/pods";
+pub const HOSTNAME: &str = "kubernetes.io/hostname";
+pub const ZONE: &str = "topology.kubernetes.io/zone";
+
+pub trait With {
+    /// Merges `extra` in: objects field by field, anything else by replacement.
+    fn with(self, extra: Value) -> Value;
+}
+
+impl With for Value {
+    fn with(self, extra: Value) -> Value {
+        match (self, extra) {
+            (Value::Object(mut base), Value::Object(extra)) => {
+                for (key, value) in extra {
+                    let field = base.entry(key).or_insert(Value::Null);
+                    *field = field.take().with(value);
+                }
+                Value::Object(base)
+            }
+            (_, extra) => extra,
+        }
+    }
+}
+
+pub fn namespace(name: &str) -> Value {
+    json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name}})
+}
+
+/// A node with room for 110 pods.
+pub fn node(name: &str, cpu: &str, memory: &str) -> Value {
+    let resources = json!({"cpu": cpu, "memory": memory, "pods": "110"});
+    json!({
+        "apiVersion": "v1",
+        "kind": "Node",
+        "metadata": {"name": name, "labels": {HOSTNAME: name}},
+        "status": {"capacity": resources, "allocatable": resources},
+    })
+}
+
+/// A pod for the scheduler named `berth`. With no grace period, deleting it needs no kubelet.
+pub fn pod(name: &str, cpu: &str, memory: &str) -> Value {
+    json!({
+        "apiVersion": "v1",
+        "kind": "Pod",
+        "metadata": {"name": name, "namespace": "default"},
+        "spec": {
+            "schedulerName": "berth",
+            "terminationGracePeriodSeconds": 0,
+            "containers": [
+                {"name": "main", "image": "app", "resources": {"requests": {"cpu": cpu, "memory": memory}}},
+            ],
+        },
+    })
+}
+
+/// The path to which `object` is posted. Its kind must form its plural with `s` or `es`.
+pub fn collection_path(object: &Value) -> String {
+    let version = object["apiVersion"].as_str().expect("the object has an apiVersion");
+    let kind = object["kind"].as_str().expect("the object has a kind").to_lowercase();
+    let root = if version == "v1" { "api" } else { "apis" };
+    let plural = if kind.ends_with('s') { "es" } else { "s" };
+    match object["metadata"]["namespace"].as_str() {
+        Some(namespace) => format!("/{root}/{version}/namespaces/{namespace}/{kind}{plural}"),
+        None => format!("/{root}/{version}/{kind}{plural}"),
+    }
+}
+
+pub fn object_path(object: &Value) -> String {
+    format!("{}/{}", collection_path(object), name(object))
+}
+
+pub fn name(object: &Value) -> &str {
+    object["metadata"]["name"].as_str().expect("the object has a name")
+}
+
+pub fn scheduled_condition(pod: &Value) -> Option<&Value> {
+    pod["status"]["conditions"].as_array()?.iter().find(|condition| condition["type"] == "PodScheduled")
+}
