@@ -1,3 +1,4 @@
 //! Tests that run berth against a real control plane. They form one binary, so that they link once.
 
+mod differential;
 pub mod support;

@@ -1,0 +1,112 @@
+//! What a scheduler did with one pod, and how two such answers can differ.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+#[derive(Debug, Default)]
+pub struct NodeScore {
+    pub total: i64,
+    /// Weighted scores, by plugin.
+    pub plugins: BTreeMap<String, i64>,
+}
+
+impl NodeScore {
+    /// A plugin that skipped the pod gave 0.
+    pub fn of(&self, plugin: &str) -> i64 {
+        self.plugins.get(plugin).copied().unwrap_or(0)
+    }
+}
+
+/// By node name. Empty when only one node was feasible.
+pub type Scores = BTreeMap<String, NodeScore>;
+
+#[derive(Debug)]
+pub enum Answer {
+    Placed { node: String, scores: Scores },
+    Refused { reason: String, sentence: String },
+    WroteToGatedPod,
+}
+
+impl Answer {
+    /// Keeps the first sentence of `message`; post-filter plugins write the rest.
+    pub fn refused(reason: &str, message: &str) -> Self {
+        let end = message.find(". ").map_or(message.len(), |stop| stop + 1);
+        Self::Refused { reason: reason.to_owned(), sentence: message[..end].to_owned() }
+    }
+}
+
+/// The first way in which the two answers disagree, or either is wrong by itself.
+pub fn difference(reference: &Answer, berth: &Answer) -> Option<String> {
+    match (reference, berth) {
+        (Answer::Refused { reason, .. }, _) if reason != "Unschedulable" => {
+            Some("kube-scheduler failed on the generated input".into())
+        }
+        (
+            Answer::Refused { reason, sentence },
+            Answer::Refused { reason: berth_reason, sentence: berth_sentence },
+        ) => (reason != berth_reason || sentence != berth_sentence).then(|| "the refusals differ".into()),
+        (Answer::Placed { node, scores }, Answer::Placed { node: berth_node, scores: berth_scores }) => {
+            if scores.is_empty() && berth_scores.is_empty() {
+                return (node != berth_node).then(|| "the only feasible node differs".into());
+            }
+            score_difference(scores, berth_scores)
+                .or_else(|| poor_choice("kube-scheduler", node, scores))
+                .or_else(|| poor_choice("berth", berth_node, berth_scores))
+        }
+        _ => Some("the outcomes differ".into()),
+    }
+}
+
+fn score_difference(reference: &Scores, berth: &Scores) -> Option<String> {
+    let nodes = |scores: &Scores| scores.keys().cloned().collect::<BTreeSet<_>>();
+    let disputed = &nodes(reference) ^ &nodes(berth);
+    if !disputed.is_empty() {
+        return Some(format!("only one side scored {disputed:?}"));
+    }
+    reference.iter().zip(berth.values()).find_map(|((node, expected), actual)| {
+        let plugins = expected.plugins.keys().chain(actual.plugins.keys());
+        plugins
+            .map(|plugin| (plugin.as_str(), expected.of(plugin), actual.of(plugin)))
+            .chain([("the total", expected.total, actual.total)])
+            .find(|(_, expected, actual)| expected != actual)
+            .map(|(what, expected, actual)| {
+                format!("{what} on {node}: kube-scheduler {expected}, berth {actual}")
+            })
+    })
+}
+
+fn poor_choice(side: &str, node: &str, scores: &Scores) -> Option<String> {
+    let top = scores.values().map(|score| score.total).max();
+    (scores.get(node).map(|score| score.total) != top)
+        .then(|| format!("{side} chose {node}, which is not a top node"))
+}
+
+#[test]
+fn each_kind_of_disagreement_is_a_difference() {
+    let placed = |node: &str, scores: &[(&str, &str, i64)]| {
+        let score = |&(node, plugin, total): &(&str, &str, i64)| {
+            (node.to_owned(), NodeScore { total, plugins: [(plugin.to_owned(), total)].into() })
+        };
+        Answer::Placed { node: node.into(), scores: scores.iter().map(score).collect() }
+    };
+    let scored = placed("a", &[("a", "Fit", 9), ("b", "Fit", 9), ("c", "Fit", 0)]);
+    assert_eq!(
+        difference(&scored, &placed("b", &[("a", "Fit", 9), ("b", "Fit", 9), ("c", "Image", 0)])),
+        None
+    );
+    let refused = Answer::refused("Unschedulable", "0/1: 1 Insufficient a.b/c. preemption: no.");
+    assert_eq!(difference(&refused, &Answer::refused("Unschedulable", "0/1: 1 Insufficient a.b/c.")), None);
+
+    for (reference, berth) in [
+        (&scored, placed("c", &[("a", "Fit", 9), ("b", "Fit", 9), ("c", "Fit", 0)])),
+        (&scored, placed("a", &[("a", "Fit", 9), ("b", "Image", 9), ("c", "Fit", 0)])),
+        (&scored, placed("a", &[("a", "Fit", 9), ("b", "Fit", 9)])),
+        (&scored, placed("a", &[])),
+        (&scored, Answer::WroteToGatedPod),
+        (&placed("a", &[]), placed("b", &[])),
+        (&refused, placed("a", &[])),
+        (&refused, Answer::refused("Unschedulable", "0/1: 1 Insufficient a.b/d.")),
+        (&refused, Answer::refused("SchedulerError", "0/1: 1 Insufficient a.b/c.")),
+    ] {
+        assert!(difference(reference, &berth).is_some(), "{reference:?} passed for {berth:?}");
+    }
+}
