@@ -7,6 +7,7 @@
 mod control_plane;
 mod measure;
 mod observe;
+mod offline;
 mod process;
 mod report;
 mod verify;

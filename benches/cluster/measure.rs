@@ -14,8 +14,8 @@ use tokio::time::{sleep, timeout};
 use crate::control_plane::{Api, ControlPlane};
 use crate::observe::{self, pods_path};
 use crate::process::Scheduler;
-use crate::verify;
 use crate::workload::name;
+use crate::{offline, verify};
 
 const REQUESTS_IN_FLIGHT: usize = 32;
 const EVENT_POLL_INTERVAL: Duration = Duration::from_millis(250);
@@ -28,6 +28,8 @@ pub enum Subject {
     KubeScheduler,
     /// A client that decides nothing and only posts Bindings
     Ceiling,
+    /// berth's core with no API server
+    Offline,
 }
 
 impl fmt::Display for Subject {
@@ -38,7 +40,7 @@ impl fmt::Display for Subject {
 
 pub struct Measurement {
     pub pods_per_second: f64,
-    /// The ceiling has none.
+    /// Only a scheduler's process has one.
     pub cost: Option<Cost>,
 }
 
@@ -51,24 +53,31 @@ pub struct Cost {
 }
 
 pub async fn run(subject: Subject, nodes: &[Value], pods: &[Value]) -> Result<Measurement> {
-    let cluster = ControlPlane::start().await;
-    // Ten objects a second is far slower than any healthy run.
-    let deadline = Duration::from_secs(60 + (nodes.len() + pods.len()) as u64 / 10);
     let run = async {
-        post_all(&cluster.api, nodes.iter().map(|node| ("/api/v1/nodes".into(), node.to_string()))).await?;
-        post_all(&cluster.api, pods.iter().map(|pod| (pods_path(), pod.to_string()))).await?;
         match subject {
             Subject::Berth => {
                 let berth = Path::new(env!("CARGO_BIN_EXE_berth"));
-                schedule(&cluster, berth, &["--listen", "127.0.0.1:0"], nodes, pods).await
+                schedule(&populate(nodes, pods).await?, berth, &["--listen", "127.0.0.1:0"], nodes, pods)
+                    .await
             }
             Subject::KubeScheduler => {
+                let cluster = populate(nodes, pods).await?;
                 schedule(&cluster, &cluster.binary("kube-scheduler"), &[], nodes, pods).await
             }
-            Subject::Ceiling => bind_in_turn(&cluster.api, nodes, pods).await,
+            Subject::Ceiling => bind_in_turn(&populate(nodes, pods).await?.api, nodes, pods).await,
+            Subject::Offline => offline::run(nodes, pods),
         }
     };
+    // Ten objects a second is far slower than any healthy run.
+    let deadline = Duration::from_secs(60 + (nodes.len() + pods.len()) as u64 / 10);
     timeout(deadline, run).await.with_context(|| format!("not finished in {deadline:?}"))?
+}
+
+async fn populate(nodes: &[Value], pods: &[Value]) -> Result<ControlPlane> {
+    let cluster = ControlPlane::start().await;
+    post_all(&cluster.api, nodes.iter().map(|node| ("/api/v1/nodes".into(), node.to_string()))).await?;
+    post_all(&cluster.api, pods.iter().map(|pod| (pods_path(), pod.to_string()))).await?;
+    Ok(cluster)
 }
 
 async fn schedule(

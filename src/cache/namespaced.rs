@@ -68,6 +68,12 @@ impl Workloads {
             .filter(|service| service.namespace == pod.namespace && service.selector.matches(&pod.labels));
         let owner =
             pod.owner.clone().and_then(|(kind, name)| self.by_name.get(&(kind, pod.namespace.clone(), name)));
-        services.chain(owner).flat_map(|workload| workload.selector.requirements()).cloned().collect()
+        let of_owner = owner.map_or(&[][..], |owner| owner.selector.requirements());
+        // A ReplicationController's value for a key replaces a Service's; other owners only add to it.
+        let replaces = owner.is_some_and(|owner| owner.kind == Kind::ReplicationController);
+        let of_services = services.flat_map(|service| service.selector.requirements());
+        let kept =
+            of_services.filter(|theirs| !(replaces && of_owner.iter().any(|own| own.key == theirs.key)));
+        kept.chain(of_owner).cloned().collect()
     }
 }

@@ -95,23 +95,38 @@ fn pod_selector(dice: &Dice, app: &str) -> Value {
     }
 }
 
+/// Whose terms are being drawn.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Owner {
+    Probe,
+    Placed,
+}
+
 /// The body of `podAffinity` or `podAntiAffinity`.
-pub fn pod_affinity(dice: &Dice, app: &str, required_percent: u64) -> Value {
-    let weighted = || json!({"weight": dice.roll(1..=100), "podAffinityTerm": pod_term(dice, app)});
+pub fn pod_affinity(dice: &Dice, owner: Owner, app: &str, required_percent: u64) -> Value {
+    let term = || pod_term(dice, owner, app);
+    let weighted = || json!({"weight": dice.roll(1..=100), "podAffinityTerm": term()});
     json!({
-        REQUIRED: dice.maybe(required_percent, || dice.list(1..=dice.pick(&[1, 2]), || pod_term(dice, app))),
+        REQUIRED: dice.maybe(required_percent, || dice.list(1..=dice.pick(&[1, 2]), term)),
         PREFERRED: dice.maybe(18, || dice.list(1..=3, weighted)),
     })
 }
 
-fn pod_term(dice: &Dice, app: &str) -> Value {
+fn pod_term(dice: &Dice, owner: Owner, app: &str) -> Value {
     let selector = pod_selector(dice, app);
     let label_keys_percent = if selector.is_null() { 0 } else { 15 };
+    // In the incoming pod's terms, kube-scheduler 1.34.3 takes a namespace selector with only negative
+    // operators to match every namespace (kubernetes/kubernetes#141526). One that all namespaces
+    // pass keeps the selector's meaning and avoids the fault.
+    let positive =
+        (owner == Owner::Probe).then(|| json!({"key": "kubernetes.io/metadata.name", "operator": "Exists"}));
     let namespace_selector = || match dice.roll(1..=4) {
         1 => json!({}),
         2 => json!({"matchLabels": {"team": dice.pick(&TEAMS)}}),
-        3 => json!({"matchExpressions": [expression(dice, "team", &TEAMS)]}),
-        _ => json!({"matchExpressions": [expression(dice, "kubernetes.io/metadata.name", &NAMESPACES)]}),
+        3 => json!({"matchExpressions": [expression(dice, "team", &TEAMS), positive]}),
+        _ => {
+            json!({"matchExpressions": [expression(dice, "kubernetes.io/metadata.name", &NAMESPACES), positive]})
+        }
     };
     json!({
         "topologyKey": dice.pick(&[HOSTNAME, HOSTNAME, HOSTNAME, ZONE, "rack", "rack", "disk"]),

@@ -2,6 +2,7 @@
 
 use serde_json::{Value, json};
 
+use super::affinity::Owner;
 pub use super::containers::{resize_spec, resize_status};
 use super::dice::Dice;
 use super::*;
@@ -24,8 +25,8 @@ pub fn probe(dice: &Dice, nodes: &[String]) -> Value {
             "topologySpreadConstraints": dice.maybe(35, || affinity::spread_constraints(dice, app)),
             "affinity": {
                 "nodeAffinity": affinity::node_affinity(dice, nodes),
-                "podAffinity": affinity::pod_affinity(dice, app, 16),
-                "podAntiAffinity": affinity::pod_affinity(dice, app, 16),
+                "podAffinity": affinity::pod_affinity(dice, Owner::Probe, app, 16),
+                "podAntiAffinity": affinity::pod_affinity(dice, Owner::Probe, app, 16),
             },
         },
     })))
@@ -37,8 +38,8 @@ pub fn placed(dice: &Dice, name: &str, node: &str, anti_affinity_percent: u64) -
     without_nulls(base(dice, app).with(json!({
         "metadata": {"name": name},
         "spec": {"nodeName": node, "affinity": dice.maybe(60, || json!({
-            "podAffinity": affinity::pod_affinity(dice, app, 20),
-            "podAntiAffinity": affinity::pod_affinity(dice, app, anti_affinity_percent),
+            "podAffinity": affinity::pod_affinity(dice, Owner::Placed, app, 20),
+            "podAntiAffinity": affinity::pod_affinity(dice, Owner::Placed, app, anti_affinity_percent),
         }))},
     })))
 }
