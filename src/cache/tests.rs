@@ -1,1 +1,165 @@
+use std::collections::{BTreeMap, BTreeSet};
 
+use serde_json::{Value, json};
+
+use super::*;
+use crate::model::{PodQuery, Shared};
+use crate::testing::random::Random;
+use crate::testing::{With, decode, labels, node, on, pod};
+
+fn as_pod(object: &Value) -> Arc<Pod> {
+    let Object::Pod(pod) = decode(object) else { panic!("{object} is no pod") };
+    pod
+}
+
+fn queries(pod: &Pod) -> impl Iterator<Item = &Shared<PodQuery>> {
+    let of_terms = pod.spec.affinity_terms.iter().map(|term| &term.pods);
+    of_terms.chain(&pod.spec.required_partners).chain(pod.spec.spread.iter().map(|spread| &spread.pods))
+}
+
+/// Every index and every answer for `askers`, by node name, since ids depend on history.
+fn describe(cache: &Cache, askers: &[Arc<Pod>]) -> BTreeSet<String> {
+    let state = cache.snapshot();
+    let name = |id: NodeId| state.nodes.rows[id.index()].name.to_string();
+    let counted =
+        |counts: &NodeCounts| counts.iter().map(|(id, count)| (name(id), count)).collect::<BTreeMap<_, _>>();
+    let grouped = |group: &NodeGroup| {
+        let mut names = BTreeSet::new();
+        group.for_each(|id| assert!(names.insert(name(id))));
+        names
+    };
+    let mut facts = Vec::new();
+    for (index, row) in &state.nodes.rows {
+        let id = NodeId::at(index);
+        let pods: BTreeMap<_, _> = state.pods_on(id).map(|pod| (pod.uid(), pod)).collect();
+        let flags = (
+            state.nodes().contains(id),
+            state.cordoned().contains(id),
+            state.nodes.id(&row.name) == Some(id),
+        );
+        facts.push(format!("node {} {:?} {flags:?} {pods:?}", row.name, row.node));
+    }
+    for resource in state.nodes.columns.resources() {
+        let column = state.column(resource);
+        let amounts = (0..column.free.len())
+            .map(|at| (at, [column.allocatable[at], column.free[at], column.scoring_free[at]]));
+        let offered = amounts
+            .filter(|(_, amounts)| *amounts != [0; 3])
+            .map(|(at, amounts)| (name(NodeId::at(at)), amounts));
+        facts.push(format!("column {resource} {:?}", offered.collect::<BTreeMap<_, _>>()));
+    }
+    for key in state.nodes.labels.keys() {
+        let topology = state.topology(key);
+        for (domain, members) in topology.domains() {
+            members.for_each(|id| assert_eq!(topology.domain(id), domain));
+            facts.push(format!("domain {key} {:?}", grouped(members)));
+        }
+        facts.push(format!(
+            "labelled {key} {:?}",
+            topology.labelled().iter().map(name).collect::<BTreeSet<_>>()
+        ));
+    }
+    facts.extend(state.taints().map(|(taint, nodes)| format!("{taint:?} {:?}", grouped(nodes))));
+    facts.extend(
+        state.nodes.images.iter().map(|(image, holders)| format!("image {image} {:?}", counted(holders))),
+    );
+    facts.extend(state.pods.labels().map(|entry| format!("pod label {entry:?}")));
+    facts.extend(
+        state.demands.terms.iter().map(|(term, carriers)| format!("{term:?} {:?}", counted(carriers))),
+    );
+    for (port, addresses) in &state.demands.ports {
+        let users: BTreeMap<_, _> =
+            addresses.iter().map(|(address, users)| (address, counted(users))).collect();
+        facts.push(format!("port {port:?} {users:?}"));
+    }
+    facts.extend(Kind::ALL.into_iter().flat_map(|kind| cache.ids(kind)).map(|id| format!("{id:?}")));
+    for asker in askers {
+        let about: BTreeSet<_> = state.terms_about(asker).map(|(term, _)| format!("{term:?}")).collect();
+        facts.push(format!("{asker} is selected by {:?} and {about:?}", state.workload_selector(asker)));
+        facts.extend(
+            queries(asker)
+                .map(|query| format!("{asker} {query:?} {:?}", counted(&state.tally(asker, query)))),
+        );
+    }
+    facts.into_iter().collect()
+}
+
+#[test]
+fn after_any_events_the_cache_equals_one_built_from_scratch() {
+    for seed in 0..40 {
+        // Some clusters span several words of a bitset and outgrow the small form of a group.
+        let (node_names, steps) = if seed % 10 == 0 { (150, 1_500) } else { (5, 250) };
+        let mut random = Random::new(seed, node_names);
+        let askers: Vec<_> = (0..8).map(|number| as_pod(&random.pod(&format!("asker{number}")))).collect();
+        let mut truth: BTreeMap<String, Value> = BTreeMap::new();
+        let mut cache = Cache::default();
+        for step in 0..steps {
+            let existing = truth.values().nth(random.below(truth.len() + 1)).cloned();
+            let object = match (random.below(10), existing) {
+                (0..=1, Some(gone)) => {
+                    truth.retain(|_, object| *object != gone);
+                    cache.remove(&decode(&gone).id());
+                    continue;
+                }
+                (2, Some(stale)) => {
+                    cache.remove(&decode(&stale.with(json!({"metadata": {"uid": "an earlier one"}}))).id());
+                    continue;
+                }
+                (3..=4, Some(pod)) if pod["kind"] == "Pod" => pod.with(random.pod_edit()),
+                (5, _) if random.chance(50) => random.namespace(),
+                (5, _) => random.workload(),
+                (6..=7, _) => {
+                    let name = format!("p{}", random.below(4 * node_names));
+                    random.pod(&name).with(on(&random.node_name()))
+                }
+                _ => random.node().with(json!({"metadata": {"uid": format!("node{}", random.below(2))}})),
+            };
+            let ObjectId { kind, namespace, name, uid } = decode(&object).id();
+            let key = if kind == Kind::Pod {
+                uid.as_str().to_owned()
+            } else {
+                format!("{kind:?} {namespace} {name}")
+            };
+            cache.apply(decode(&object));
+            truth.insert(key, object);
+
+            if step % (steps / 12) == 0 {
+                let mut rebuilt = Cache::default();
+                truth.values().for_each(|object| drop(rebuilt.apply(decode(object))));
+                let (kept, fresh) = (describe(&cache, &askers), describe(&rebuilt, &askers));
+                let differing: Vec<_> = kept.symmetric_difference(&fresh).collect();
+                assert!(differing.is_empty(), "seed {seed}, step {step}: {differing:#?}");
+            }
+        }
+
+        let askers = askers.iter().map(|asker| ObjectId::pod(asker.uid()));
+        truth.values().map(|object| decode(object).id()).chain(askers).for_each(|id| drop(cache.remove(&id)));
+        assert_eq!(describe(&cache, &[]), BTreeSet::new(), "seed {seed} leaked");
+        assert!(cache.state.tallies.borrow().is_empty() && cache.state.demands.term_index.is_empty());
+    }
+}
+
+#[test]
+fn absurd_requests_leave_no_trace_once_their_pods_are_gone() {
+    let mut cache = Cache::default();
+    let giants = ["a", "b", "c"].map(|name| pod(name, "9E").with(on("n")));
+    for object in giants.iter().chain(&[node("n", "4"), pod("small", "1").with(on("n"))]) {
+        cache.apply(decode(object));
+    }
+    let free = |cache: &Cache| cache.snapshot().free(NodeId::at(0), "cpu");
+    assert_eq!(free(&cache), 0);
+    giants.iter().for_each(|giant| drop(cache.remove(&decode(giant).id())));
+    assert_eq!(free(&cache), 3_000);
+}
+
+#[test]
+fn an_update_that_no_plugin_could_see_is_no_change() {
+    let mut cache = Cache::default();
+    let (node, pod) = (node("n", "4"), pod("p", "1").with(on("n")));
+    let mut kinds = |object: Value| cache.apply(decode(&object)).map(|change| change.kinds);
+    assert_eq!(kinds(node.clone()), Some(Changes::NODE_ADDED));
+    assert_eq!(kinds(pod.clone()), Some(Changes::POD_PLACED));
+    assert_eq!(kinds(node.with(json!({"status": {"conditions": [{"type": "Ready"}]}}))), None);
+    assert_eq!(kinds(pod.clone().with(json!({"status": {"phase": "Running"}}))), None);
+    assert_eq!(kinds(pod.with(labels(json!({"a": "b"})))), Some(Changes::POD_UPDATED));
+}

@@ -1,6 +1,8 @@
 //! What the integration tests share.
 
+pub mod cluster;
 pub mod control_plane;
 pub mod objects;
+pub mod proxy;
 pub mod scheduler;
 pub mod wait;

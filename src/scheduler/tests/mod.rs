@@ -1,0 +1,7 @@
+mod binding;
+mod notices;
+mod stages;
+mod waking;
+mod watching;
+
+const NOTHING: [&str; 0] = [];

@@ -1,0 +1,100 @@
+//! Looking at a cluster, and at berth, the way a user would.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use serde_json::{Value, json};
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::TcpStream;
+
+use super::control_plane::{Api, ControlPlane};
+use super::objects::{PODS, collection_path, scheduled_condition};
+use super::wait::eventually;
+
+/// A path in the repository.
+pub fn project_file(path: &str) -> String {
+    format!("{}/{path}", env!("CARGO_MANIFEST_DIR"))
+}
+
+/// Settings that make berth connect with this kubeconfig.
+pub fn connecting_with(kubeconfig: &Path) -> Value {
+    json!({"clientConnection": {"kubeconfig": kubeconfig}})
+}
+
+impl Api {
+    pub async fn create_all(&self, objects: impl IntoIterator<Item = Value>) {
+        for object in objects {
+            self.create(&collection_path(&object), &object).await;
+        }
+    }
+
+    pub async fn pod(&self, name: &str) -> Value {
+        self.get(&format!("{PODS}/{name}")).await
+    }
+
+    /// Waits for the pod to be bound, and returns its node.
+    pub async fn node_of(&self, pod: &str) -> String {
+        eventually(&format!("{pod} to be bound"), async || {
+            Some(self.pod(pod).await["spec"]["nodeName"].as_str()?.to_owned())
+        })
+        .await
+    }
+
+    /// Waits for a `PodScheduled` message that holds `text`, and returns the condition.
+    pub async fn refusal_of(&self, pod: &str, text: &str) -> Value {
+        eventually(&format!("{pod} to be told {text:?}"), async || {
+            let pod = self.pod(pod).await;
+            scheduled_condition(&pod)
+                .filter(|it| it["message"].as_str().is_some_and(|message| message.contains(text)))
+                .cloned()
+        })
+        .await
+    }
+
+    /// Waits for an Event about the pod that passes `check`.
+    pub async fn event_of(&self, pod: &str, check: impl Fn(&Value) -> bool) -> Value {
+        eventually(&format!("an Event about {pod}"), async || {
+            let events = self.get("/apis/events.k8s.io/v1/namespaces/default/events").await;
+            events["items"]
+                .as_array()?
+                .iter()
+                .find(|event| event["regarding"]["name"] == pod && check(event))
+                .cloned()
+        })
+        .await
+    }
+}
+
+impl ControlPlane {
+    /// Applies `manifests/`, and returns a kubeconfig for the ServiceAccount there.
+    pub async fn install_berth(&self) -> PathBuf {
+        self.kubectl(&["apply", "--warnings-as-errors", "-k", &project_file("manifests")]).await;
+        let token = self.kubectl(&["create", "token", "berth", "--namespace", "berth-system"]).await;
+        let mut kubeconfig: Value = serde_json::from_slice(&fs::read(self.kubeconfig()).unwrap()).unwrap();
+        kubeconfig["users"][0]["user"]["token"] = token.trim().into();
+        let path = self.dir().join("berth-kubeconfig");
+        fs::write(&path, kubeconfig.to_string()).unwrap();
+        path
+    }
+}
+
+/// The status and body of a plain HTTP GET.
+pub async fn http_get(address: &str, path: &str) -> (u16, String) {
+    let mut stream = TcpStream::connect(address).await.expect("connect to berth");
+    stream.write_all(format!("GET {path} HTTP/1.0\r\nHost: {address}\r\n\r\n").as_bytes()).await.unwrap();
+    let mut reply = String::new();
+    stream.read_to_string(&mut reply).await.expect("read the reply");
+    let (head, body) = reply.split_once("\r\n\r\n").expect("a reply has a head");
+    (
+        head.split(' ').nth(1).and_then(|status| status.parse().ok()).expect("a reply has a status"),
+        body.to_owned(),
+    )
+}
+
+/// Waits for `/metrics` to hold this line.
+pub async fn await_metric(address: &str, line: &str) {
+    eventually(line, async || {
+        http_get(address, "/metrics").await.1.lines().any(|known| known == line).then_some(())
+    })
+    .await;
+}
