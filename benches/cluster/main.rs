@@ -36,6 +36,9 @@ struct Options {
     /// Measure only this; may be repeated [default: all]
     #[arg(long)]
     only: Vec<Subject>,
+    /// How often to repeat each run but kube-scheduler's, which is slow and far from any target
+    #[arg(long, default_value_t = 3, value_parser = clap::value_parser!(u8).range(1..))]
+    rounds: u8,
     /// Passed by `cargo bench`, but not by `cargo test --all-targets`
     #[arg(long, hide = true)]
     bench: bool,
@@ -54,7 +57,7 @@ async fn main() -> Result<()> {
     let mut report = Report::new(options.nodes, options.pods);
     for workload in chosen(&options.workload) {
         let pods = workload.pods(options.pods);
-        for subject in chosen(&options.only) {
+        for subject in running_order(&chosen(&options.only), options.rounds) {
             eprint!("{workload}, {subject}: ");
             let measurement = measure::run(subject, &nodes, &pods)
                 .await
@@ -65,6 +68,16 @@ async fn main() -> Result<()> {
     }
     print!("\n{report}");
     Ok(())
+}
+
+/// berth and the ceiling alternate, so that drift hits both alike. kube-scheduler runs in the middle.
+fn running_order(subjects: &[Subject], rounds: u8) -> impl Iterator<Item = Subject> {
+    (0..rounds).flat_map(move |round| {
+        subjects
+            .iter()
+            .copied()
+            .filter(move |subject| *subject != Subject::KubeScheduler || round == (rounds - 1) / 2)
+    })
 }
 
 /// The values that were named, each once, or all of them if none was.

@@ -25,11 +25,11 @@ const EVENT_SILENCE: Duration = Duration::from_secs(5);
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, ValueEnum)]
 pub enum Subject {
     Berth,
-    KubeScheduler,
     /// A client that decides nothing and only posts Bindings
     Ceiling,
     /// berth's core with no API server
     Offline,
+    KubeScheduler,
 }
 
 impl fmt::Display for Subject {

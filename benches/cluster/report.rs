@@ -6,10 +6,18 @@ use std::fmt;
 use crate::measure::{Measurement, Subject};
 use crate::workload::Workload;
 
+type Figure = fn(&Measurement) -> Option<f64>;
+
+const RATE: Figure = |run| Some(run.pods_per_second);
+const CPU: Figure = |run| Some(run.cost?.cpu_ms_per_pod);
+const EVENTS: Figure = |run| Some(run.cost?.events as f64);
+const MEMORY: Figure = |run| Some(run.cost?.peak_memory_mib);
+
 pub struct Report {
     nodes: usize,
     pods: usize,
-    runs: BTreeMap<(Workload, Subject), Measurement>,
+    /// One measurement a round.
+    runs: BTreeMap<(Workload, Subject), Vec<Measurement>>,
 }
 
 impl Report {
@@ -18,51 +26,77 @@ impl Report {
     }
 
     pub fn add(&mut self, workload: Workload, subject: Subject, measurement: Measurement) {
-        self.runs.insert((workload, subject), measurement);
+        self.runs.entry((workload, subject)).or_default().push(measurement);
+    }
+
+    fn figures(&self, workload: Workload, subject: Subject, figure: Figure) -> Vec<f64> {
+        self.runs.get(&(workload, subject)).into_iter().flatten().filter_map(figure).collect()
     }
 
     fn measurements(&self) -> Table<6> {
-        let rows = self.runs.iter().map(|((workload, subject), run)| {
+        let rows = self.runs.keys().map(|&(workload, subject)| {
+            let cell = |figure, decimals| number(median(self.figures(workload, subject, figure)), decimals);
             [
                 workload.to_string(),
                 subject.to_string(),
-                number(Some(run.pods_per_second), 0),
-                number(run.cost.map(|cost| cost.cpu_ms_per_pod), 3),
-                number(run.cost.map(|cost| cost.events as f64), 0),
-                number(run.cost.map(|cost| cost.peak_memory_mib), 1),
+                cell(RATE, 0),
+                cell(CPU, 3),
+                cell(EVENTS, 0),
+                cell(MEMORY, 1),
             ]
         });
         let header = ["Workload", "Run", "Pods/s", "CPU ms/pod", "Events", "Peak RSS MiB"];
         Table { header, rows: rows.collect() }
     }
 
-    fn ratios(&self) -> Table<5> {
+    fn ratios(&self) -> Table<6> {
         let workloads: BTreeSet<_> = self.runs.keys().map(|(workload, _)| *workload).collect();
         let rows = workloads.into_iter().map(|workload| {
-            let ratio = |above, below, figure: fn(&Measurement) -> Option<f64>| {
-                let of = |subject| figure(self.runs.get(&(workload, subject))?);
+            let ratio = |above, below, figure| {
+                let of = |subject| median(self.figures(workload, subject, figure));
                 of(above).zip(of(below).filter(|below| *below > 0.0)).map(|(above, below)| above / below)
             };
-            let rate = |run: &Measurement| Some(run.pods_per_second);
-            let cpu = |run: &Measurement| Some(run.cost?.cpu_ms_per_pod);
-            let memory = |run: &Measurement| Some(run.cost?.peak_memory_mib);
+            let rates = |subject| self.figures(workload, subject, RATE).into_iter();
+            let shares: Vec<f64> = rates(Subject::Berth)
+                .zip(rates(Subject::Ceiling))
+                .map(|(berth, ceiling)| berth / ceiling)
+                .collect();
             [
                 workload.to_string(),
-                number(ratio(Subject::Berth, Subject::Ceiling, rate), 2),
-                number(ratio(Subject::Berth, Subject::KubeScheduler, rate), 1),
-                number(ratio(Subject::KubeScheduler, Subject::Berth, cpu), 1),
-                number(ratio(Subject::KubeScheduler, Subject::Berth, memory), 1),
+                number(median(shares.clone()), 2),
+                shares.iter().map(|share| format!("{share:.2}")).collect::<Vec<_>>().join(" "),
+                number(ratio(Subject::Berth, Subject::KubeScheduler, RATE), 1),
+                number(ratio(Subject::KubeScheduler, Subject::Berth, CPU), 1),
+                number(ratio(Subject::KubeScheduler, Subject::Berth, MEMORY), 1),
             ]
         });
-        let header = ["Workload", "Share of ceiling", "Times faster", "Times less CPU", "Times less memory"];
+        let header = [
+            "Workload",
+            "Share of ceiling",
+            "By round",
+            "Times faster",
+            "Times less CPU",
+            "Times less memory",
+        ];
         Table { header, rows: rows.collect() }
     }
+}
+
+fn median(mut values: Vec<f64>) -> Option<f64> {
+    values.sort_by(f64::total_cmp);
+    Some(values.get(values.len() / 2)?.midpoint(values[(values.len() - 1) / 2]))
 }
 
 impl fmt::Display for Report {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         let cores = std::thread::available_parallelism().map_or(1, usize::from);
-        writeln!(f, "{} nodes, {} pods, {cores} cores:\n\n{}", self.nodes, self.pods, self.measurements())?;
+        writeln!(
+            f,
+            "{} nodes, {} pods, {cores} cores; medians:\n\n{}",
+            self.nodes,
+            self.pods,
+            self.measurements()
+        )?;
         write!(f, "berth against the ceiling and kube-scheduler:\n\n{}", self.ratios())
     }
 }
