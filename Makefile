@@ -8,7 +8,7 @@ SCRIPTS := $(wildcard scripts/*.sh) .ci/run
 # $(call require,command that must work,what to do if it does not)
 require = @$(1) >/dev/null 2>&1 || { echo "'$(1)' failed: $(2)" >&2; exit 1; }
 
-.PHONY: help build demo test lint bench toolchain
+.PHONY: help build crds demo test lint bench toolchain
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z]+:.*## / { printf "make %-6s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
@@ -35,6 +35,9 @@ lint: toolchain ## Check formatting, lints, types and shell scripts
 
 bench: toolchain ## Compare berth with kube-scheduler (BENCH_ARGS=--help lists the options)
 	cargo bench --locked --bench cluster -- $(BENCH_ARGS)
+
+crds: toolchain ## Generate manifests/crds from the Rust types
+	BERTH_WRITE_CRDS=1 cargo test --locked --lib the_shipped_crd
 
 toolchain:
 	$(call require,cargo --version,install Rust from https://rustup.rs)

@@ -4,5 +4,11 @@ kind: KubeSchedulerConfiguration
 leaderElection:
   resourceName: berth
 profiles:
-  # kube-scheduler's default plugins, for pods with `schedulerName: berth`.
+  # For pods with `schedulerName: berth`: kube-scheduler's default plugins, and two more that act only
+  # on pods that ask for them.
   - schedulerName: berth
+    plugins:
+      multiPoint:
+        enabled:
+          - name: Coscheduling
+          - name: PodSpread

@@ -11,7 +11,7 @@ use std::process::ExitCode;
 
 use berth_scheduler::{
     Candidates, Changes, Cycle, FieldError, Filter, MAX_SCORE, NodeId, Plugin, Pod, Reason, Registry, Score,
-    Scores, Snapshot, Stages, run_cli,
+    Scores, Setup, Snapshot, Stages, run_cli,
 };
 use serde::Deserialize;
 
@@ -39,7 +39,7 @@ impl Plugin for LicenseSeats {
     type Args = Self;
     type State = ();
 
-    fn new(args: Self) -> Result<Self, FieldError> {
+    fn new(args: Self, _: &mut Setup) -> Result<Self, FieldError> {
         Ok(args)
     }
 
@@ -55,7 +55,7 @@ impl Filter for LicenseSeats {
         if is_licensed(cycle.pod()) {
             nodes.check_each(cycle, |id, _| match self.free_seats(cycle.snapshot(), id) {
                 1.. => Ok(()),
-                _ => Err(Reason::new("node(s) had no free license seat", retry_on)),
+                _ => Err(Reason::new("node(s) had no free license seat", retry_on).curable()),
             });
         }
     }

@@ -22,10 +22,27 @@ rules:
   - apiGroups: [""]
     resources: [pods/binding]
     verbs: [create]
-  # For the PodScheduled condition.
+  # For the PodScheduled and DisruptionTarget conditions.
   - apiGroups: [""]
     resources: [pods/status]
     verbs: [patch]
+  # Preemption.
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [delete]
+  - apiGroups: [policy]
+    resources: [poddisruptionbudgets]
+    verbs: [list, watch]
+  # Coscheduling. Some versions of the CRDs have no status subresource, so the group itself is patched.
+  - apiGroups: [scheduling.x-k8s.io, scheduling.sigs.k8s.io, scheduling.volcano.sh]
+    resources: [podgroups]
+    verbs: [list, watch, patch]
+  - apiGroups: [scheduling.x-k8s.io, scheduling.sigs.k8s.io, scheduling.volcano.sh]
+    resources: [podgroups/status]
+    verbs: [patch]
+  - apiGroups: [scheduling.k8s.io]
+    resources: [priorityclasses]
+    verbs: [list, watch]
   - apiGroups: [events.k8s.io]
     resources: [events]
     verbs: [create, patch]

@@ -86,7 +86,7 @@ show_nodes() {
 }
 
 show_pods() {
-  local pod node message row='%-28s %-14s %s\n'
+  local pod node message shown='' row='%-28s %-14s %s\n'
   local -A rule_of
   while IFS='|' read -r deployment rule; do
     rule_of[$deployment]=$rule
@@ -101,7 +101,9 @@ show_pods() {
   } | awk -F '|' -v row="$row" '{ printf row, $1, $2, $3 }'
 
   while IFS='|' read -r pod node _ message; do
-    [[ -z $node ]] || continue
+    # A gang's members all have the same message.
+    [[ -z $node && $message != "$shown" ]] || continue
+    shown=$message
     printf '\n%s did not fit:\n' "$pod"
     fold -s -w 96 <<<"$message" | sed 's/^/  /; s/ *$//'
   done <<<"$pods"
@@ -131,6 +133,8 @@ control_plane_pid=$!
 read -r -u "${control_plane[0]}" || fail "the control plane did not start"
 
 echo "Applying examples/demo"
+kubectl apply --filename "$root/manifests/crds" >/dev/null
+kubectl wait --for=condition=Established crd --all >/dev/null
 kubectl apply --filename "$root/examples/demo" >/dev/null
 
 echo "Running berth"

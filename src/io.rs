@@ -40,6 +40,10 @@ impl Request {
         Self::new(Method::PATCH, path, "application/merge-patch+json", json)
     }
 
+    pub(crate) fn delete(path: String, options: String) -> Self {
+        Self::new(Method::DELETE, path, "application/json", options)
+    }
+
     pub(crate) fn strategic_patch(path: String, json: String) -> Self {
         Self::new(Method::PATCH, path, "application/strategic-merge-patch+json", json)
     }

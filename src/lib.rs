@@ -29,7 +29,8 @@ pub use cli::run_cli;
 pub use document::FieldError;
 pub use framework::{
     Approval, Bind, Candidates, Cycle, Diagnosis, Filter, MAX_SCORE, Permit, Plugin, PostBind, PostFilter,
-    PreBind, PreEnqueue, PreFilter, QueueSort, Reason, Registry, Rejection, Reserve, Score, Scores, Stages,
+    PreBind, PreEnqueue, PreFilter, QueueSort, Reason, Registry, Rejection, Reserve, Score, Scores, Setup,
+    Stages,
 };
 pub use io::{Io, IoError, Request, Task};
 pub use model::{Change, Changes, Node, NodeId, Pod, Rank, Uid};

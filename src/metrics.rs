@@ -2,8 +2,8 @@
 
 use prometheus::core::Collector;
 use prometheus::{
-    Histogram, HistogramOpts, HistogramVec, IntCounterVec, IntGauge, IntGaugeVec, Opts, Registry, Result,
-    TextEncoder, exponential_buckets,
+    Histogram, HistogramOpts, HistogramVec, IntCounter, IntCounterVec, IntGauge, IntGaugeVec, Opts, Registry,
+    Result, TextEncoder, exponential_buckets,
 };
 
 pub(crate) struct Metrics {
@@ -18,6 +18,11 @@ pub(crate) struct Metrics {
     pub incoming_pods: IntCounterVec,
     pub unschedulable_pods: IntGaugeVec,
     pub cache_size: IntGaugeVec,
+    pub preemption_attempts: IntCounter,
+    pub preemption_victims: Histogram,
+    pub gang_attempts: IntCounterVec,
+    pub gangs: IntGaugeVec,
+    pub held_pods: IntGauge,
     pub requests: IntCounterVec,
     pub events: IntCounterVec,
     pub watch_errors: IntCounterVec,
@@ -119,6 +124,28 @@ impl Metrics {
                 &["type"],
                 "Nodes, placed pods and assumed pods.",
             )?,
+            preemption_attempts: new.add(IntCounter::new(
+                "scheduler_preemption_attempts_total",
+                "Searches for pods to evict.",
+            )?)?,
+            preemption_victims: new
+                .histogram(
+                    "scheduler_preemption_victims",
+                    NO_LABELS,
+                    (1.0, 7),
+                    "Pods chosen to make room for one pod.",
+                )?
+                .with_label_values(NO_LABELS),
+            gang_attempts: new.counter(
+                "berth_gang_attempts_total",
+                &["result"],
+                "Attempts to place a gang's quorum, by how they ended.",
+            )?,
+            gangs: new.gauge("berth_gangs", &["state"], "Gangs with unfinished members that name berth.")?,
+            held_pods: new.add(IntGauge::new(
+                "berth_gang_held_pods",
+                "Members of long-waiting gangs that have room held for them.",
+            )?)?,
             requests: new.counter(
                 "rest_client_requests_total",
                 &["code", "host", "method"],

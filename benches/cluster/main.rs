@@ -6,6 +6,9 @@
 #[path = "../../tests/integration/support/control_plane.rs"]
 mod control_plane;
 mod measure;
+#[allow(dead_code, reason = "the tests use the rest")]
+#[path = "../../tests/integration/support/objects.rs"]
+mod objects;
 mod observe;
 mod offline;
 mod process;
@@ -53,13 +56,14 @@ async fn main() -> Result<()> {
     ensure!(cfg!(target_os = "linux"), "the benchmark reads CPU time and memory from Linux's /proc");
     workload::check_size(options.nodes, options.pods)?;
 
-    let nodes = workload::nodes(options.nodes);
     let mut report = Report::new(options.nodes, options.pods);
     for workload in chosen(&options.workload) {
-        let pods = workload.pods(options.pods);
-        for subject in running_order(&chosen(&options.only), options.rounds) {
+        let scenario = workload.scenario(options.nodes, options.pods);
+        for subject in
+            running_order(&chosen(&options.only), options.rounds).filter(|subject| subject.can_run(&scenario))
+        {
             eprint!("{workload}, {subject}: ");
-            let measurement = measure::run(subject, &nodes, &pods)
+            let measurement = measure::run(subject, &scenario)
                 .await
                 .with_context(|| format!("{subject} failed on the {workload} workload"))?;
             eprintln!("{:.0} pods/s", measurement.pods_per_second);

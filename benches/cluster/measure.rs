@@ -12,15 +12,16 @@ use serde_json::{Value, json};
 use tokio::time::{sleep, timeout};
 
 use crate::control_plane::{Api, ControlPlane};
+use crate::objects::collection_path;
 use crate::observe::{self, pods_path};
 use crate::process::Scheduler;
-use crate::workload::name;
+use crate::workload::{Scenario, name};
 use crate::{offline, verify};
 
 const REQUESTS_IN_FLIGHT: usize = 32;
 const EVENT_POLL_INTERVAL: Duration = Duration::from_millis(250);
 /// A scheduler may drop Events, so only a silence shows that no more will come.
-const EVENT_SILENCE: Duration = Duration::from_secs(5);
+const EVENT_SILENCE: Duration = Duration::from_secs(3);
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, ValueEnum)]
 pub enum Subject {
@@ -30,6 +31,17 @@ pub enum Subject {
     /// berth's core with no API server
     Offline,
     KubeScheduler,
+}
+
+impl Subject {
+    /// kube-scheduler has no gangs, and the ceiling is that of binding alone.
+    pub fn can_run(self, scenario: &Scenario) -> bool {
+        match self {
+            Self::Berth | Self::Offline => true,
+            Self::KubeScheduler => !scenario.has_gangs,
+            Self::Ceiling => !scenario.has_gangs && scenario.occupants.is_empty(),
+        }
+    }
 }
 
 impl fmt::Display for Subject {
@@ -52,31 +64,37 @@ pub struct Cost {
     pub peak_memory_mib: f64,
 }
 
-pub async fn run(subject: Subject, nodes: &[Value], pods: &[Value]) -> Result<Measurement> {
+pub async fn run(subject: Subject, scenario: &Scenario) -> Result<Measurement> {
     let run = async {
         match subject {
             Subject::Berth => {
                 let berth = Path::new(env!("CARGO_BIN_EXE_berth"));
-                schedule(&populate(nodes, pods).await?, berth, &["--listen", "127.0.0.1:0"], nodes, pods)
-                    .await
+                schedule(&populate(scenario).await?, berth, &["--listen", "127.0.0.1:0"], scenario).await
             }
             Subject::KubeScheduler => {
-                let cluster = populate(nodes, pods).await?;
-                schedule(&cluster, &cluster.binary("kube-scheduler"), &[], nodes, pods).await
+                let cluster = populate(scenario).await?;
+                schedule(&cluster, &cluster.binary("kube-scheduler"), &[], scenario).await
             }
-            Subject::Ceiling => bind_in_turn(&populate(nodes, pods).await?.api, nodes, pods).await,
-            Subject::Offline => offline::run(nodes, pods),
+            Subject::Ceiling => {
+                bind_in_turn(&populate(scenario).await?.api, &scenario.nodes, &scenario.pods).await
+            }
+            Subject::Offline => offline::run(scenario),
         }
     };
     // Ten objects a second is far slower than any healthy run.
-    let deadline = Duration::from_secs(60 + (nodes.len() + pods.len()) as u64 / 10);
+    let deadline = Duration::from_secs(60 + (scenario.nodes.len() + scenario.pods.len()) as u64 / 10);
     timeout(deadline, run).await.with_context(|| format!("not finished in {deadline:?}"))?
 }
 
-async fn populate(nodes: &[Value], pods: &[Value]) -> Result<ControlPlane> {
+async fn populate(scenario: &Scenario) -> Result<ControlPlane> {
     let cluster = ControlPlane::start().await;
-    post_all(&cluster.api, nodes.iter().map(|node| ("/api/v1/nodes".into(), node.to_string()))).await?;
-    post_all(&cluster.api, pods.iter().map(|pod| (pods_path(), pod.to_string()))).await?;
+    if scenario.has_gangs {
+        cluster.install_crds().await;
+    }
+    for objects in [&scenario.nodes, &scenario.fixtures, &scenario.occupants, &scenario.pods] {
+        post_all(&cluster.api, objects.iter().map(|object| (collection_path(object), object.to_string())))
+            .await?;
+    }
     Ok(cluster)
 }
 
@@ -84,19 +102,18 @@ async fn schedule(
     cluster: &ControlPlane,
     program: &Path,
     args: &[&str],
-    nodes: &[Value],
-    pods: &[Value],
+    scenario: &Scenario,
 ) -> Result<Measurement> {
     let start = Instant::now();
-    let mut scheduler = Scheduler::start(cluster, program, args)?;
+    let mut scheduler = Scheduler::start(cluster, program, args, scenario.config())?;
     let pods_per_second = tokio::select! {
-        rate = bind_rate(&cluster.api, pods, start) => rate?,
+        rate = bind_rate(&cluster.api, &scenario.pods, start) => rate?,
         error = scheduler.exited() => return Err(error),
     };
-    let cost = cost_at_last_event(&cluster.api, &scheduler, pods.len()).await?;
+    let cost = cost_at_last_event(&cluster.api, &scheduler, scenario.pods.len()).await?;
     scheduler.stop().await?;
 
-    verify::check(nodes, pods, &observe::placements(&cluster.api).await?)?;
+    verify::check(scenario, &observe::placements(&cluster.api).await?)?;
     Ok(Measurement { pods_per_second, cost: Some(cost) })
 }
 

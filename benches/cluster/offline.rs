@@ -1,28 +1,32 @@
 //! berth's core alone: the same nodes and pods, with no API server.
 
+use std::collections::HashMap;
 use std::time::Instant;
 
 use anyhow::Result;
 use berth_scheduler::{Registry, Simulation};
-use serde_json::Value;
 
 use crate::measure::Measurement;
 use crate::verify;
-
-const DEFAULT_SETTINGS: &str =
-    "{apiVersion: kubescheduler.config.k8s.io/v1, kind: KubeSchedulerConfiguration}";
+use crate::workload::{Scenario, name};
 
 /// Times everything from taking a pod off the queue to having its Binding ready, on one thread.
-pub fn run(nodes: &[Value], pods: &[Value]) -> Result<Measurement> {
-    let mut simulation = Simulation::new(DEFAULT_SETTINGS, &Registry::default(), 1)?;
-    for object in nodes.iter().chain(pods) {
+pub fn run(scenario: &Scenario) -> Result<Measurement> {
+    let Scenario { nodes, fixtures, occupants, pods, .. } = scenario;
+    let mut simulation = Simulation::new(&scenario.config().to_string(), &Registry::default(), 1)?;
+    let groups = fixtures.iter().filter(|fixture| fixture["kind"] == "PodGroup");
+    for object in nodes.iter().chain(groups).chain(occupants).chain(pods) {
         simulation.apply(&object.to_string())?;
     }
     let start = Instant::now();
     let decisions = simulation.settle();
     let pods_per_second = pods.len() as f64 / start.elapsed().as_secs_f64();
 
-    let placements = decisions.into_iter().filter_map(|decision| Some((decision.name, decision.node?)));
-    verify::check(nodes, pods, &placements.collect())?;
+    let at_start = occupants
+        .iter()
+        .map(|pod| (name(pod).to_owned(), pod["spec"]["nodeName"].as_str().map(str::to_owned)));
+    let at_end: HashMap<_, _> =
+        at_start.chain(decisions.into_iter().map(|decision| (decision.name, decision.node))).collect();
+    verify::check(scenario, &at_end.into_iter().filter_map(|(pod, node)| Some((pod, node?))).collect())?;
     Ok(Measurement { pods_per_second, cost: None })
 }

@@ -6,7 +6,7 @@ use std::process::Stdio;
 use std::time::Duration;
 
 use anyhow::{Context, Error, Result, anyhow, ensure};
-use serde_json::json;
+use serde_json::{Value, json};
 use tokio::process::{Child, Command};
 
 use crate::control_plane::ControlPlane;
@@ -21,14 +21,10 @@ pub struct Scheduler {
 }
 
 impl Scheduler {
-    /// Starts `program` with default settings, except that its client has no rate limit to speak of.
-    pub fn start(cluster: &ControlPlane, program: &Path, args: &[&str]) -> Result<Self> {
-        let config = json!({
-            "apiVersion": "kubescheduler.config.k8s.io/v1",
-            "kind": "KubeSchedulerConfiguration",
-            "clientConnection": {"kubeconfig": cluster.kubeconfig(), "qps": 100_000, "burst": 100_000},
-            "leaderElection": {"leaderElect": false},
-        });
+    /// Starts `program` with `config`, and a client that has no rate limit to speak of.
+    pub fn start(cluster: &ControlPlane, program: &Path, args: &[&str], mut config: Value) -> Result<Self> {
+        config["clientConnection"] =
+            json!({"kubeconfig": cluster.kubeconfig(), "qps": 100_000, "burst": 100_000});
         let config_path = cluster.dir().join("scheduler.json");
         fs::write(&config_path, config.to_string())?;
 

@@ -49,13 +49,14 @@ impl Report {
         Table { header, rows: rows.collect() }
     }
 
-    fn ratios(&self) -> Table<6> {
+    fn ratios(&self) -> Table<7> {
         let workloads: BTreeSet<_> = self.runs.keys().map(|(workload, _)| *workload).collect();
         let rows = workloads.into_iter().map(|workload| {
             let ratio = |above, below, figure| {
                 let of = |subject| median(self.figures(workload, subject, figure));
                 of(above).zip(of(below).filter(|below| *below > 0.0)).map(|(above, below)| above / below)
             };
+            let cpu = |workload| median(self.figures(workload, Subject::Berth, CPU));
             let rates = |subject| self.figures(workload, subject, RATE).into_iter();
             let shares: Vec<f64> = rates(Subject::Berth)
                 .zip(rates(Subject::Ceiling))
@@ -68,6 +69,7 @@ impl Report {
                 number(ratio(Subject::Berth, Subject::KubeScheduler, RATE), 1),
                 number(ratio(Subject::KubeScheduler, Subject::Berth, CPU), 1),
                 number(ratio(Subject::KubeScheduler, Subject::Berth, MEMORY), 1),
+                number(cpu(workload).zip(cpu(Workload::Basic)).map(|(here, basic)| here / basic), 2),
             ]
         });
         let header = [
@@ -77,6 +79,7 @@ impl Report {
             "Times faster",
             "Times less CPU",
             "Times less memory",
+            "CPU against basic",
         ];
         Table { header, rows: rows.collect() }
     }

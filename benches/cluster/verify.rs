@@ -5,7 +5,7 @@ use std::collections::{BTreeSet, HashMap, HashSet};
 use anyhow::{Context, Result, ensure};
 use serde_json::Value;
 
-use crate::workload::{ZONE, name};
+use crate::workload::{Scenario, ZONE, name};
 
 struct Placement<'a> {
     pod: &'a Value,
@@ -13,13 +13,19 @@ struct Placement<'a> {
 }
 
 /// `node_of` maps pod names to node names.
-pub fn check(nodes: &[Value], pods: &[Value], node_of: &HashMap<String, String>) -> Result<()> {
+pub fn check(
+    Scenario { nodes, occupants, pods, .. }: &Scenario,
+    node_of: &HashMap<String, String>,
+) -> Result<()> {
+    let survivors: Vec<&Value> = occupants.iter().filter(|pod| node_of.contains_key(name(pod))).collect();
+    let evicted = occupants.len() - survivors.len();
+    ensure!(evicted <= pods.len(), "{evicted} pods were evicted to make room for {}", pods.len());
     let nodes_by_name: HashMap<_, _> = nodes.iter().map(|node| (name(node), node)).collect();
     let place = |pod| {
         let node = node_of.get(name(pod)).and_then(|node| nodes_by_name.get(node.as_str()));
         Ok(Placement { pod, node: node.with_context(|| format!("{} is on no known node", name(pod)))? })
     };
-    let placements = pods.iter().map(place).collect::<Result<Vec<_>>>()?;
+    let placements = pods.iter().chain(survivors).map(place).collect::<Result<Vec<_>>>()?;
 
     check_capacity(&placements)?;
     check_node_selectors(&placements)?;

@@ -13,6 +13,8 @@ pub const ZONE: &str = "topology.kubernetes.io/zone";
 const APPS: usize = 20;
 const POOLS: usize = 4;
 const ZONES: usize = 5;
+const OCCUPANTS_PER_NODE: usize = 2;
+const URGENT: i32 = 1_000;
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, ValueEnum)]
 pub enum Workload {
@@ -24,17 +26,79 @@ pub enum Workload {
     Anti,
     /// No two pods alike; two thirds select a pool
     Unique,
+    /// As basic, in gangs of 1,000
+    BigGangs,
+    /// As basic, in gangs of 8
+    SmallGangs,
+    /// Every node is full, and a fifth as many pods each have to evict one
+    Preempt,
 }
 
 impl Workload {
-    pub fn pods(self, count: usize) -> Vec<Value> {
-        let make = match self {
-            Self::Basic => basic_pod,
-            Self::Spread => spread_pod,
-            Self::Anti => anti_pod,
-            Self::Unique => unique_pod,
+    pub fn scenario(self, nodes: usize, pods: usize) -> Scenario {
+        let plain = |make: fn(usize) -> Value| Scenario {
+            nodes: (0..nodes).map(node).collect(),
+            fixtures: Vec::new(),
+            occupants: Vec::new(),
+            pods: (0..pods).map(make).collect(),
+            has_gangs: false,
         };
-        (0..count).map(make).collect()
+        match self {
+            Self::Basic => plain(basic_pod),
+            Self::Spread => plain(spread_pod),
+            Self::Anti => plain(anti_pod),
+            Self::Unique => plain(unique_pod),
+            Self::BigGangs => plain(basic_pod).in_gangs_of(1_000),
+            Self::SmallGangs => plain(basic_pod).in_gangs_of(8),
+            Self::Preempt => Scenario {
+                fixtures: vec![
+                    json!({"apiVersion": "scheduling.k8s.io/v1", "kind": "PriorityClass", "metadata": {"name": "urgent"}, "value": URGENT}),
+                ],
+                occupants: (0..nodes * OCCUPANTS_PER_NODE).map(occupant).collect(),
+                pods: (0..pods.div_ceil(5).min(nodes * OCCUPANTS_PER_NODE)).map(preemptor).collect(),
+                ..plain(basic_pod)
+            },
+        }
+    }
+}
+
+pub struct Scenario {
+    pub nodes: Vec<Value>,
+    /// PodGroups and priority classes.
+    pub fixtures: Vec<Value>,
+    /// Pods that are bound from the start.
+    pub occupants: Vec<Value>,
+    /// Pods that wait for the scheduler.
+    pub pods: Vec<Value>,
+    pub has_gangs: bool,
+}
+
+impl Scenario {
+    fn in_gangs_of(mut self, size: usize) -> Self {
+        for (index, members) in self.pods.chunks_mut(size).enumerate() {
+            let name = format!("gang-{index:05}");
+            members.iter_mut().for_each(|pod| {
+                pod["metadata"]["labels"]["scheduling.x-k8s.io/pod-group"] = name.clone().into()
+            });
+            self.fixtures.push(json!({
+                "apiVersion": "scheduling.x-k8s.io/v1alpha1",
+                "kind": "PodGroup",
+                "metadata": {"name": name, "namespace": NAMESPACE},
+                "spec": {"minMember": members.len()},
+            }));
+        }
+        Self { has_gangs: true, ..self }
+    }
+
+    /// Default settings, apart from the plugin that gangs need.
+    pub fn config(&self) -> Value {
+        let plugins = if self.has_gangs { json!([{"name": "Coscheduling"}]) } else { json!([]) };
+        json!({
+            "apiVersion": "kubescheduler.config.k8s.io/v1",
+            "kind": "KubeSchedulerConfiguration",
+            "leaderElection": {"leaderElect": false},
+            "profiles": [{"plugins": {"multiPoint": {"enabled": plugins}}}],
+        })
     }
 }
 
@@ -57,12 +121,12 @@ pub fn name(object: &Value) -> &str {
     object["metadata"]["name"].as_str().expect("every object has a name")
 }
 
-pub fn nodes(count: usize) -> Vec<Value> {
-    (0..count).map(node).collect()
+fn node_name(index: usize) -> String {
+    format!("node-{index:06}")
 }
 
 fn node(index: usize) -> Value {
-    let name = format!("node-{index:06}");
+    let name = node_name(index);
     let resources = json!({"cpu": "32", "memory": "128Gi", "pods": "110"});
     json!({
         "apiVersion": "v1",
@@ -121,6 +185,22 @@ fn anti_pod(index: usize) -> Value {
     let mut pod = pod(index, &app, 100, 128);
     pod["spec"]["affinity"]["podAntiAffinity"]["requiredDuringSchedulingIgnoredDuringExecution"] =
         json!([{"topologyKey": HOSTNAME, "labelSelector": {"matchLabels": {"app": app}}}]);
+    pod
+}
+
+/// With no kubelet, only a pod with no grace period ever leaves.
+fn occupant(index: usize) -> Value {
+    let mut pod = pod(index, "occupant", 32_000 / OCCUPANTS_PER_NODE, 128);
+    pod["metadata"]["name"] = format!("occupant-{index:07}").into();
+    pod["spec"]["nodeName"] = node_name(index / OCCUPANTS_PER_NODE).into();
+    pod["spec"]["terminationGracePeriodSeconds"] = 0.into();
+    pod
+}
+
+fn preemptor(index: usize) -> Value {
+    let mut pod = pod(index, "urgent", 32_000 / OCCUPANTS_PER_NODE, 128);
+    pod["spec"]["priorityClassName"] = "urgent".into();
+    pod["spec"]["priority"] = URGENT.into();
     pod
 }
 

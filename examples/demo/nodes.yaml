@@ -37,7 +37,7 @@ metadata:
     kubernetes.io/hostname: worker-c1
     topology.kubernetes.io/zone: zone-c
 status:
-  capacity: {cpu: "4", memory: 16Gi, pods: "110"}
+  capacity: {cpu: "4", memory: 16Gi, pods: "110", example.com/fpga: "2"}
 ---
 apiVersion: v1
 kind: Node

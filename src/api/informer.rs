@@ -1,6 +1,5 @@
 //! Watches that feed the core, and recover from anything.
 
-use std::borrow::Cow;
 use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
@@ -8,18 +7,15 @@ use std::time::Duration;
 use dashmap::DashMap;
 use futures::future::BoxFuture;
 use futures::{FutureExt, StreamExt};
-use kube::core::{DynamicResourceScope, ObjectMeta};
-use kube::{Api, Resource};
+use kube::Api;
 use kube_runtime::watcher::{self, Event};
-use serde::{Deserialize, Deserializer};
-use serde_json::value::RawValue;
 use tokio::sync::mpsc;
 use tokio::time::{sleep, timeout};
 
+use super::watched::{Core, Custom, Door, Watched};
 use super::{Connection, with_causes};
 use crate::metrics::Metrics;
-use crate::model::wire::{self, Decoded};
-use crate::model::{Kind, WatchEvent};
+use crate::model::{ApiKind, Kind, WatchEvent};
 
 /// Also bounds how long a dead link can pass for a quiet one.
 const WATCH_SECONDS: u32 = 60;
@@ -27,56 +23,8 @@ const PAGE_DEADLINE: Duration = Duration::from_secs(60);
 const FIRST_PAUSE: Duration = Duration::from_millis(250);
 const LONGEST_PAUSE: Duration = Duration::from_secs(8);
 
-/// The kinds that have yet to be listed, each with the latest reason.
-pub(crate) type ListProblems = DashMap<Kind, String>;
-
-/// An object of the kind `Kind::ALL[KIND]`, decoded as it comes off the wire.
-#[derive(Clone, Debug)]
-struct Watched<const KIND: usize> {
-    /// Holds the resource version and nothing else.
-    meta: ObjectMeta,
-    decoded: Decoded,
-}
-
-impl<'de, const KIND: usize> Deserialize<'de> for Watched<KIND> {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        let decoded = wire::decode(Kind::ALL[KIND], <&RawValue>::deserialize(deserializer)?.get());
-        let meta = ObjectMeta {
-            resource_version: Some(decoded.resource_version.to_string()),
-            ..ObjectMeta::default()
-        };
-        Ok(Self { meta, decoded })
-    }
-}
-
-impl<const KIND: usize> Resource for Watched<KIND> {
-    type DynamicType = ();
-    type Scope = DynamicResourceScope;
-
-    fn group((): &()) -> Cow<'_, str> {
-        Kind::ALL[KIND].names().0.into()
-    }
-
-    fn version((): &()) -> Cow<'_, str> {
-        "v1".into()
-    }
-
-    fn kind((): &()) -> Cow<'_, str> {
-        Kind::ALL[KIND].names().1.into()
-    }
-
-    fn plural((): &()) -> Cow<'_, str> {
-        Kind::ALL[KIND].plural().into()
-    }
-
-    fn meta(&self) -> &ObjectMeta {
-        &self.meta
-    }
-
-    fn meta_mut(&mut self) -> &mut ObjectMeta {
-        &mut self.meta
-    }
-}
+/// The core's own kinds that have yet to be listed, each with the latest reason.
+pub(crate) type ListProblems = DashMap<&'static str, String>;
 
 pub(crate) struct Informer<T> {
     pub connection: Connection,
@@ -85,122 +33,162 @@ pub(crate) struct Informer<T> {
     pub metrics: Arc<Metrics>,
 }
 
+struct Problem {
+    message: String,
+    can_resume: bool,
+    status: Option<u16>,
+}
+
 impl<T: From<WatchEvent> + Send + 'static> Informer<T> {
-    /// One watch for each kind. They end only when `events` is closed.
-    pub(crate) fn watches(self) -> [BoxFuture<'static, ()>; Kind::ALL.len()] {
+    /// One watch for each of the core's kinds and of `custom`. They end only when `events` is closed.
+    pub(crate) fn watches(
+        self,
+        custom: Vec<&'static ApiKind>,
+        with_finished_pods: bool,
+    ) -> Vec<BoxFuture<'static, ()>> {
         let this = Arc::new(self);
-        [
-            Arc::clone(&this).watch::<0>().boxed(),
-            Arc::clone(&this).watch::<1>().boxed(),
-            Arc::clone(&this).watch::<2>().boxed(),
-            Arc::clone(&this).watch::<3>().boxed(),
-            Arc::clone(&this).watch::<4>().boxed(),
-            Arc::clone(&this).watch::<5>().boxed(),
-            this.watch::<6>().boxed(),
-        ]
+        let unfinished = (!with_finished_pods).then_some("status.phase!=Succeeded,status.phase!=Failed");
+        let mut watches = vec![
+            this.core::<{ Kind::Pod as usize }>(unfinished),
+            this.core::<{ Kind::Node as usize }>(None),
+            this.core::<{ Kind::Namespace as usize }>(None),
+            this.core::<{ Kind::Service as usize }>(None),
+            this.core::<{ Kind::ReplicaSet as usize }>(None),
+            this.core::<{ Kind::StatefulSet as usize }>(None),
+            this.core::<{ Kind::ReplicationController as usize }>(None),
+        ];
+        watches.extend(
+            custom.into_iter().map(|kind| Arc::clone(&this).watch::<Custom>(kind, None).map(drop).boxed()),
+        );
+        watches
     }
 
-    async fn watch<const KIND: usize>(self: Arc<Self>) {
-        let kind = Kind::ALL[KIND];
-        let mut config = watcher::Config::default().timeout(WATCH_SECONDS);
-        if kind == Kind::Pod {
-            config = config.fields("status.phase!=Succeeded,status.phase!=Failed");
+    fn core<const KIND: usize>(self: &Arc<Self>, fields: Option<&'static str>) -> BoxFuture<'static, ()> {
+        Arc::clone(self).watch::<Core<KIND>>(Kind::ALL[KIND].api(), fields).map(drop).boxed()
+    }
+
+    async fn send(&self, event: Option<WatchEvent>) -> Option<()> {
+        match event {
+            Some(event) => self.events.send(event.into()).await.ok(),
+            None => Some(()),
         }
-        let start =
-            || watcher::watcher(Api::<Watched<KIND>>::all(self.connection.client.clone()), config.clone());
+    }
+
+    async fn watch<D: Door>(
+        self: Arc<Self>,
+        kind: &'static ApiKind,
+        fields: Option<&'static str>,
+    ) -> Option<()> {
+        let config = watcher::Config {
+            field_selector: fields.map(str::to_owned),
+            ..watcher::Config::default().timeout(WATCH_SECONDS)
+        };
+        let start = || {
+            watcher::watcher(
+                Api::<Watched<D>>::all_with(self.connection.client.clone(), &kind),
+                config.clone(),
+            )
+        };
         let mut stream = pin!(start());
-        let (mut listing, mut pause) = (true, FIRST_PAUSE);
+        let (mut listing, mut pause, mut reported) = (true, FIRST_PAUSE, None);
         loop {
             let next = if listing {
                 timeout(PAGE_DEADLINE, stream.next()).await.ok().flatten()
             } else {
                 stream.next().await
             };
-            let (problem, can_resume) = match next {
+            let problem = match next {
                 Some(Ok(event)) => {
                     listing = matches!(event, Event::Init | Event::InitApply(_));
                     if !listing {
-                        pause = FIRST_PAUSE;
+                        (pause, reported) = (FIRST_PAUSE, None);
                     }
-                    if let Some(event) = self.translate(event)
-                        && self.events.send(event.into()).await.is_err()
-                    {
-                        return;
-                    }
+                    self.note(kind, &event);
+                    self.send(D::translate(kind, event)).await?;
                     continue;
                 }
                 Some(Err(error)) => self.diagnose(kind, &error),
-                None => (
-                    format!("the API server at {} did not answer in {PAGE_DEADLINE:?}", self.connection.host),
-                    false,
-                ),
+                None => {
+                    let message = format!(
+                        "the API server at {} did not answer in {PAGE_DEADLINE:?}",
+                        self.connection.host
+                    );
+                    Problem { message, can_resume: false, status: None }
+                }
             };
-            self.metrics.watch_errors.with_label_values(&[kind.plural()]).inc();
-            tracing::warn!(resource = kind.plural(), error = problem, "cannot watch; trying again");
-            self.problems.entry(kind).and_modify(|reason| *reason = problem);
-            if !can_resume {
+
+            // A plugin's kind may never be installed or allowed, and that is worth saying only once.
+            let is_lacking = matches!(problem.status, Some(403 | 404));
+            let unavailable = D::unavailable(kind, &problem.message).filter(|_| is_lacking || listing);
+            let is_routine = is_lacking && unavailable.is_some();
+            if !is_routine || reported != problem.status {
+                self.report(kind, &problem, is_routine);
+                reported = problem.status;
+            }
+            self.send(unavailable).await?;
+            if !problem.can_resume || is_routine {
                 stream.set(start());
                 // Events are missing from here on, so decisions stop now and not after the pause.
-                if self.events.send(WatchEvent::ListStarted(kind).into()).await.is_err() {
-                    return;
-                }
+                self.send(D::translate(kind, Event::Init)).await?;
             }
             sleep(pause).await;
             pause = (pause * 2).min(LONGEST_PAUSE);
         }
     }
 
-    fn translate<const KIND: usize>(&self, event: Event<Watched<KIND>>) -> Option<WatchEvent> {
-        let kind = Kind::ALL[KIND];
+    fn note<D: Door>(&self, kind: &ApiKind, event: &Event<Watched<D>>) {
         match event {
-            Event::Init => Some(WatchEvent::ListStarted(kind)),
-            Event::InitDone => {
-                self.problems.remove(&kind);
-                Some(WatchEvent::ListEnded(kind))
-            }
-            Event::Delete(watched) => watched.decoded.object.map(|object| WatchEvent::Deleted(object.id())),
+            Event::InitDone => drop(self.problems.remove(kind.plural)),
             Event::Apply(watched) | Event::InitApply(watched) => {
-                if let Some(defect) = watched.decoded.defect {
-                    self.metrics.unreadable_objects.with_label_values(&[kind.plural()]).inc();
+                if let Some(defect) = watched.content.defect() {
+                    self.metrics.unreadable_objects.with_label_values(&[kind.resource()]).inc();
                     tracing::warn!(error = defect, "unreadable object");
                 }
-                watched.decoded.object.map(WatchEvent::Applied)
             }
+            Event::Init | Event::Delete(_) => {}
         }
     }
 
-    /// What went wrong, and whether the watch can go on from where it was.
-    fn diagnose(&self, kind: Kind, error: &watcher::Error) -> (String, bool) {
+    fn report(&self, kind: &'static ApiKind, problem: &Problem, is_routine: bool) {
+        let resource = kind.resource();
+        if is_routine && problem.status == Some(404) {
+            return tracing::info!(resource, "not installed; watching for it");
+        }
+        self.metrics.watch_errors.with_label_values(&[&resource]).inc();
+        tracing::warn!(resource, error = problem.message, "cannot watch; trying again");
+        self.problems.entry(kind.plural).and_modify(|reason| reason.clone_from(&problem.message));
+    }
+
+    fn diagnose(&self, kind: &ApiKind, error: &watcher::Error) -> Problem {
         use watcher::Error::{
             InitialListFailed, NoResourceVersion, WatchError, WatchFailed, WatchStartFailed,
         };
+        let problem = |message, can_resume| Problem { message, can_resume, status: None };
         let cause = match error {
-            WatchError(status) => return (format!("the watch was ended: {}", status.message), false),
-            NoResourceVersion => return (error.to_string(), false),
+            WatchError(status) => return problem(format!("the watch was ended: {}", status.message), false),
+            NoResourceVersion => return problem(error.to_string(), false),
             InitialListFailed(cause) | WatchStartFailed(cause) | WatchFailed(cause) => cause,
         };
         let host = &self.connection.host;
         match cause {
-            kube::Error::Api(status) => match status.code {
-                401 => (format!("the API server at {host} does not accept berth's credentials"), true),
-                403 => (
-                    format!(
+            kube::Error::Api(status) => {
+                let message = match status.code {
+                    401 => format!("the API server at {host} does not accept berth's credentials"),
+                    403 => format!(
                         "missing RBAC rights: berth must list and watch {}: {}",
-                        kind.plural(),
+                        kind.resource(),
                         status.message
                     ),
-                    true,
-                ),
+                    404 => format!("{} is not installed", kind.resource()),
+                    code => format!("the API server at {host} answered {code}: {}", status.message),
+                };
                 // Too old a version, or one from the future after etcd was restored.
-                code => (
-                    format!("the API server at {host} answered {code}: {}", status.message),
-                    !matches!(code, 410 | 504),
-                ),
-            },
-            kube::Error::SerdeError(error) => {
-                (format!("the API server at {host} sent a malformed reply: {error}"), false)
+                Problem { message, can_resume: !matches!(status.code, 410 | 504), status: Some(status.code) }
             }
-            other => (format!("cannot reach the API server at {host}: {}", with_causes(other)), true),
+            kube::Error::SerdeError(error) => {
+                problem(format!("the API server at {host} sent a malformed reply: {error}"), false)
+            }
+            other => problem(format!("cannot reach the API server at {host}: {}", with_causes(other)), true),
         }
     }
 }

@@ -5,6 +5,7 @@ mod informer;
 mod reports;
 mod throttle;
 mod transport;
+mod watched;
 
 pub(crate) use connect::{Connection, connect};
 pub(crate) use informer::{Informer, ListProblems};

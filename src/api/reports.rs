@@ -1,25 +1,16 @@
 //! The `PodScheduled` condition and Events, in the form that kube-scheduler writes them.
 
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
-use k8s_openapi::jiff::Timestamp;
 use serde_json::{Value, json};
 
 use crate::io::{Io, IoError, Request};
-use crate::model::{ConditionWrite, Event, EventKind, Moment};
+use crate::model::{Clock, ConditionWrite, Event, EventKind, PendingStatus, Pod, SystemClock};
 
 const LONGEST_NOTE: usize = 1024;
 const LONGEST_NAME: usize = 253;
 const LONGEST_INSTANCE: usize = 128;
 const EVENT_TRIES: u32 = 4;
-
-fn timestamp(time: SystemTime) -> Timestamp {
-    Timestamp::try_from(time).unwrap_or_default()
-}
-
-fn micro_time(moment: Moment) -> String {
-    format!("{:.6}", timestamp(SystemTime::UNIX_EPOCH + moment.unix()))
-}
 
 fn cut(text: &str, longest: usize) -> &str {
     &text[..text.floor_char_boundary(longest)]
@@ -27,8 +18,9 @@ fn cut(text: &str, longest: usize) -> &str {
 
 pub(crate) async fn write_condition(
     io: Io,
-    ConditionWrite { pod, condition }: ConditionWrite,
+    ConditionWrite { pod, status }: ConditionWrite,
 ) -> Result<(), IoError> {
+    let PendingStatus { condition, nominated_node } = status;
     let mut stored = json!({
         "type": "PodScheduled",
         "status": "False",
@@ -37,11 +29,11 @@ pub(crate) async fn write_condition(
         "observedGeneration": condition.observed_generation,
     });
     if pod.unscheduled.is_none() {
-        stored["lastTransitionTime"] = format!("{:.0}", timestamp(SystemTime::now())).into();
+        stored["lastTransitionTime"] = SystemClock::new().now().format(0).into();
     }
     let patch = json!({
         "metadata": {"resourceVersion": pod.resource_version.as_str()},
-        "status": {"conditions": [stored]},
+        "status": {"conditions": [stored], "nominatedNodeName": nominated_node.as_ref().map(|node| node.as_str())},
     });
     io.send(Request::strategic_patch(format!("{}/status", pod.path()), patch.to_string())).await.map(drop)
 }
@@ -82,6 +74,7 @@ impl EventWriter {
 
     fn body(&self, event: &Event) -> Value {
         let pod = &event.pod;
+        let (mut regarding, mut related, mut scheduler) = (reference(pod), None, &pod.spec.scheduler_name);
         let (severity, reason, action, note) = match &event.kind {
             EventKind::Scheduled { node } => {
                 ("Normal", "Scheduled", "Binding", format!("Successfully assigned {pod} to {node}"))
@@ -89,15 +82,41 @@ impl EventWriter {
             EventKind::FailedScheduling { message } => {
                 ("Warning", "FailedScheduling", "Scheduling", message.to_string())
             }
+            EventKind::Preempted { by, node } => {
+                (related, scheduler) = (Some(reference(by)), &by.spec.scheduler_name);
+                (
+                    "Normal",
+                    "Preempted",
+                    "Preempting",
+                    format!("Preempted by pod {} on node {node}", by.uid.as_str()),
+                )
+            }
+            EventKind::Remark(remark) => {
+                if let Some(about) = &remark.about {
+                    regarding = json!({
+                        "apiVersion": about.kind.api_version(),
+                        "kind": about.kind.kind,
+                        "namespace": about.namespace.as_str(),
+                        "name": about.name.as_str(),
+                        "uid": about.uid.as_str(),
+                    });
+                }
+                (
+                    if remark.is_warning { "Warning" } else { "Normal" },
+                    remark.reason,
+                    "Scheduling",
+                    remark.note.clone(),
+                )
+            }
         };
         let note =
             if note.len() > LONGEST_NOTE { format!("{} ...", cut(&note, LONGEST_NOTE - 4)) } else { note };
-        let controller = pod.spec.scheduler_name.as_str();
+        let controller = scheduler.as_str();
         json!({
             "apiVersion": "events.k8s.io/v1",
             "kind": "Event",
             "metadata": {"name": name(event)},
-            "eventTime": micro_time(event.first_at),
+            "eventTime": event.first_at.format(6),
             "series": series(event),
             "reportingController": controller,
             "reportingInstance": cut(&format!("{controller}-{}", self.hostname), LONGEST_INSTANCE),
@@ -105,24 +124,35 @@ impl EventWriter {
             "reason": reason,
             "action": action,
             "note": note,
-            "regarding": {
-                "apiVersion": "v1",
-                "kind": "Pod",
-                "namespace": pod.namespace(),
-                "name": pod.name(),
-                "uid": pod.uid().as_str(),
-                "resourceVersion": pod.resource_version.as_str(),
-            },
+            "regarding": regarding,
+            "related": related,
         })
     }
 }
 
+fn reference(pod: &Pod) -> Value {
+    json!({
+        "apiVersion": "v1",
+        "kind": "Pod",
+        "namespace": pod.namespace(),
+        "name": pod.name(),
+        "uid": pod.uid().as_str(),
+        "resourceVersion": pod.resource_version.as_str(),
+    })
+}
+
 fn series(event: &Event) -> Option<Value> {
-    (event.count > 1).then(|| json!({"count": event.count, "lastObservedTime": micro_time(event.last_at)}))
+    (event.count > 1).then(|| json!({"count": event.count, "lastObservedTime": event.last_at.format(6)}))
 }
 
 fn name(event: &Event) -> String {
-    let suffix = format!(".{:x}", event.first_at.unix().as_nanos());
+    // A remark can be made at the same instant as the pod's own Event.
+    let mark = if let EventKind::Remark(remark) = &event.kind {
+        remark.reason.to_lowercase()
+    } else {
+        String::new()
+    };
+    let suffix = format!(".{mark}{:x}", event.first_at.unix().as_nanos());
     let pod = cut(event.pod.name(), LONGEST_NAME - suffix.len()).trim_end_matches(['.', '-']);
     format!("{pod}{suffix}")
 }

@@ -45,7 +45,7 @@ impl Usage {
         self.scoring_memory += signed(spec.scoring_placed.memory);
     }
 
-    fn requested(&self, resource: &Symbol) -> i128 {
+    pub(super) fn requested(&self, resource: &Symbol) -> i128 {
         self.requested.iter().find(|(name, _)| name == resource).map_or(0, |(_, total)| *total)
     }
 

@@ -9,6 +9,7 @@ mod namespaced;
 mod node_labels;
 mod node_set;
 mod nodes;
+mod nominations;
 mod pods;
 mod selector_index;
 mod snapshot;
@@ -22,7 +23,9 @@ pub(crate) use columns::Column;
 pub(crate) use node_labels::Topology;
 pub use node_set::NodeSet;
 pub(crate) use node_set::{BLOCK, Block, NodeCounts, NodeGroup};
+pub(crate) use nominations::{Basis, Nomination, Nominations, Seniority};
 use pods::Placed;
+pub(crate) use selector_index::SelectorIndex;
 pub use snapshot::Snapshot;
 use tallies::HeldTallies;
 
@@ -44,7 +47,7 @@ impl Cache {
             Object::Node(node) => self.apply_node(node),
             Object::Namespace(namespace) => self.set_namespace(namespace.name.clone(), Some(namespace)),
             Object::Workload(workload) => {
-                self.state.workloads.apply(workload).then(|| Change::of(Changes::WORKLOAD_SELECTOR))
+                self.state.workloads.apply(workload).then(|| Change::of(Changes::WORKLOAD))
             }
         }
     }
@@ -55,6 +58,7 @@ impl Cache {
             Kind::Pod => {
                 let held = self.take_tallies(&id.uid);
                 self.release_tallies(held);
+                self.state.doomed.remove(&id.uid);
                 self.unplace(&id.uid)
             }
             Kind::Node => self.remove_node(id),
@@ -62,7 +66,7 @@ impl Cache {
                 self.state.namespaces.by_name.get(&id.name).filter(|namespace| namespace.uid == id.uid)?;
                 self.set_namespace(id.name.clone(), None)
             }
-            _ => self.state.workloads.remove(id).then(|| Change::of(Changes::WORKLOAD_SELECTOR)),
+            _ => self.state.workloads.remove(id).then(|| Change::of(Changes::WORKLOAD)),
         }
     }
 
@@ -86,6 +90,25 @@ impl Cache {
                 .map(|workload| workload.id())
                 .collect(),
         }
+    }
+
+    pub(crate) fn nominations(&mut self) -> &mut Nominations {
+        &mut self.state.nominations
+    }
+
+    /// What it amounts to when room is no longer kept for a pod.
+    pub(crate) fn release_of(&self, nomination: Nomination) -> Option<Change> {
+        let node = self.state.node_named(&nomination.node)?;
+        Some(self.change_at(node, Changes::POD_REMOVED, [nomination.pod]))
+    }
+
+    /// Marks a placed pod as being evicted, until it is gone or spared.
+    pub(crate) fn set_doomed(&mut self, uid: &Uid, is_doomed: bool) {
+        if is_doomed {
+            self.state.doomed.insert(uid.clone())
+        } else {
+            self.state.doomed.remove(uid)
+        };
     }
 
     /// Detaches a pod from its tallies. Released after its next cycle, only those it no longer uses end.
@@ -150,6 +173,11 @@ impl Cache {
     fn count(&mut self, placed: &Placed, sign: i64) {
         let state = &mut self.state;
         state.nodes.charge(placed.node, &placed.pod.spec, sign);
+        let pods = state.priorities.entry(placed.pod.priority()).or_default();
+        *pods += sign;
+        if *pods == 0 {
+            state.priorities.remove(&placed.pod.priority());
+        }
         state.demands.count(placed, sign);
         state.tallies.get_mut().count(placed, state.namespaces.labels(&placed.pod.namespace), sign);
     }

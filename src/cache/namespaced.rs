@@ -36,12 +36,12 @@ impl Workloads {
         self.by_name.values()
     }
 
-    /// Returns whether a selector changed.
+    /// Returns whether anything changed.
     pub(super) fn apply(&mut self, new: Arc<Workload>) -> bool {
         let key = (new.kind, new.namespace.clone(), new.name.clone());
         let old = self.by_name.insert(key, Arc::clone(&new));
         old.iter().for_each(|old| self.unindex(old));
-        let changed = old.is_none_or(|old| old.selector != new.selector);
+        let changed = old.is_none_or(|old| old != new);
         if new.kind == Kind::Service && !new.selector.is_empty() {
             self.services.insert(&new.selector, Arc::clone(&new));
         }
@@ -62,12 +62,16 @@ impl Workloads {
         self.services.remove(&workload.selector, |other| Arc::ptr_eq(other, workload));
     }
 
+    pub(super) fn named_as_owner_by(&self, pod: &Pod) -> Option<&Arc<Workload>> {
+        let owner = pod.owner.as_ref()?;
+        self.by_name.get(&(owner.kind, pod.namespace.clone(), owner.name.clone()))
+    }
+
     pub(super) fn selector_for(&self, pod: &Pod) -> Selector {
         let services = self.services.candidates(&pod.labels);
         let services = services
             .filter(|service| service.namespace == pod.namespace && service.selector.matches(&pod.labels));
-        let owner =
-            pod.owner.clone().and_then(|(kind, name)| self.by_name.get(&(kind, pod.namespace.clone(), name)));
+        let owner = self.named_as_owner_by(pod);
         let of_owner = owner.map_or(&[][..], |owner| owner.selector.requirements());
         // A ReplicationController's value for a key replaces a Service's; other owners only add to it.
         let replaces = owner.is_some_and(|owner| owner.kind == Kind::ReplicationController);

@@ -17,7 +17,7 @@ pub(super) struct Row {
     pub name: Symbol,
     pub node: Option<Arc<Node>>,
     pub pods: Vec<PodSlot>,
-    usage: Usage,
+    pub usage: Usage,
 }
 
 #[derive(Debug, Default)]

@@ -6,7 +6,7 @@ use crate::model::{Labels, Selector, Symbol};
 
 /// Items filed under one of the labels that their selector demands.
 #[derive(Debug)]
-pub(super) struct SelectorIndex<T> {
+pub(crate) struct SelectorIndex<T> {
     by_label: HashMap<(Symbol, Symbol), Vec<T>>,
     unanchored: Vec<T>,
 }
@@ -22,7 +22,7 @@ fn labels_of<'a>((key, values): (&'a Symbol, &'a [Symbol])) -> impl Iterator<Ite
 }
 
 impl<T: Clone> SelectorIndex<T> {
-    pub(super) fn insert(&mut self, selector: &Selector, item: T) {
+    pub(crate) fn insert(&mut self, selector: &Selector, item: T) {
         let crowding = |anchor: &(&Symbol, &[Symbol])| -> usize {
             labels_of(*anchor).filter_map(|label| self.by_label.get(&label)).map(Vec::len).sum()
         };
@@ -35,7 +35,7 @@ impl<T: Clone> SelectorIndex<T> {
         }
     }
 
-    pub(super) fn remove(&mut self, selector: &Selector, is_it: impl Fn(&T) -> bool) {
+    pub(crate) fn remove(&mut self, selector: &Selector, is_it: impl Fn(&T) -> bool) {
         if selector.anchors().next().is_none() {
             self.unanchored.retain(|item| !is_it(item));
         }
@@ -49,7 +49,7 @@ impl<T: Clone> SelectorIndex<T> {
     }
 
     /// Each item at most once. The caller still has to test its selector.
-    pub(super) fn candidates<'a>(&'a self, labels: &'a Labels) -> impl Iterator<Item = &'a T> {
+    pub(crate) fn candidates<'a>(&'a self, labels: &'a Labels) -> impl Iterator<Item = &'a T> {
         labels.iter().filter_map(|label| self.by_label.get(label)).flatten().chain(&self.unanchored)
     }
 

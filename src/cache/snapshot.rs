@@ -1,18 +1,21 @@
 //! The read side of the cache: every question that a plugin can ask.
 
 use std::cell::RefCell;
+use std::collections::BTreeMap;
 use std::rc::Rc;
 use std::sync::Arc;
+
+use foldhash::HashSet;
 
 use super::demands::Demands;
 use super::namespaced::{Namespaces, Workloads};
 use super::nodes::NodeTable;
 use super::pods::{Placed, PodTable};
 use super::tallies::Tallies;
-use super::{Column, NodeCounts, NodeGroup, NodeSet, Topology};
+use super::{Column, NodeCounts, NodeGroup, NodeSet, Nominations, Topology};
 use crate::model::{
     AffinityTerm, HostPort, Node, NodeId, NodeTerm, Pod, PodQuery, PodSpec, Selector, Shared, Symbol, Taint,
-    Test, Uid,
+    Test, Uid, Workload,
 };
 
 /// The cluster as the scheduler knows it, including pods whose binding is still under way.
@@ -26,6 +29,10 @@ pub struct Snapshot {
     pub(super) tallies: RefCell<Tallies>,
     pub(super) namespaces: Namespaces,
     pub(super) workloads: Workloads,
+    pub(super) nominations: Nominations,
+    pub(super) doomed: HashSet<Uid>,
+    /// How many placed pods have each priority.
+    pub(super) priorities: BTreeMap<i32, i64>,
 }
 
 impl Snapshot {
@@ -41,13 +48,43 @@ impl Snapshot {
 
     /// The pods that take room on a node.
     pub fn pods_on(&self, id: NodeId) -> impl Iterator<Item = &Pod> {
-        let slots = self.nodes.rows.get(id.index()).into_iter().flat_map(|row| &row.pods);
-        slots.map(|slot| &*self.pods.at(*slot).pod)
+        self.shared_pods_on(id).map(|pod| &**pod)
     }
 
     /// What is left of a resource on a node, in the units of [`Node::allocatable`].
     pub fn free(&self, id: NodeId, resource: &str) -> i64 {
         self.column(&Symbol::new(resource)).free_on(id)
+    }
+
+    pub(crate) fn shared_pods_on(&self, id: NodeId) -> impl Iterator<Item = &Arc<Pod>> {
+        let slots = self.nodes.rows.get(id.index()).into_iter().flat_map(|row| &row.pods);
+        slots.map(|slot| &self.pods.at(*slot).pod)
+    }
+
+    /// Exactly what is left of a resource on a node, which is negative on an overfull one.
+    pub(crate) fn headroom(&self, id: NodeId, resource: &Symbol) -> i128 {
+        let Some(row) = self.nodes.rows.get(id.index()) else { return 0 };
+        i128::from(row.node.as_ref().map_or(0, |node| node.allocatable.get(resource)))
+            - row.usage.requested(resource)
+    }
+
+    pub(crate) fn nominations(&self) -> &Nominations {
+        &self.nominations
+    }
+
+    /// Whether a scheduler has evicted the pod, or berth is about to.
+    pub(crate) fn is_doomed(&self, pod: &Pod) -> bool {
+        pod.preempted || self.doomed.contains(&pod.uid)
+    }
+
+    pub(crate) fn has_pods_below(&self, priority: i32) -> bool {
+        self.priorities.range(..priority).next().is_some()
+    }
+
+    /// The pod's controller, unless it is not known or its name has passed to another.
+    pub(crate) fn owner_of(&self, pod: &Pod) -> Option<&Workload> {
+        let (owner, workload) = (pod.owner.as_ref()?, self.workloads.named_as_owner_by(pod)?);
+        (workload.uid.as_str() == owner.uid.as_str()).then_some(workload)
     }
 
     pub(crate) fn shared_node(&self, id: NodeId) -> Option<&Arc<Node>> {

@@ -63,6 +63,7 @@ fn describe(cache: &Cache, askers: &[Arc<Pod>]) -> BTreeSet<String> {
     facts.extend(
         state.nodes.images.iter().map(|(image, holders)| format!("image {image} {:?}", counted(holders))),
     );
+    facts.extend(state.priorities.iter().map(|entry| format!("priority {entry:?}")));
     facts.extend(state.pods.labels().map(|entry| format!("pod label {entry:?}")));
     facts.extend(
         state.demands.terms.iter().map(|(term, carriers)| format!("{term:?} {:?}", counted(carriers))),

@@ -13,7 +13,7 @@ use anyhow::{Context, anyhow};
 
 use crate::api::RateLimit;
 use crate::document::{self, Document, FieldError, within};
-use crate::framework::{Instance, Profile, Registry, Stage};
+use crate::framework::{Instance, Ledgers, Profile, Registry, Stage};
 use crate::queue::Backoff;
 use file::{File, ProfileFile};
 
@@ -25,6 +25,7 @@ const KIND: &str = "KubeSchedulerConfiguration";
 
 pub(crate) struct Config {
     pub profiles: Vec<Profile>,
+    pub ledgers: Ledgers,
     pub backoff: Backoff,
     pub kubeconfig: Option<PathBuf>,
     pub rate_limit: Option<RateLimit>,
@@ -94,8 +95,10 @@ impl Config {
         if file.profiles.is_empty() {
             file.profiles.push(ProfileFile::default());
         }
+        let mut ledgers = Ledgers::default();
         Ok(Self {
-            profiles: build_profiles(&file.profiles, registry, warnings)?,
+            profiles: build_profiles(&file.profiles, registry, &mut ledgers, warnings)?,
+            ledgers,
             backoff: Backoff {
                 initial: Duration::from_secs(initial.unsigned_abs()),
                 max: Duration::from_secs(max.unsigned_abs()),
@@ -110,6 +113,7 @@ impl Config {
 fn build_profiles(
     files: &[ProfileFile],
     registry: &Registry,
+    ledgers: &mut Ledgers,
     warnings: &mut Vec<FieldError>,
 ) -> Result<Vec<Profile>, FieldError> {
     let mut profiles: Vec<Profile> = Vec::new();
@@ -124,7 +128,8 @@ fn build_profiles(
         if profiles.iter().any(|other| other.name.as_str() == name) {
             return complaint("schedulerName", format!("an earlier profile is named {name:?} too"));
         }
-        let (profile, remarks) = profile::build(name, file, registry).map_err(|error| error.under(&path))?;
+        let (profile, remarks) =
+            profile::build(name, file, registry, ledgers).map_err(|error| error.under(&path))?;
         warnings.extend(remarks.into_iter().map(|remark| remark.under(&path)));
 
         let sorter = |profile: &Profile| {

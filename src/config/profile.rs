@@ -4,7 +4,7 @@ use serde_json::{Map, Value};
 
 use super::file::{PluginSet, ProfileFile};
 use crate::document::{FieldError, unknown, within};
-use crate::framework::{Instance, Profile, Registry, Stage};
+use crate::framework::{Instance, Ledgers, Profile, Registry, Setup, Stage};
 use crate::model::Symbol;
 use crate::plugins::MISSING;
 
@@ -16,9 +16,10 @@ pub(super) fn build(
     name: &str,
     file: &ProfileFile,
     registry: &Registry,
+    ledgers: &mut Ledgers,
 ) -> Result<(Profile, Vec<FieldError>), FieldError> {
     within("percentageOfNodesToScore", file.percentage_of_nodes_to_score, 0..=100)?;
-    let mut merge = Merge { file, registry, warnings: Vec::new() };
+    let mut merge = Merge { profile: name, file, registry, warnings: Vec::new() };
     merge.check_plugin_lists()?;
     merge.check_plugin_config()?;
 
@@ -28,7 +29,9 @@ pub(super) fn build(
     let mut plugins: Vec<Instance> = Vec::new();
     for name in multi_point.iter().map(|(name, _)| *name).chain(named_at_a_stage) {
         if !plugins.iter().any(|plugin| plugin.name == name) {
-            plugins.extend(merge.instantiate(name)?);
+            let (plugin, warnings) = merge.instantiate(name, ledgers)?;
+            plugins.extend(plugin);
+            merge.warnings.extend(warnings);
         }
     }
 
@@ -85,12 +88,16 @@ fn order_at(
     let (in_both, only_here): (Vec<usize>, Vec<usize>) =
         named_here.iter().partition(|plugin| inherited.contains(plugin));
     let only_inherited = inherited.iter().copied().filter(|plugin| !named_here.contains(plugin));
-    let order: Vec<usize> = in_both
+    let mut order: Vec<usize> = in_both
         .into_iter()
         .chain(only_inherited)
         .chain(only_here)
         .filter(|plugin| plugins[*plugin].runs_at(stage))
         .collect();
+    // A gang plugin takes over the queue without PrioritySort having to be disabled.
+    if stage == Stage::QueueSort && order.iter().any(|plugin| plugins[*plugin].gang_policy.is_some()) {
+        order.retain(|plugin| plugins[*plugin].gang_policy.is_some() || named_here.contains(plugin));
+    }
     match (stage, order.len()) {
         (Stage::QueueSort, count) if count != 1 => {
             Err(FieldError::new("", format!("needs exactly one plugin, but has {count}")))
@@ -101,6 +108,7 @@ fn order_at(
 }
 
 struct Merge<'a> {
+    profile: &'a str,
     file: &'a ProfileFile,
     registry: &'a Registry,
     warnings: Vec<FieldError>,
@@ -173,12 +181,16 @@ impl<'a> Merge<'a> {
             if configs[..index].iter().any(|earlier| earlier.name == config.name) {
                 return Err(FieldError::new(path, format!("{} is configured twice", config.name)));
             }
-            self.instantiate(&config.name)?;
+            self.instantiate(&config.name, &mut Ledgers::default())?;
         }
         Ok(())
     }
 
-    fn instantiate(&self, name: &str) -> Result<Option<Instance>, FieldError> {
+    fn instantiate(
+        &self,
+        name: &str,
+        ledgers: &mut Ledgers,
+    ) -> Result<(Option<Instance>, Vec<FieldError>), FieldError> {
         let configs = &self.file.plugin_config;
         let (path, mut args) = match configs.iter().position(|config| config.name == name) {
             Some(index) => (format!("pluginConfig[{index}].args"), configs[index].args.clone()),
@@ -189,6 +201,9 @@ impl<'a> Merge<'a> {
         if let Some(found) = args.remove("kind").filter(|found| *found != *kind) {
             return Err(FieldError::new("kind", format!("expected {kind:?}, found {found}")).under(&path));
         }
-        self.registry.build(name, &Value::Object(args)).transpose().map_err(|error| error.under(&path))
+        let mut setup = Setup { profile: self.profile, ledgers, warnings: Vec::new() };
+        let plugin = self.registry.build(name, &Value::Object(args), &mut setup).transpose();
+        let plugin = plugin.map_err(|error| error.under(&path))?;
+        Ok((plugin, setup.warnings.into_iter().map(|warning| warning.under(&path)).collect()))
     }
 }

@@ -30,6 +30,7 @@ fn an_empty_file_gives_kube_schedulers_defaults() {
   preFilter  NodeAffinity
   filter     NodeUnschedulable, NodeName, TaintToleration, NodeAffinity, NodePorts, NodeResourcesFit, \
 PodTopologySpread, InterPodAffinity
+  postFilter DefaultPreemption
   score      TaintToleration (weight 3), NodeAffinity (weight 2), NodeResourcesFit (weight 1), \
 PodTopologySpread (weight 2), InterPodAffinity (weight 2), NodeResourcesBalancedAllocation (weight 1), \
 ImageLocality (weight 1)

@@ -53,6 +53,14 @@ impl Candidates {
         by_reason.into_iter().for_each(|(nodes, reason)| self.reject(&nodes, reason));
     }
 
+    /// Drops what a second pass over some of the nodes has dropped.
+    pub(super) fn absorb(&mut self, second_pass: Self) {
+        for refusal in second_pass.refusals {
+            self.left = std::mem::take(&mut self.left).without(&refusal.nodes);
+            self.refusals.push(refusal);
+        }
+    }
+
     /// Drops several sets at once, so that a node in more than one is counted under each reason.
     pub(crate) fn reject_for_each<'a>(&mut self, sets: impl IntoIterator<Item = (&'a NodeSet, Reason)>) {
         let first_new = self.refusals.len();

@@ -5,7 +5,7 @@ use std::cell::RefCell;
 
 use super::Reason;
 use crate::cache::Snapshot;
-use crate::model::{Pod, Uid};
+use crate::model::{Moment, Pod, Uid};
 
 /// One plugin's view of one pod's attempt.
 pub struct Cycle<'a> {
@@ -13,13 +13,16 @@ pub struct Cycle<'a> {
     pub(super) snapshot: &'a Snapshot,
     pub(super) plugin: &'static str,
     pub(super) signals: &'a Signals,
+    pub(crate) now: Moment,
+    pub(crate) first_queued: Moment,
 }
 
-/// A plugin's word about another pod. It takes effect when the current stage is over.
+/// A plugin's word about a pod. It takes effect when the current stage is over.
 #[derive(Debug)]
 pub(crate) enum Signal {
     Allow { pod: Uid, plugin: &'static str },
     Reject { pod: Uid, reason: Reason },
+    Warn { pod: Uid, reason: &'static str, note: String },
 }
 
 pub(crate) type Signals = RefCell<Vec<Signal>>;
@@ -33,6 +36,11 @@ impl<'a> Cycle<'a> {
     /// The cluster.
     pub fn snapshot(&self) -> &'a Snapshot {
         self.snapshot
+    }
+
+    /// Puts a warning Event on the pod, once for each `reason`, such as `InvalidAnnotation`.
+    pub fn warn(&self, reason: &'static str, note: String) {
+        self.signals.borrow_mut().push(Signal::Warn { pod: self.pod.uid.clone(), reason, note });
     }
 
     /// Ends this plugin's hold on a pod that waits at the permit stage. Any other pod is unaffected.

@@ -4,11 +4,12 @@ use std::rc::Rc;
 
 use super::cycle::Slot;
 use super::{
-    Approval, Bind, Candidates, Cycle, Diagnosis, Filter, Permit, Plugin, PostBind, PostFilter, PreBind,
-    PreEnqueue, PreFilter, QueueSort, Rejection, Reserve, Score, Scores,
+    Approval, Bind, Candidates, Cycle, Dependence, Diagnosis, Filter, GangPolicy, Narrow, Permit, Plugin,
+    PostBind, PostFilter, PreBind, PreEnqueue, PreFilter, Preempt, QueueSort, Rejection, Remedy, Reserve,
+    Score, Scores, Trial,
 };
 use crate::io::Task;
-use crate::model::{Change, Node, Rank};
+use crate::model::{Change, Node, NodeId, Rank};
 
 /// The extension points of a configuration file, in running order.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -49,17 +50,24 @@ type OnNodes<R> = Option<Box<dyn Fn(&Cycle, &mut Slot, &mut Candidates) -> R>>;
 type OnNode<R> = Option<Box<dyn Fn(&Cycle, &mut Slot, &Node) -> R>>;
 type OnDiagnosis = Option<Box<dyn Fn(&Cycle, &mut Slot, &Diagnosis) -> Option<String>>>;
 type OnScores = Option<Box<dyn Fn(&Cycle, &mut Slot, &mut Scores)>>;
+type OnTrial = Option<Box<dyn Fn(&mut Trial, &Diagnosis, Option<NodeId>, usize) -> Remedy>>;
 type OnChange = Option<Box<dyn Fn(&Cycle, &Change) -> bool>>;
 
 /// A plugin built for one profile.
 #[derive(Default)]
 pub(crate) struct Instance {
     pub name: &'static str,
+    /// Set for a plugin that makes gangs wait at the permit stage. It sorts the queue too.
+    pub gang_policy: Option<GangPolicy>,
     pub(super) may_help: OnChange,
     pub(super) pre_enqueue: OnPod<bool>,
     pub(super) queue_sort: OnPod<Rank>,
     pub(super) pre_filter: OnNodes<Result<(), Rejection>>,
     pub(super) filter: OnNodes<()>,
+    /// Without one, its prefilter and filter are taken to depend on anything.
+    pub(super) dependence: OnPod<Dependence>,
+    pub(super) narrow: OnNodes<()>,
+    pub(super) preempt: OnTrial,
     pub(super) post_filter: OnDiagnosis,
     pub(super) score: OnScores,
     pub(super) reserve: OnNode<Result<(), Rejection>>,
@@ -85,7 +93,7 @@ impl Instance {
             Stage::QueueSort => self.queue_sort.is_some(),
             Stage::PreFilter => self.pre_filter.is_some(),
             Stage::Filter => self.filter.is_some(),
-            Stage::PostFilter => self.post_filter.is_some(),
+            Stage::PostFilter => self.post_filter.is_some() || self.preempt.is_some(),
             Stage::PreScore => false,
             Stage::Score => self.score.is_some(),
             Stage::Reserve => self.reserve.is_some(),
@@ -97,11 +105,14 @@ impl Instance {
     }
 
     /// A filter or scorer sees all nodes in one call and so needs no stage to prepare in, but files
-    /// written for kube-scheduler name it at one.
+    /// written for kube-scheduler name it at one. Likewise for the stages at which the core does a gang
+    /// plugin's work.
     pub(crate) fn can_be_named_at(&self, stage: Stage) -> bool {
         self.runs_at(stage)
             || (stage == Stage::PreFilter && self.runs_at(Stage::Filter))
             || (stage == Stage::PreScore && self.runs_at(Stage::Score))
+            || (matches!(stage, Stage::PostFilter | Stage::Reserve | Stage::PostBind)
+                && self.gang_policy.is_some())
     }
 }
 
@@ -179,6 +190,36 @@ impl<P: Plugin> Stages<P> {
                 });
             }));
         })
+    }
+
+    pub(crate) fn depending_on(self, dependence: fn(&P, &Cycle) -> Dependence) -> Self {
+        self.hook(|hooks, plugin| hooks.dependence = Some(Box::new(move |cycle| dependence(&plugin, cycle))))
+    }
+
+    pub(crate) fn blind_to_other_pods(self) -> Self {
+        self.depending_on(|_, _| Dependence::Nothing)
+    }
+
+    pub(crate) fn narrow(self) -> Self
+    where
+        P: Narrow,
+    {
+        self.hook(stage!(@closure narrow))
+    }
+
+    pub(crate) fn preempt(self) -> Self
+    where
+        P: Preempt,
+    {
+        self.hook(|hooks, plugin| {
+            hooks.preempt = Some(Box::new(move |trial, diagnosis, nominated, random| {
+                plugin.preempt(trial, diagnosis, nominated, random)
+            }));
+        })
+    }
+
+    pub(crate) fn gangs(self, policy: fn(&P) -> GangPolicy) -> Self {
+        self.hook(|hooks, plugin| hooks.gang_policy = Some(policy(&plugin)))
     }
 
     stage!(Filter: filter);

@@ -4,18 +4,23 @@ mod candidates;
 mod cycle;
 mod diagnosis;
 mod hooks;
+mod ledger;
 mod profile;
 mod registry;
 mod scores;
 mod stages;
+mod trial;
 mod verdict;
 
 pub use candidates::Candidates;
 pub use cycle::Cycle;
 pub(crate) use cycle::{CycleState, Signal, Signals};
 pub use diagnosis::Diagnosis;
+pub(crate) use diagnosis::sentence;
 pub use hooks::Stages;
 pub(crate) use hooks::{Instance, Stage};
+pub use ledger::Setup;
+pub(crate) use ledger::{Effects, Gang, GangLedger, GangOutcome, GangPolicy, Ledger, Ledgers, Standing};
 pub(crate) use profile::{Failure, Profile, Run};
 pub use registry::Registry;
 pub use scores::{MAX_SCORE, Scores};
@@ -24,4 +29,6 @@ pub use stages::{
     Bind, Filter, Permit, Plugin, PostBind, PostFilter, PreBind, PreEnqueue, PreFilter, QueueSort, Reserve,
     Score,
 };
+pub(crate) use stages::{Narrow, Preempt};
+pub(crate) use trial::{Clearing, Dependence, Need, Remedy, Trial};
 pub use verdict::{Approval, Reason, Rejection};

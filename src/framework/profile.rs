@@ -4,12 +4,12 @@ use std::fmt::Write;
 use std::time::Duration;
 
 use super::{
-    Approval, Candidates, Cycle, CycleState, Diagnosis, Instance, MAX_SCORE, Ranking, Reason, Rejection,
-    Scores, Signals, Stage,
+    Approval, Candidates, Cycle, CycleState, Dependence, Diagnosis, GangPolicy, Instance, MAX_SCORE, Need,
+    Ranking, Reason, Rejection, Remedy, Scores, Signals, Stage, Trial,
 };
 use crate::cache::{NodeSet, Snapshot};
 use crate::io::Task;
-use crate::model::{Change, Node, Pod, Rank, Symbol};
+use crate::model::{Change, Changes, Moment, Node, NodeId, Pod, Rank, Symbol};
 
 const LONGEST_WAIT: Duration = Duration::from_secs(15 * 60);
 
@@ -27,12 +27,32 @@ pub(crate) struct Profile {
 #[derive(Debug)]
 pub(crate) enum Failure {
     Unschedulable { plugin: usize, reason: Reason },
+    NotYet { plugin: usize, reason: Reason, patience: Duration },
     Error(String),
+}
+
+impl Failure {
+    pub(crate) fn into_reason(self) -> Reason {
+        match self {
+            Self::Unschedulable { reason, .. } | Self::NotYet { reason, .. } => reason,
+            Self::Error(message) => Reason::new(message, Changes::empty()),
+        }
+    }
 }
 
 impl Profile {
     pub(crate) fn at(&self, stage: Stage) -> impl DoubleEndedIterator<Item = (usize, &Instance)> {
         self.order[stage as usize].iter().map(|index| (*index, &self.plugins[*index]))
+    }
+
+    /// The name and settings of the plugin that makes gangs wait, if the profile has one.
+    pub(crate) fn gang_policy(&self) -> Option<(&'static str, GangPolicy)> {
+        self.at(Stage::Permit).find_map(|(_, plugin)| Some((plugin.name, plugin.gang_policy?)))
+    }
+
+    /// The index of the plugin that evicts, if the profile has one.
+    pub(crate) fn preemptor(&self) -> Option<usize> {
+        self.at(Stage::PostFilter).find(|(_, plugin)| plugin.preempt.is_some()).map(|(index, _)| index)
     }
 
     pub(crate) fn error(&self, stage: Stage, plugin: usize, message: &str) -> String {
@@ -42,8 +62,21 @@ impl Profile {
     fn failure(&self, stage: Stage, plugin: usize, rejection: Rejection) -> Failure {
         match rejection {
             Rejection::Unschedulable(reason) => Failure::Unschedulable { plugin, reason },
+            Rejection::NotYet(reason, patience) => Failure::NotYet { plugin, reason, patience },
             Rejection::Error(message) => Failure::Error(self.error(stage, plugin, &message)),
         }
+    }
+}
+
+impl Trial<'_> {
+    pub(crate) fn preempt(
+        &mut self,
+        diagnosis: &Diagnosis,
+        nominated: Option<NodeId>,
+        random: usize,
+    ) -> Option<Remedy> {
+        let preempt = self.profile.plugins[self.profile.preemptor()?].preempt.as_ref()?;
+        Some(preempt(self, diagnosis, nominated, random))
     }
 }
 
@@ -53,6 +86,8 @@ pub(crate) struct Run<'a> {
     pub pod: &'a Pod,
     pub snapshot: &'a Snapshot,
     pub signals: &'a Signals,
+    pub now: Moment,
+    pub first_queued: Moment,
 }
 
 impl Run<'_> {
@@ -68,7 +103,8 @@ impl Run<'_> {
     }
 
     fn cycle(&self, plugin: &Instance) -> Cycle<'_> {
-        Cycle { pod: self.pod, snapshot: self.snapshot, plugin: plugin.name, signals: self.signals }
+        let Self { pod, snapshot, signals, now, first_queued, .. } = *self;
+        Cycle { pod, snapshot, plugin: plugin.name, signals, now, first_queued }
     }
 
     pub(crate) fn may_help(&self, plugin: usize, change: &Change) -> bool {
@@ -86,15 +122,63 @@ impl Run<'_> {
     }
 
     pub(crate) fn pre_filter(&self, state: &mut CycleState, nodes: &mut Candidates) -> Result<(), Failure> {
-        self.each(Stage::PreFilter, |plugin| &plugin.pre_filter).try_for_each(|(index, cycle, pre_filter)| {
-            nodes.plugin = index;
-            pre_filter(&cycle, state.of(index), nodes)
-                .map_err(|no| self.profile.failure(Stage::PreFilter, index, no))
-        })
+        self.pre_filter_with(|_| true, state, nodes)
     }
 
-    pub(crate) fn filter(&self, state: &mut CycleState, nodes: &mut Candidates) {
-        for (index, cycle, filter) in self.each(Stage::Filter, |plugin| &plugin.filter) {
+    /// Only the checks on the pod's gang as a whole.
+    pub(crate) fn gang_pre_filter(
+        &self,
+        state: &mut CycleState,
+        nodes: &mut Candidates,
+    ) -> Result<(), Failure> {
+        self.pre_filter_with(|plugin| plugin.gang_policy.is_some(), state, nodes)
+    }
+
+    fn pre_filter_with(
+        &self,
+        runs: fn(&Instance) -> bool,
+        state: &mut CycleState,
+        nodes: &mut Candidates,
+    ) -> Result<(), Failure> {
+        self.each(Stage::PreFilter, |plugin| &plugin.pre_filter)
+            .filter(|(index, ..)| runs(&self.profile.plugins[*index]))
+            .try_for_each(|(index, cycle, pre_filter)| {
+                nodes.plugin = index;
+                pre_filter(&cycle, state.of(index), nodes)
+                    .map_err(|no| self.profile.failure(Stage::PreFilter, index, no))
+            })
+    }
+
+    /// If other pods matter to this one only through their requests: the plugin that checks those, and
+    /// the pod's needs.
+    pub(super) fn needs(&self) -> Option<(usize, Vec<Need>)> {
+        let mut found = None;
+        let other_prefilters = self
+            .profile
+            .at(Stage::PreFilter)
+            .filter(|(index, _)| !self.profile.order[Stage::Filter as usize].contains(index));
+        for (index, plugin) in self.profile.at(Stage::Filter).chain(other_prefilters) {
+            match plugin.dependence.as_ref()?(&self.cycle(plugin)) {
+                Dependence::Nothing => {}
+                Dependence::Requests(needs) if found.is_none() => found = Some((index, needs)),
+                Dependence::Requests(_) | Dependence::Anything => return None,
+            }
+        }
+        found
+    }
+
+    pub(crate) fn narrow(&self, state: &mut CycleState, nodes: &mut Candidates) {
+        for (index, cycle, narrow) in self.each(Stage::Filter, |plugin| &plugin.narrow) {
+            nodes.plugin = index;
+            narrow(&cycle, state.of(index), nodes);
+        }
+    }
+
+    /// One pass over the cluster as it is, leaving out the plugin `except`.
+    pub(crate) fn filter(&self, state: &mut CycleState, nodes: &mut Candidates, except: Option<usize>) {
+        for (index, cycle, filter) in
+            self.each(Stage::Filter, |plugin| &plugin.filter).filter(|(index, ..)| Some(*index) != except)
+        {
             if nodes.left.is_empty() {
                 break;
             }
@@ -108,10 +192,16 @@ impl Run<'_> {
     }
 
     /// The pod's whole message.
-    pub(crate) fn post_filter(&self, state: &mut CycleState, diagnosis: &Diagnosis) -> String {
+    pub(crate) fn post_filter(
+        &self,
+        state: &mut CycleState,
+        diagnosis: &Diagnosis,
+        on_preemption: Option<String>,
+    ) -> String {
         let remarks: Vec<String> = self
             .each(Stage::PostFilter, |plugin| &plugin.post_filter)
             .filter_map(|(index, cycle, post_filter)| post_filter(&cycle, state.of(index), diagnosis))
+            .chain(on_preemption)
             .collect();
         if remarks.is_empty() { diagnosis.to_string() } else { format!("{diagnosis} {}", remarks.join(", ")) }
     }

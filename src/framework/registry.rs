@@ -2,12 +2,12 @@
 
 use serde_json::Value;
 
-use super::{Instance, Plugin};
+use super::{Instance, Plugin, Setup};
 use crate::document::{self, FieldError};
 
 struct Entry {
     name: &'static str,
-    build: fn(&Value) -> Result<Instance, FieldError>,
+    build: fn(&Value, &mut Setup) -> Result<Instance, FieldError>,
     /// Set for the plugins that every profile starts with.
     default_weight: Option<u32>,
 }
@@ -34,7 +34,8 @@ impl Registry {
     }
 
     fn add<P: Plugin>(mut self, default_weight: Option<u32>) -> Self {
-        let build = |args: &Value| document::from_value(args).and_then(P::new).map(Instance::of);
+        let build =
+            |args: &Value, setup: &mut Setup| P::new(document::from_value(args)?, setup).map(Instance::of);
         match self.entries.iter_mut().find(|entry| entry.name == P::NAME) {
             Some(entry) => entry.build = build,
             None => self.entries.push(Entry { name: P::NAME, build, default_weight }),
@@ -50,7 +51,12 @@ impl Registry {
         self.entries.iter().filter_map(|entry| Some((entry.name, entry.default_weight?)))
     }
 
-    pub(crate) fn build(&self, name: &str, args: &Value) -> Option<Result<Instance, FieldError>> {
-        self.entries.iter().find(|entry| entry.name == name).map(|entry| (entry.build)(args))
+    pub(crate) fn build(
+        &self,
+        name: &str,
+        args: &Value,
+        setup: &mut Setup,
+    ) -> Option<Result<Instance, FieldError>> {
+        self.entries.iter().find(|entry| entry.name == name).map(|entry| (entry.build)(args, setup))
     }
 }

@@ -4,10 +4,10 @@
 
 use serde::de::DeserializeOwned;
 
-use super::{Approval, Candidates, Cycle, Diagnosis, Rejection, Scores, Stages};
+use super::{Approval, Candidates, Cycle, Diagnosis, Rejection, Remedy, Scores, Setup, Stages, Trial};
 use crate::document::FieldError;
 use crate::io::Task;
-use crate::model::{Change, Node, Rank};
+use crate::model::{Change, Node, NodeId, Rank};
 
 /// A scheduling plugin. Each profile that enables it gets an instance of its own.
 pub trait Plugin: Sized + 'static {
@@ -21,7 +21,7 @@ pub trait Plugin: Sized + 'static {
     type State: Default + 'static;
 
     /// Checks the args and builds the plugin.
-    fn new(args: Self::Args) -> Result<Self, FieldError>;
+    fn new(args: Self::Args, setup: &mut Setup) -> Result<Self, FieldError>;
 
     /// Names the stages that it takes part in, as in `stages.filter().score()`.
     fn stages(stages: Stages<Self>) -> Stages<Self>;
@@ -57,6 +57,24 @@ pub trait PreFilter: Plugin {
 pub trait Filter: Plugin {
     /// Called once, with the nodes that passed every earlier filter.
     fn filter(&self, cycle: &Cycle, state: &Self::State, nodes: &mut Candidates);
+}
+
+/// Chooses among the nodes that passed every filter. It runs where the plugin is enabled as a filter.
+pub(crate) trait Narrow: Plugin {
+    /// Must leave at least one node.
+    fn narrow(&self, cycle: &Cycle, state: &mut Self::State, nodes: &mut Candidates);
+}
+
+/// Looks for pods to evict. It runs where the plugin is enabled as a postfilter.
+pub(crate) trait Preempt: Plugin {
+    /// The search starts at a node that `random` picks.
+    fn preempt(
+        &self,
+        trial: &mut Trial,
+        diagnosis: &Diagnosis,
+        nominated: Option<NodeId>,
+        random: usize,
+    ) -> Remedy;
 }
 
 /// Runs when no node is left.

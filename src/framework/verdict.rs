@@ -14,13 +14,20 @@ pub struct Reason {
     text: Cow<'static, str>,
     subject: Option<Symbol>,
     pub(crate) retry_on: Changes,
+    pub(crate) is_curable: bool,
 }
 
 impl Reason {
     /// The pod is tried again after a change of a kind in `retry_on`, and when the pod itself changes.
     /// A new node counts too, unless the pod was refused everywhere at once.
     pub fn new(text: impl Into<Cow<'static, str>>, retry_on: Changes) -> Self {
-        Self { text: text.into(), subject: None, retry_on }
+        Self { text: text.into(), subject: None, retry_on, is_curable: false }
+    }
+
+    /// Says that evicting pods from the node could lift the refusal, so preemption should try.
+    #[must_use]
+    pub fn curable(self) -> Self {
+        Self { is_curable: true, ..self }
     }
 
     /// Ends the text with a name, without building a string until someone reads it.
@@ -44,6 +51,9 @@ pub enum Rejection {
     Unschedulable(Reason),
     /// The plugin failed. The pod is marked `SchedulerError` and tried again after its back-off.
     Error(String),
+    /// Something that the plugin reads is probably on its way. The pod is told nothing, and is tried
+    /// again after such a change or after this long.
+    NotYet(Reason, Duration),
 }
 
 /// A permit plugin's consent.

@@ -9,8 +9,9 @@ use tokio::sync::{mpsc, watch};
 use tokio::time::{Instant, sleep_until, timeout};
 
 use super::MOST_INPUTS_WAITING;
+use super::dispatch::Batch;
 use crate::model::Clock;
-use crate::scheduler::{Command, Input, Scheduler};
+use crate::scheduler::{Input, Scheduler};
 use crate::server::Health;
 
 /// Between two looks at the inputs, so that decisions rest on a fresh cache.
@@ -25,7 +26,7 @@ pub(super) struct CoreLoop {
     pub clock: Rc<dyn Clock>,
     pub inputs: mpsc::Receiver<Input>,
     /// Needs no bound: the core limits what it has outstanding, and the dispatcher always reads.
-    pub commands: mpsc::UnboundedSender<Vec<Command>>,
+    pub commands: mpsc::UnboundedSender<Batch>,
     pub stopping: watch::Receiver<bool>,
     pub health: Arc<Health>,
 }
@@ -78,7 +79,7 @@ impl CoreLoop {
         let commands = self.scheduler.take_commands();
         if !commands.is_empty() {
             // A closed channel ends the loop at its next turn.
-            let _ = self.commands.send(commands);
+            let _ = self.commands.send(Batch { commands, has_backlog: self.scheduler.has_backlog() });
         }
     }
 

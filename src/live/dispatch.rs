@@ -9,24 +9,29 @@ use futures::{FutureExt, StreamExt};
 use tokio::sync::mpsc;
 use tokio::time::{sleep, timeout};
 
-use super::outbox::{Lane, Outbox, next_lane};
+use super::outbox::{Lane, Outbox, Traffic};
 use crate::api::{EventWriter, LiveTransport, Throttle, write_condition};
 use crate::io::Io;
 use crate::metrics::Metrics;
-use crate::scheduler::{Command, Input};
+use crate::model::Event;
+use crate::scheduler::{Command, Errand, Input};
 
 const LONGEST_FLUSH: Duration = Duration::from_secs(2);
 
 /// The lane whose slot is now free, and what to tell the core.
 type Finished = (Option<Lane>, Option<Input>);
 
+pub(super) struct Batch {
+    pub commands: Vec<Command>,
+    pub has_backlog: bool,
+}
+
 pub(super) struct Dispatcher {
     outbox: Outbox,
     running: FuturesUnordered<BoxFuture<'static, Finished>>,
-    in_flight: [usize; 3],
-    turn: u64,
+    traffic: Traffic,
     outcomes: mpsc::Sender<Input>,
-    /// For prebind tasks, which take no slot and pay the rate limit call by call.
+    /// Pays the rate limit call by call.
     io: Io,
     /// For writes that pay the rate limit when their turn comes, so that none queues ahead of a bind.
     prepaid_io: Io,
@@ -42,8 +47,7 @@ impl Dispatcher {
         Self {
             outbox: Outbox::default(),
             running: FuturesUnordered::new(),
-            in_flight: [0; 3],
-            turn: 0,
+            traffic: Traffic::default(),
             outcomes,
             events: Arc::new(EventWriter { io: prepaid_io.clone(), hostname }),
             prepaid_io,
@@ -54,13 +58,16 @@ impl Dispatcher {
     }
 
     /// Runs until the core hangs up, and then briefly for the conditions and Events that are left.
-    pub(super) async fn run(mut self, mut commands: mpsc::UnboundedReceiver<Vec<Command>>) {
+    pub(super) async fn run(mut self, mut commands: mpsc::UnboundedReceiver<Batch>) {
         loop {
             let rate_wait = self.start_writes();
             tokio::select! {
                 biased;
                 batch = commands.recv() => match batch {
-                    Some(batch) => batch.into_iter().for_each(|command| self.accept(command)),
+                    Some(Batch { commands, has_backlog }) => {
+                        self.traffic.core_has_backlog = has_backlog;
+                        commands.into_iter().for_each(|command| self.accept(command));
+                    }
                     None => break,
                 },
                 Some(finished) = self.running.next() => self.finish(finished).await,
@@ -84,12 +91,27 @@ impl Dispatcher {
 
     fn accept(&mut self, command: Command) {
         match command {
-            Command::PreBind(id, task) => {
-                let work = task.run(self.io.clone());
-                self.running.push(work.map(|result| (None, Some(Input::TaskFinished(id, result)))).boxed());
+            Command::Run(errand, task) => {
+                // A bind is one request, paid for when its turn comes. Other tasks may make several.
+                let io = if matches!(errand, Errand::Bind(_)) { &self.prepaid_io } else { &self.io }.clone();
+                let lane = match errand {
+                    Errand::PreBind(_) => None,
+                    Errand::Bind(_) | Errand::Evict(_) => Some(&mut self.outbox.binds),
+                    Errand::Write(_) => Some(&mut self.outbox.statuses),
+                };
+                let write = async move { Input::Finished(errand, task.run(io).await) };
+                match lane {
+                    Some(lane) => lane.push_back(write.boxed()),
+                    None => self.running.push(write.map(|input| (None, Some(input))).boxed()),
+                }
             }
-            Command::Bind(id, task) => self.outbox.binds.push_back((id, task)),
-            Command::WriteCondition(write) => self.outbox.conditions.push_back(write),
+            Command::WriteCondition(write) => {
+                let uid = write.pod.uid.clone();
+                let write = write_condition(self.prepaid_io.clone(), write);
+                self.outbox
+                    .statuses
+                    .push_back(write.map(|result| Input::ConditionWritten(uid, result)).boxed());
+            }
             Command::Event(event) => {
                 if !self.outbox.offer_event(event) {
                     self.metrics.events.with_label_values(&["dropped"]).inc();
@@ -102,57 +124,44 @@ impl Dispatcher {
     fn start_writes(&mut self) -> Option<Duration> {
         let limit = self.throttle.in_flight_limit();
         self.metrics.write_concurrency.set(limit as i64);
-        while let Some(lane) = next_lane(self.turn, self.outbox.lengths(), self.in_flight, limit) {
+        while let Some(lane) = self.traffic.next_lane(self.outbox.lengths(), limit) {
             if let Err(wait) = self.throttle.try_take() {
                 return Some(wait);
             }
-            let write = self.next_write(lane)?;
+            let write = match lane {
+                Lane::Bind => self.outbox.binds.pop_front()?.map(Some).left_future(),
+                Lane::Status => self.outbox.statuses.pop_front()?.map(Some).left_future(),
+                Lane::Event => {
+                    let event = self.outbox.events.pop_front()?;
+                    deliver(event, Arc::clone(&self.events), Arc::clone(&self.metrics))
+                        .map(|()| None)
+                        .right_future()
+                }
+            };
             self.running.push(write.map(move |input| (Some(lane), input)).boxed());
-            self.in_flight[lane as usize] += 1;
-            self.turn += 1;
+            self.traffic.in_flight[lane as usize] += 1;
+            self.traffic.turn += 1;
         }
         None
     }
 
-    fn next_write(&mut self, lane: Lane) -> Option<BoxFuture<'static, Option<Input>>> {
-        let io = self.prepaid_io.clone();
-        Some(match lane {
-            Lane::Bind => {
-                let (id, task) = self.outbox.binds.pop_front()?;
-                task.run(io).map(|result| Some(Input::TaskFinished(id, result))).boxed()
-            }
-            Lane::Condition => {
-                let write = self.outbox.conditions.pop_front()?;
-                let uid = write.pod.uid.clone();
-                write_condition(io, write).map(|result| Some(Input::ConditionWritten(uid, result))).boxed()
-            }
-            Lane::Event => {
-                let (event, writer, metrics) =
-                    (self.outbox.events.pop_front()?, Arc::clone(&self.events), Arc::clone(&self.metrics));
-                Box::pin(async move {
-                    let result = writer.write(&event).await;
-                    if let Err(error) = &result {
-                        tracing::warn!(pod = %event.pod, error = error.to_string(), "cannot write an Event");
-                    }
-                    metrics
-                        .events
-                        .with_label_values(&[if result.is_ok() { "delivered" } else { "failed" }])
-                        .inc();
-                    None
-                })
-            }
-        })
-    }
-
     async fn finish(&mut self, (lane, input): Finished) {
         if let Some(lane) = lane {
-            self.in_flight[lane as usize] -= 1;
+            self.traffic.in_flight[lane as usize] -= 1;
         }
         if let Some(input) = input {
             // This fails only once the core has stopped.
             let _ = self.outcomes.send(input).await;
         }
     }
+}
+
+async fn deliver(event: Event, writer: Arc<EventWriter>, metrics: Arc<Metrics>) {
+    let result = writer.write(&event).await;
+    if let Err(error) = &result {
+        tracing::warn!(pod = %event.pod, error = error.to_string(), "cannot write an Event");
+    }
+    metrics.events.with_label_values(&[if result.is_ok() { "delivered" } else { "failed" }]).inc();
 }
 
 async fn pause(wait: Option<Duration>) {

@@ -61,7 +61,8 @@ async fn serve_and_schedule(config: Config, listen: SocketAddr) -> anyhow::Resul
     let throttle = Arc::new(Throttle::new(config.rate_limit));
     let transport = LiveTransport { connection, throttle, metrics: Arc::clone(&metrics), prepaid: false };
 
-    let mut tasks: JoinSet<()> = informer.watches().into_iter().collect();
+    let mut tasks: JoinSet<()> =
+        informer.watches(config.ledgers.kinds(), config.ledgers.want_finished_pods()).into_iter().collect();
     tasks.spawn(server::serve(listener, Arc::clone(&health), Arc::clone(&metrics)));
     let writes = tokio::spawn(Dispatcher::new(transport, input_sender).run(command_receiver));
     let (stop, stopping) = watch::channel(false);
@@ -77,8 +78,14 @@ async fn serve_and_schedule(config: Config, listen: SocketAddr) -> anyhow::Resul
     });
 
     let clock: Rc<dyn Clock> = Rc::new(SystemClock::new());
-    let scheduler =
-        Scheduler::new(config.profiles, config.backoff, Rc::clone(&clock), rand::random(), metrics);
+    let scheduler = Scheduler::new(
+        config.profiles,
+        config.ledgers,
+        config.backoff,
+        Rc::clone(&clock),
+        rand::random(),
+        metrics,
+    );
     CoreLoop { scheduler, clock, inputs, commands, stopping, health }.run().await;
     writes.await.context("the task that writes to the API server failed")?;
     if !supervisor.await? {

@@ -22,7 +22,7 @@ bitflags::bitflags! {
         const NODE_ALLOCATABLE = 1 << 4;
         /// A pod took room on a node.
         const POD_PLACED = 1 << 5;
-        /// A pod gave up its room.
+        /// A pod gave up its room, or room that was being kept for it.
         const POD_REMOVED = 1 << 6;
         /// A placed pod's requests went down.
         const POD_SHRUNK = 1 << 7;
@@ -30,15 +30,27 @@ bitflags::bitflags! {
         const POD_UPDATED = 1 << 8;
         /// A namespace's labels changed.
         const NAMESPACE_LABELS = 1 << 9;
-        /// The selector of a Service, ReplicaSet, StatefulSet or ReplicationController changed.
-        const WORKLOAD_SELECTOR = 1 << 10;
+        /// A Service, ReplicaSet, StatefulSet or ReplicationController came, went or was edited.
+        const WORKLOAD = 1 << 10;
+        /// A kind that some plugin watches for itself can now be read.
+        const KIND_LISTED = 1 << 11;
     }
 }
 
 impl Changes {
+    /// What can leave more room for a pod.
+    pub(crate) const ROOM_FREED: Self =
+        Self::POD_REMOVED.union(Self::POD_SHRUNK).union(Self::NODE_ALLOCATABLE);
+
+    pub(crate) const ANY_TO_A_NODE: Self = Self::NODE_ADDED
+        .union(Self::NODE_REMOVED)
+        .union(Self::NODE_LABELS)
+        .union(Self::NODE_TAINTS)
+        .union(Self::NODE_ALLOCATABLE);
+
     /// kube-scheduler's name for the first of these changes, as its metrics use it.
     pub(crate) fn event_name(self) -> &'static str {
-        const NAMES: [(Changes, &str); 10] = [
+        const NAMES: [(Changes, &str); 11] = [
             (Changes::NODE_ADDED, "NodeAdd"),
             (Changes::NODE_REMOVED, "NodeDelete"),
             (Changes::NODE_LABELS, "NodeUpdateNodeLabel"),
@@ -49,8 +61,9 @@ impl Changes {
             (Changes::POD_SHRUNK, "AssignedPodUpdatePodScaleDown"),
             (Changes::POD_UPDATED, "AssignedPodUpdate"),
             (Changes::NAMESPACE_LABELS, "NamespaceUpdate"),
+            (Changes::WORKLOAD, "WorkloadUpdate"),
         ];
-        NAMES.iter().find(|(kind, _)| self.contains(*kind)).map_or("WorkloadUpdate", |(_, name)| name)
+        NAMES.iter().find(|(kind, _)| self.contains(*kind)).map_or("KindListed", |(_, name)| name)
     }
 }
 

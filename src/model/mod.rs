@@ -1,13 +1,15 @@
 //! Compact forms of the cluster's objects. Everything else is written in these terms.
 
 mod change;
+mod custom;
+mod gang;
 mod intern;
 mod labels;
 mod node;
 mod object;
 mod placement;
 mod pod;
-mod quantity;
+pub(crate) mod quantity;
 mod rank;
 mod report;
 mod resources;
@@ -17,6 +19,8 @@ mod time;
 pub(crate) mod wire;
 
 pub use change::{Change, Changes};
+pub(crate) use custom::{ApiKind, CustomEvent, CustomObject, ObjectRef};
+pub(crate) use gang::{GangId, Headcount};
 pub(crate) use intern::{Shared, Symbol};
 pub(crate) use labels::{HOSTNAME_LABEL, Labels, ZONE_LABEL};
 pub use node::{Node, NodeId};
@@ -24,10 +28,10 @@ pub(crate) use object::{Kind, Namespace, Object, ObjectId, WatchEvent, Workload}
 pub(crate) use placement::{
     AffinityRole, AffinityTerm, NamespaceScope, NodeAffinity, NodeTerm, PodQuery, Spread, SpreadRule,
 };
-pub(crate) use pod::{HostPort, PodSpec};
+pub(crate) use pod::{HostPort, Owner, Phase, PodSpec};
 pub use pod::{Pod, Uid};
 pub use rank::Rank;
-pub(crate) use report::{Condition, ConditionWrite, Event, EventKind};
+pub(crate) use report::{Condition, ConditionWrite, Event, EventKind, PendingStatus, Remark};
 pub(crate) use resources::{CPU, MEMORY, PODS, Resources, ScoringRequests, is_extended, is_optional};
 pub(crate) use selector::{Requirement, Selector, Test};
 pub(crate) use taint::{Effect, Taint, Toleration};

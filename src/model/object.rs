@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use serde::Deserialize;
 
-use super::{Labels, Node, Pod, Selector, Symbol, Uid};
+use super::{ApiKind, CustomEvent, Labels, Node, Pod, Selector, Symbol, Uid};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Deserialize)]
 pub(crate) enum Kind {
@@ -28,21 +28,21 @@ impl Kind {
         Self::ReplicationController,
     ];
 
-    /// The API group, kind and resource name. Every version is `v1`.
-    pub(crate) const fn names(self) -> (&'static str, &'static str, &'static str) {
-        match self {
-            Self::Pod => ("", "Pod", "pods"),
-            Self::Node => ("", "Node", "nodes"),
-            Self::Namespace => ("", "Namespace", "namespaces"),
-            Self::Service => ("", "Service", "services"),
-            Self::ReplicaSet => ("apps", "ReplicaSet", "replicasets"),
-            Self::StatefulSet => ("apps", "StatefulSet", "statefulsets"),
-            Self::ReplicationController => ("", "ReplicationController", "replicationcontrollers"),
+    pub(crate) const fn api(self) -> &'static ApiKind {
+        const fn v1(group: &'static str, kind: &'static str, plural: &'static str) -> ApiKind {
+            ApiKind { group, version: "v1", kind, plural }
         }
-    }
-
-    pub(crate) const fn plural(self) -> &'static str {
-        self.names().2
+        match self {
+            Self::Pod => &const { v1("", "Pod", "pods") },
+            Self::Node => &const { v1("", "Node", "nodes") },
+            Self::Namespace => &const { v1("", "Namespace", "namespaces") },
+            Self::Service => &const { v1("", "Service", "services") },
+            Self::ReplicaSet => &const { v1("apps", "ReplicaSet", "replicasets") },
+            Self::StatefulSet => &const { v1("apps", "StatefulSet", "statefulsets") },
+            Self::ReplicationController => {
+                &const { v1("", "ReplicationController", "replicationcontrollers") }
+            }
+        }
     }
 }
 
@@ -61,6 +61,8 @@ pub(crate) struct Workload {
     pub name: Symbol,
     pub uid: Uid,
     pub selector: Selector,
+    pub replicas: i32,
+    pub annotations: Labels,
 }
 
 #[derive(Clone, Debug)]
@@ -115,4 +117,5 @@ pub(crate) enum WatchEvent {
     ListEnded(Kind),
     Applied(Object),
     Deleted(ObjectId),
+    Custom(&'static ApiKind, CustomEvent),
 }

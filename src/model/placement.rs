@@ -46,6 +46,8 @@ pub(crate) struct PodQuery {
     /// A pod's namespace must lie in each of these.
     pub scopes: Vec<NamespaceScope>,
     pub counts_terminating: bool,
+    /// The UID of the workload that must control the pod.
+    pub owner: Option<Symbol>,
 }
 
 impl PodQuery {
@@ -60,6 +62,7 @@ impl PodQuery {
                 || scope.selector.as_ref().is_some_and(|selector| selector.matches(namespace_labels))
         };
         (self.counts_terminating || !pod.terminating)
+            && self.owner.as_ref().is_none_or(|uid| pod.owner.as_ref().is_some_and(|owner| owner.uid == *uid))
             && self.scopes.iter().all(covers)
             && self.selector.matches(&pod.labels)
     }
@@ -120,6 +123,7 @@ impl SpreadRule {
                 selector: if selector.is_empty() { Selector::nothing() } else { selector },
                 scopes: vec![NamespaceScope::only(namespace)],
                 counts_terminating: false,
+                owner: None,
             }
             .share(),
         }

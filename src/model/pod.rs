@@ -4,11 +4,12 @@ use std::fmt;
 use std::sync::{Arc, LazyLock};
 
 use compact_str::CompactString;
+use serde::Deserialize;
 
 use super::intern::Interner;
 use super::{
-    AffinityTerm, Condition, Effect, Kind, Labels, NodeAffinity, PodQuery, Resources, ScoringRequests,
-    Selector, Shared, Spread, Symbol, Taint, Toleration,
+    AffinityTerm, Condition, Effect, Kind, Labels, Moment, NodeAffinity, PODS, PodQuery, Resources,
+    ScoringRequests, Selector, Shared, Spread, Symbol, Taint, Toleration,
 };
 
 /// An object's identity. Names are reused; this never is.
@@ -26,6 +27,23 @@ impl Uid {
     }
 }
 
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Owner {
+    pub kind: Kind,
+    pub name: Symbol,
+    pub uid: Symbol,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
+pub(crate) enum Phase {
+    Running,
+    Succeeded,
+    Failed,
+    #[default]
+    #[serde(other)]
+    Pending,
+}
+
 /// The parts of a Pod that scheduling reads. It displays as `namespace/name`.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Pod {
@@ -37,11 +55,20 @@ pub struct Pod {
     pub(crate) labels: Labels,
     pub(crate) annotations: Labels,
     /// The workload that controls the pod, if it is of a kind that berth watches.
-    pub(crate) owner: Option<(Kind, Symbol)>,
+    pub(crate) owner: Option<Owner>,
+    /// The names of all its owners, sorted and joined by commas.
+    pub(crate) owner_names: Symbol,
+    /// Whether it stays for as long as its node does, as a DaemonSet's or a static pod does.
+    pub(crate) is_fixture: bool,
+    pub(crate) created: Option<Moment>,
+    pub(crate) started: Option<Moment>,
     pub(crate) spec: Shared<PodSpec>,
     pub(crate) node_name: Option<Symbol>,
     pub(crate) terminating: bool,
-    pub(crate) finished: bool,
+    /// Whether it is terminating because a scheduler evicted it.
+    pub(crate) preempted: bool,
+    pub(crate) phase: Phase,
+    pub(crate) nominated_node: Option<Symbol>,
     /// The `PodScheduled` condition, while it is false.
     pub(crate) unscheduled: Option<Box<Condition>>,
 }
@@ -87,6 +114,10 @@ impl Pod {
         format!("/api/v1/namespaces/{}/pods/{}", self.namespace, self.name)
     }
 
+    pub(crate) fn is_finished(&self) -> bool {
+        matches!(self.phase, Phase::Succeeded | Phase::Failed)
+    }
+
     /// Whether no plugin could tell this version of the pod from `other`.
     pub(crate) fn schedules_like(&self, other: &Self) -> bool {
         self.spec == other.spec
@@ -107,6 +138,7 @@ impl fmt::Display for Pod {
 pub(crate) struct PodSpec {
     pub scheduler_name: Symbol,
     pub priority: i32,
+    pub never_preempts: bool,
     pub gated: bool,
     /// Why berth must not bind this pod, if it needs something that berth lacks.
     pub unsupported: Option<String>,
@@ -131,6 +163,11 @@ impl PodSpec {
     pub(super) fn share(self) -> Shared<Self> {
         static SPECS: LazyLock<Interner<PodSpec>> = LazyLock::new(Interner::new);
         SPECS.intern(self)
+    }
+
+    /// Its request, where a pod itself counts as one of `pods`.
+    pub(crate) fn takes(&self, resource: &Symbol) -> i64 {
+        if *resource == *PODS { 1 } else { self.requests.get(resource) }
     }
 
     pub(crate) fn tolerates(&self, taint: &Taint) -> bool {

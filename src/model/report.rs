@@ -1,8 +1,8 @@
-//! What the core tells the cluster about a pod, apart from binding it.
+//! What the core tells the cluster, apart from binding and evicting.
 
 use std::sync::Arc;
 
-use super::{Moment, Pod, Symbol};
+use super::{Moment, ObjectRef, Pod, Symbol};
 
 /// A false `PodScheduled` condition.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -12,17 +12,42 @@ pub(crate) struct Condition {
     pub observed_generation: i64,
 }
 
-/// A condition to store, provided that the pod is still at the version given.
+/// Why a pod is pending, and where room is being made for it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct PendingStatus {
+    pub condition: Condition,
+    pub nominated_node: Option<Symbol>,
+}
+
+/// A status to store, provided that the pod is still at the version given.
 #[derive(Debug)]
 pub(crate) struct ConditionWrite {
     pub pod: Arc<Pod>,
-    pub condition: Condition,
+    pub status: PendingStatus,
 }
 
 #[derive(Debug)]
 pub(crate) enum EventKind {
-    Scheduled { node: Symbol },
-    FailedScheduling { message: Symbol },
+    Scheduled {
+        node: Symbol,
+    },
+    FailedScheduling {
+        message: Symbol,
+    },
+    Preempted {
+        by: Arc<Pod>,
+        node: Symbol,
+    },
+    /// Something that a user should know, about the pod or about another object on its behalf.
+    Remark(Box<Remark>),
+}
+
+#[derive(Debug)]
+pub(crate) struct Remark {
+    pub about: Option<ObjectRef>,
+    pub is_warning: bool,
+    pub reason: &'static str,
+    pub note: String,
 }
 
 #[derive(Debug)]
@@ -38,5 +63,9 @@ pub(crate) struct Event {
 impl Event {
     pub(crate) fn once(pod: &Arc<Pod>, kind: EventKind, now: Moment) -> Self {
         Self { pod: Arc::clone(pod), kind, first_at: now, last_at: now, count: 1 }
+    }
+
+    pub(crate) fn remark(pod: &Arc<Pod>, remark: Remark, now: Moment) -> Self {
+        Self::once(pod, EventKind::Remark(Box::new(remark)), now)
     }
 }

@@ -28,7 +28,7 @@ pub(crate) fn is_extended(resource: &str) -> bool {
 pub(crate) struct Resources(SmallVec<[(Symbol, i64); 2]>);
 
 impl Resources {
-    pub(super) fn requests(quantities: impl IntoIterator<Item = (Symbol, Quantity)>) -> Self {
+    pub(crate) fn requests(quantities: impl IntoIterator<Item = (Symbol, Quantity)>) -> Self {
         Self::capped(quantities, i64::MAX)
     }
 

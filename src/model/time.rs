@@ -4,11 +4,26 @@ use std::cell::Cell;
 use std::ops::Add;
 use std::time::{Duration, Instant, SystemTime};
 
+use k8s_openapi::jiff::{SignedDuration, Timestamp};
+
 /// A point in time, measured from the Unix epoch.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Moment(Duration);
 
 impl Moment {
+    pub(crate) const NEVER: Self = Self(Duration::MAX);
+
+    /// Reads an RFC 3339 time.
+    pub(crate) fn parse(text: &str) -> Option<Self> {
+        Duration::try_from(text.parse::<Timestamp>().ok()?.as_duration()).ok().map(Self)
+    }
+
+    /// RFC 3339, with this many digits after the seconds.
+    pub(crate) fn format(self, digits: usize) -> String {
+        let timestamp = SignedDuration::try_from(self.0).and_then(Timestamp::from_duration);
+        format!("{:.digits$}", timestamp.unwrap_or(Timestamp::MAX))
+    }
+
     pub(crate) fn since(self, earlier: Self) -> Duration {
         self.0.saturating_sub(earlier.0)
     }

@@ -1,17 +1,18 @@
 //! berth's own plugins, and the registry that lists them.
 
 mod builtin;
+mod coscheduling;
+mod pod_spread;
 
 use crate::framework::Registry;
 
 /// kube-scheduler's plugins that berth lacks, with what happens instead. A configuration may name them.
-pub(crate) const MISSING: [(&str, &str); 6] = [
+pub(crate) const MISSING: [(&str, &str); 5] = [
     ("VolumeRestrictions", "pods with claims or inline disks stay Pending"),
     ("NodeVolumeLimits", "pods with claims or inline disks stay Pending"),
     ("VolumeBinding", "pods with claims stay Pending"),
     ("VolumeZone", "pods with claims stay Pending"),
     ("DynamicResources", "pods with resource claims stay Pending"),
-    ("DefaultPreemption", "no pod is evicted"),
 ];
 
 impl Default for Registry {
@@ -28,8 +29,11 @@ impl Default for Registry {
             .with_default::<builtin::NodeResourcesFit>(1)
             .with_default::<builtin::PodTopologySpread>(2)
             .with_default::<builtin::InterPodAffinity>(2)
+            .with_default::<builtin::DefaultPreemption>(1)
             .with_default::<builtin::BalancedAllocation>(1)
             .with_default::<builtin::ImageLocality>(1)
             .with_default::<builtin::DefaultBinder>(1)
+            .with::<coscheduling::Coscheduling>()
+            .with::<pod_spread::PodSpread>()
     }
 }

@@ -52,6 +52,24 @@ pub(crate) struct Wait {
     pub on: Changes,
 }
 
+/// What a parked pod makes of its back-off when it wakes.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) enum Pace {
+    /// It may go early if nothing else is ready.
+    #[default]
+    Usual,
+    AtOnce,
+    Patient,
+}
+
+#[derive(Debug, Default)]
+pub(crate) struct Parking {
+    pub waits: Vec<Wait>,
+    /// The longest that the pod stays parked, if that is less than usual.
+    pub patience: Option<Duration>,
+    pub pace: Pace,
+}
+
 /// Issued in order each time a pod is queued, so it breaks ties between equal ranks.
 type Ticket = u64;
 
@@ -61,7 +79,7 @@ enum Place {
     Active,
     InFlight,
     Backoff { may_go_early: bool },
-    Parked { since: Moment, waits: Vec<Wait> },
+    Parked { until: Moment, waits: Vec<Wait>, pace: Pace },
 }
 
 #[derive(Debug)]
@@ -106,7 +124,7 @@ impl Lines {
                 line.remove(&item)
             };
         }
-        let ranked = (entry.rank.clone(), ticket);
+        let ranked = (entry.rank.clone().first_queued_at(entry.first_queued), ticket);
         match &entry.place {
             Place::InFlight => {}
             Place::Gated => set(&mut self.gated, ticket, present),
@@ -116,8 +134,8 @@ impl Lines {
                 set(&mut self.backoff, (entry.backoff_until, ticket), present);
                 set(&mut self.may_go_early, ranked, present && *may_go_early);
             }
-            Place::Parked { since, waits } => {
-                set(&mut self.parked, (*since + LONGEST_PARKED, ticket), present);
+            Place::Parked { until, waits, .. } => {
+                set(&mut self.parked, (*until, ticket), present);
                 waits.iter().for_each(|wait| set(self.parked_for.entry(*wait).or_default(), ticket, present));
             }
         }
@@ -202,17 +220,65 @@ impl Queue {
         if retrying.is_none() {
             self.failed_retries_in_a_row = 0;
         }
+        self.last_pop_was_retry = self.entries.get(&ticket)?.attempts > 0;
+        self.launch(ticket)
+    }
+
+    /// Takes a pod out of turn, as if it had been popped. Returns false if it is gated or in flight.
+    pub(crate) fn claim(&mut self, uid: &Uid) -> bool {
+        let is_free =
+            self.get(uid).is_some_and(|entry| !matches!(entry.place, Place::Gated | Place::InFlight));
+        is_free && self.tickets.get(uid).copied().and_then(|ticket| self.launch(ticket)).is_some()
+    }
+
+    fn launch(&mut self, ticket: Ticket) -> Option<&Entry> {
         let entry = self.entries.get_mut(&ticket)?;
         self.lines.set(ticket, entry, false);
-        self.last_pop_was_retry = entry.attempts > 0;
         entry.attempts = entry.attempts.saturating_add(1);
         entry.place = Place::InFlight;
         Some(entry)
     }
 
+    /// Returns a pod that was taken but not needed, at no cost to it.
+    pub(crate) fn give_back(&mut self, uid: &Uid, rank: Rank) {
+        if let Some((ticket, entry)) = self.take(uid) {
+            let attempts = entry.attempts.saturating_sub(1);
+            self.put(ticket, Entry { rank, attempts, place: Place::Active, ..entry }, None);
+        }
+    }
+
+    /// Gives a pod a new rank, and wakes it if it is parked.
+    pub(crate) fn activate(&mut self, uid: &Uid, rank: Rank, now: Moment) {
+        let Some((ticket, entry)) = self.take(uid) else { return };
+        let mut entry = Entry { rank, ..entry };
+        let is_asleep = matches!(entry.place, Place::Parked { .. } | Place::Backoff { may_go_early: true });
+        if is_asleep {
+            entry.place = if entry.rank.is_urgent() { Place::Active } else { entry.woken(now) };
+        }
+        self.put(ticket, entry, is_asleep.then_some("ForceActivate"));
+    }
+
+    pub(crate) fn rerank(&mut self, rank_of: impl Fn(usize, &Pod) -> Rank) {
+        for (ticket, entry) in &mut self.entries {
+            let rank = rank_of(entry.profile, &entry.pod);
+            if rank != entry.rank {
+                self.lines.set(*ticket, entry, false);
+                entry.rank = rank;
+                self.lines.set(*ticket, entry, true);
+            }
+        }
+    }
+
     /// Sets a refused pod aside until one of `waits` is met.
-    pub(crate) fn park(&mut self, uid: &Uid, rank: Rank, waits: Vec<Wait>, now: Moment) {
-        self.requeue(uid, rank, Place::Parked { since: now, waits }, now);
+    pub(crate) fn park(
+        &mut self,
+        uid: &Uid,
+        rank: Rank,
+        Parking { waits, patience, pace }: Parking,
+        now: Moment,
+    ) {
+        let until = now + patience.unwrap_or(LONGEST_PARKED).min(LONGEST_PARKED);
+        self.requeue(uid, rank, Place::Parked { until, waits, pace }, now);
     }
 
     /// Tries a pod again after its back-off, whether or not anything changes.
@@ -310,7 +376,12 @@ impl Queue {
 
 impl Entry {
     fn woken(&self, now: Moment) -> Place {
-        if now < self.backoff_until { Place::Backoff { may_go_early: true } } else { Place::Active }
+        match self.place {
+            _ if self.backoff_until <= now => Place::Active,
+            Place::Parked { pace: Pace::AtOnce, .. } => Place::Active,
+            Place::Parked { pace: Pace::Patient, .. } => Place::Backoff { may_go_early: false },
+            _ => Place::Backoff { may_go_early: true },
+        }
     }
 }
 

@@ -6,6 +6,10 @@ use crate::testing::{With, decode, labels, pod};
 
 const FREED: Wait = Wait { profile: 0, plugin: Some(0), on: Changes::POD_REMOVED };
 
+fn until_freed() -> Parking {
+    Parking { waits: vec![FREED], ..Parking::default() }
+}
+
 fn at(seconds: u64) -> Moment {
     Moment::default() + Duration::from_secs(seconds)
 }
@@ -30,7 +34,7 @@ fn pop(queue: &mut Queue) -> Option<String> {
 
 fn pop_and_park(queue: &mut Queue, priority: i64, now: Moment) {
     let uid = queue.pop().unwrap().pod.uid.clone();
-    queue.park(&uid, Rank::by_priority(priority), vec![FREED], now);
+    queue.park(&uid, Rank::by_priority(priority), until_freed(), now);
 }
 
 #[test]
@@ -120,7 +124,7 @@ fn hopeless_urgent_pods_that_are_always_ready_do_not_starve_the_rest() {
             lowly_tried += 1;
             queue.remove(&uid);
         } else {
-            queue.park(&uid, Rank::by_priority(9), vec![FREED], at(20 * turn));
+            queue.park(&uid, Rank::by_priority(9), until_freed(), at(20 * turn));
             queue.wake(Changes::POD_REMOVED, at(20 * turn + 10), |_, _| true);
         }
     }

@@ -1,139 +1,167 @@
-//! One cycle: choosing a node for a pod, or turning the pod back.
+//! One cycle: choosing a node for a pod.
 
 use std::sync::Arc;
 
+use rand::RngExt;
+
+use super::Scheduler;
 use super::observe::Status;
-use super::{Command, Scheduler};
-use crate::framework::{Candidates, CycleState, Failure};
-use crate::model::{Changes, Event, EventKind, Moment, NodeId, Pod, Symbol};
-use crate::queue::Wait;
+use super::setback::Setback;
+use crate::cache::{Basis, Nomination, Seniority};
+use crate::framework::{Candidates, CycleState, Diagnosis, Failure, Remedy};
+use crate::model::{Moment, NodeId, Pod, Symbol, Uid};
 
-/// How an attempt failed, which decides both what the pod is told and when it is tried again.
-pub(super) struct Setback {
-    status: Status,
-    message: String,
-    /// What to park the pod for. With `None` it is tried again after its back-off.
-    retry_on: Option<Vec<(Option<usize>, Changes)>>,
+/// A pod's turn.
+#[derive(Clone)]
+pub(super) struct Turn {
+    pub pod: Arc<Pod>,
+    pub profile: usize,
+    pub first_queued: Moment,
+    pub seniority: Seniority,
+    /// A node where room was made for the pod. If it fits there, nothing is scored.
+    pub first_choice: Option<Symbol>,
+    pub started: Moment,
 }
 
-impl Setback {
-    pub(super) fn error(message: String) -> Self {
-        Self { status: Status::Error, message, retry_on: None }
-    }
-
-    /// For a pod that has been in flight for a while, and so may have missed the change that it needs.
-    pub(super) fn turned_back(message: String) -> Self {
-        Self { status: Status::Unschedulable, message, retry_on: None }
-    }
-
-    fn parked(status: Status, message: String, retry_on: Vec<(Option<usize>, Changes)>) -> Self {
-        Self { status, message, retry_on: Some(retry_on) }
-    }
-}
-
-impl From<Failure> for Setback {
-    fn from(failure: Failure) -> Self {
-        match failure {
-            Failure::Error(message) => Self::error(message),
-            Failure::Unschedulable { plugin, reason } => {
-                let on = reason.retry_on | Changes::NODE_ADDED;
-                Self::parked(Status::Unschedulable, reason.to_string(), vec![(Some(plugin), on)])
-            }
-        }
-    }
+pub(super) enum NoNode {
+    Refused(Diagnosis),
+    Other(Setback),
 }
 
 impl Scheduler {
-    pub(super) fn cycle(&mut self, pod: Arc<Pod>, profile: usize) {
-        let started = self.clock.now();
-        if pod.terminating {
-            let message = Symbol::new(&format!("skip schedule deleting pod: {pod}"));
-            self.commands.push(Command::Event(Event::once(
-                &pod,
-                EventKind::FailedScheduling { message },
-                started,
-            )));
-            // Parked rather than dropped, so that its later updates do not repeat the Event.
-            let rank = self.world.run(profile, &pod).rank();
-            return self.queue.park(&pod.uid, rank, Vec::new(), started);
-        }
+    pub(super) fn turn_of(&self, uid: &Uid) -> Option<Turn> {
+        let entry = self.queue.get(uid)?;
+        let nomination = self.world.cache.snapshot().nominations().get(uid);
+        // After a failed bind the same node may well fail again, so it has to win on its merits.
+        let made_room = nomination.filter(|nomination| nomination.basis != Basis::Repair);
+        Some(Turn {
+            pod: Arc::clone(&entry.pod),
+            profile: entry.profile,
+            first_queued: entry.first_queued,
+            seniority: Seniority(entry.pod.created.unwrap_or(entry.first_queued), None),
+            first_choice: made_room.map(|nomination| nomination.node.clone()),
+            started: self.world.clock.now(),
+        })
+    }
+
+    /// For a pod that needs no other to be placed with it.
+    pub(super) fn cycle(&mut self, turn: &Turn) {
+        let nomination = self.world.cache.nominations().take(&turn.pod.uid);
         let mut state = CycleState::default();
-        let choice = self.choose(&pod, profile, &mut state);
-        self.metrics.algorithm_duration.observe(self.clock.now().since(started).as_secs_f64());
-        if let Err(setback) = choice.and_then(|node| self.reserve(&pod, profile, node, state, started)) {
-            self.set_back(&pod, profile, setback, started);
+        let choice = self.choose(turn, &mut state);
+        self.metrics.algorithm_duration.observe(self.world.clock.now().since(turn.started).as_secs_f64());
+        let setback = match choice {
+            Ok(node) => match self.reserve(turn, node, state, true) {
+                Ok(reservation) => {
+                    self.commit(reservation);
+                    None
+                }
+                Err(setback) => Some(setback),
+            },
+            Err(NoNode::Refused(diagnosis)) => {
+                Some(self.post_filter(turn, &mut state, &diagnosis, nomination.as_ref()))
+            }
+            Err(NoNode::Other(setback)) => Some(setback),
+        };
+        self.announce_lapsed(nomination);
+        if let Some(setback) = setback {
+            self.set_back(turn, &setback);
         }
     }
 
-    fn choose(&mut self, pod: &Pod, profile: usize, state: &mut CycleState) -> Result<NodeId, Setback> {
-        if let Some(message) = &pod.spec.unsupported {
-            return Err(Setback::parked(Status::Error, message.clone(), Vec::new()));
+    pub(super) fn first_choice_if_ready(&mut self, turn: &Turn, state: &mut CycleState) -> Option<NodeId> {
+        let name = turn.first_choice.as_ref().filter(|_| turn.pod.spec.unsupported.is_none())?;
+        let mut trial = self.world.trial(turn);
+        let mut only = Candidates::new(trial.snapshot().named(std::slice::from_ref(name)));
+        trial.run().pre_filter(state, &mut only).ok()?;
+        trial.filter(state, &mut only);
+        only.nodes().nth(0)
+    }
+
+    pub(super) fn choose(&mut self, turn: &Turn, state: &mut CycleState) -> Result<NodeId, NoNode> {
+        if let Some(message) = &turn.pod.spec.unsupported {
+            return Err(NoNode::Other(Setback::unsupported(message)));
         }
-        let no_nodes = || {
-            let message = "no nodes available to schedule pods".to_owned();
-            Setback::parked(Status::Unschedulable, message, vec![(None, Changes::NODE_ADDED)])
-        };
-        let mut stopwatch = self.stopwatch(profile);
-        let run = self.world.run(profile, pod);
-        if run.snapshot.nodes().is_empty() {
+        if let Some(node) = self.first_choice_if_ready(turn, state) {
+            return Ok(node);
+        }
+        let no_nodes = || NoNode::Other(Setback::no_nodes());
+        let mut stopwatch = self.stopwatch(turn.profile);
+        let mut trial = self.world.trial(turn);
+        if trial.snapshot().nodes().is_empty() {
             return Err(no_nodes());
         }
 
-        let mut nodes = Candidates::new(run.snapshot.nodes().clone());
-        let prepared = run.pre_filter(state, &mut nodes);
+        let mut nodes = Candidates::new(trial.snapshot().nodes().clone());
+        let prepared = trial.run().pre_filter(state, &mut nodes);
         stopwatch.lap("PreFilter", Status::of(&prepared));
-        let refused_everywhere = match prepared {
-            Ok(()) => {
-                run.filter(state, &mut nodes);
-                stopwatch.lap("Filter", Status::Success);
-                None
+        match prepared {
+            Ok(()) => {}
+            Err(Failure::Unschedulable { plugin, reason }) => {
+                return Err(NoNode::Refused(trial.run().diagnose(nodes, Some((plugin, reason)))));
             }
-            Err(Failure::Unschedulable { plugin, reason }) => Some((plugin, reason)),
-            Err(error) => return Err(error.into()),
-        };
-        if refused_everywhere.is_some() || nodes.nodes().is_empty() {
-            let diagnosis = run.diagnose(nodes, refused_everywhere);
-            let message = run.post_filter(state, &diagnosis);
-            stopwatch.lap("PostFilter", Status::Unschedulable);
-            let retry_on = diagnosis.retry_on().into_iter().map(|(plugin, on)| (Some(plugin), on));
-            return Err(Setback::parked(Status::Unschedulable, message, retry_on.collect()));
+            Err(failure) => return Err(NoNode::Other(failure.into())),
         }
 
-        let feasible = nodes.nodes();
-        if feasible.len() == 1 {
-            return feasible.nth(0).ok_or_else(no_nodes);
+        trial.filter(state, &mut nodes);
+        let run = trial.run();
+        if !nodes.nodes().is_empty() {
+            run.narrow(state, &mut nodes);
         }
-        let scored = run.score(state, feasible, &mut self.ranking);
-        stopwatch.lap("Score", if scored.is_ok() { Status::Success } else { Status::Error });
-        scored.map_err(Setback::error)?;
-        self.ranking.best(feasible, &mut self.rng).ok_or_else(no_nodes)
-    }
+        stopwatch.lap("Filter", Status::Success);
 
-    /// Tells the pod why it failed, and puts it back in the queue.
-    pub(super) fn set_back(&mut self, pod: &Arc<Pod>, profile: usize, setback: Setback, started: Moment) {
-        let Setback { status, message, retry_on } = setback;
-        let now = self.clock.now();
-        self.count_attempt(profile, status, started);
-        self.report(pod, status, &message);
-        let rank = self.world.run(profile, pod).rank();
-        match retry_on {
-            Some(retry_on) => {
-                let waits = retry_on.into_iter().map(|(plugin, on)| Wait { profile, plugin, on });
-                self.queue.park(&pod.uid, rank, waits.collect(), now);
+        match nodes.nodes().len() {
+            0 => Err(NoNode::Refused(run.diagnose(nodes, None))),
+            1 => nodes.nodes().nth(0).ok_or_else(no_nodes),
+            _ => {
+                let scored = run.score(state, nodes.nodes(), &mut self.ranking);
+                stopwatch.lap("Score", if scored.is_ok() { Status::Success } else { Status::Error });
+                scored.map_err(|message| NoNode::Other(Setback::error(message)))?;
+                self.ranking.best(nodes.nodes(), &mut self.rng).ok_or_else(no_nodes)
             }
-            None => self.queue.back_off(&pod.uid, rank, now),
         }
     }
 
-    pub(super) fn report(&mut self, pod: &Arc<Pod>, status: Status, message: &str) {
-        let reason = if status == Status::Error {
-            tracing::warn!(%pod, error = message, "cannot schedule pod");
-            "SchedulerError"
-        } else {
-            tracing::debug!(%pod, reason = message, "pod does not fit");
-            "Unschedulable"
+    pub(super) fn seek_victims(
+        &mut self,
+        turn: &Turn,
+        diagnosis: &Diagnosis,
+        nominated: Option<NodeId>,
+    ) -> Option<Remedy> {
+        let random = self.rng.random::<u32>() as usize;
+        let remedy = self.world.trial(turn).preempt(diagnosis, nominated, random)?;
+        self.metrics.preemption_attempts.inc();
+        Some(remedy)
+    }
+
+    fn post_filter(
+        &mut self,
+        turn: &Turn,
+        state: &mut CycleState,
+        diagnosis: &Diagnosis,
+        earlier: Option<&Nomination>,
+    ) -> Setback {
+        let mut stopwatch = self.stopwatch(turn.profile);
+        let earlier = earlier.filter(|nomination| nomination.basis == Basis::Preemption);
+        let nominated =
+            earlier.and_then(|nomination| self.world.cache.snapshot().node_named(&nomination.node));
+        let (status, remark) = match self.seek_victims(turn, diagnosis, nominated) {
+            Some(Remedy::Evict { node, victims }) => {
+                self.nominate(&turn.pod, node, Basis::Preemption, None);
+                self.evict(&turn.pod, node, victims);
+                (Status::Success, None)
+            }
+            Some(Remedy::Wait(remark)) => {
+                earlier
+                    .into_iter()
+                    .for_each(|nomination| self.world.cache.nominations().insert(nomination.clone()));
+                (Status::Unschedulable, Some(remark))
+            }
+            Some(Remedy::Hopeless(remark)) => (Status::Unschedulable, Some(remark)),
+            None => (Status::Unschedulable, None),
         };
-        let event = self.notices.failed(pod, Symbol::new(reason), Symbol::new(message), self.clock.now());
-        self.commands.extend(event.map(Command::Event));
+        let message = self.world.run(turn.profile, &turn.pod).post_filter(state, diagnosis, remark);
+        stopwatch.lap("PostFilter", status);
+        self.refusal(turn, diagnosis, message)
     }
 }

@@ -6,34 +6,46 @@ use std::sync::Arc;
 use foldhash::HashSet;
 
 use super::Scheduler;
-use crate::model::{Kind, Object, ObjectId, Pod, Uid, WatchEvent};
+use crate::cache::{Basis, Nomination};
+use crate::model::{Kind, Moment, Object, ObjectId, Pod, Uid, WatchEvent};
 
-/// The lists that have yet to finish, each with the objects that it has shown so far.
-pub(super) struct Lists(BTreeMap<Kind, HashSet<Uid>>);
+pub(super) struct Lists {
+    /// The lists that have yet to finish, each with the objects that it has shown so far.
+    under_way: BTreeMap<Kind, HashSet<Uid>>,
+    /// Set while only the plugins' own kinds are awaited.
+    awaiting_plugins_until: Option<Moment>,
+}
 
 impl Default for Lists {
     fn default() -> Self {
-        Self(Kind::ALL.into_iter().map(|kind| (kind, HashSet::default())).collect())
+        Self {
+            under_way: Kind::ALL.into_iter().map(|kind| (kind, HashSet::default())).collect(),
+            awaiting_plugins_until: None,
+        }
     }
 }
 
 impl Lists {
     /// A relist means that events were missed, so decisions wait for it as they do for the first list.
-    pub(super) fn are_complete(&self) -> bool {
-        self.0.is_empty()
+    pub(super) fn is_synced(&self) -> bool {
+        self.under_way.is_empty() && self.awaiting_plugins_until.is_none()
+    }
+
+    pub(super) fn next_timer(&self) -> Option<Moment> {
+        self.awaiting_plugins_until
     }
 }
 
 impl Scheduler {
     pub(super) fn watched(&mut self, event: WatchEvent) {
         match event {
-            WatchEvent::ListStarted(kind) => drop(self.lists.0.insert(kind, HashSet::default())),
+            WatchEvent::ListStarted(kind) => drop(self.lists.under_way.insert(kind, HashSet::default())),
             WatchEvent::ListEnded(kind) => self.sweep(kind),
             WatchEvent::Deleted(id) => self.removed(&id),
             WatchEvent::Applied(object) => {
-                if !self.lists.are_complete() {
+                if !self.lists.under_way.is_empty() {
                     let id = object.id();
-                    if let Some(seen) = self.lists.0.get_mut(&id.kind) {
+                    if let Some(seen) = self.lists.under_way.get_mut(&id.kind) {
                         seen.insert(id.uid);
                     }
                 }
@@ -42,19 +54,43 @@ impl Scheduler {
                     other => self.cache_applied(other),
                 }
             }
+            WatchEvent::Custom(kind, event) => {
+                self.custom_watched(kind, event);
+                self.check_sync();
+            }
         }
     }
 
     fn sweep(&mut self, kind: Kind) {
-        let Some(seen) = self.lists.0.remove(&kind) else { return };
+        let Some(seen) = self.lists.under_way.remove(&kind) else { return };
         let mut known = self.world.cache.ids(kind);
         if kind == Kind::Pod {
-            known.extend(self.queue.uids().map(ObjectId::pod));
+            let remembered: Vec<Uid> =
+                self.world.ledgers.all.iter().flat_map(|ledger| ledger.borrow().pods()).collect();
+            known.extend(
+                self.queue.uids().chain(&remembered).filter(|uid| !seen.contains(*uid)).map(ObjectId::pod),
+            );
         }
         known.retain(|id| !seen.contains(&id.uid));
         // In a fixed order, so that a seed replays exactly.
         known.sort();
         known.iter().for_each(|id| self.removed(id));
+        if self.lists.under_way.is_empty() {
+            self.lists.awaiting_plugins_until = Some(Moment::NEVER);
+            self.check_sync();
+        }
+    }
+
+    pub(super) fn check_sync(&mut self) {
+        if self.lists.awaiting_plugins_until.is_none() {
+            return;
+        }
+        self.lists.awaiting_plugins_until = self.custom_kinds.awaited_until(self.world.clock.now());
+        if self.lists.is_synced() {
+            // Lists come in any order, so a pod may have been ranked before its gang was known.
+            let (world, now) = (&self.world, self.world.clock.now());
+            self.queue.rerank(|profile, pod| world.run_at(now, profile, pod).rank());
+        }
     }
 
     fn cache_applied(&mut self, object: Object) {
@@ -64,41 +100,76 @@ impl Scheduler {
 
     fn removed(&mut self, id: &ObjectId) {
         if id.kind == Kind::Pod {
+            self.review_gang_of(&id.uid);
+            self.tell_ledgers(|ledger, effects| ledger.pod_gone(&id.uid, effects));
+        }
+        self.vacate(id);
+    }
+
+    fn vacate(&mut self, id: &ObjectId) {
+        if id.kind == Kind::Pod {
             self.forget_pending(&id.uid);
         }
         let change = self.world.cache.remove(id);
         self.wake(change);
     }
 
+    /// A gang at its barrier may be counting on this placed pod.
+    fn review_gang_of(&mut self, uid: &Uid) {
+        if !self.barriers.is_empty() {
+            let placed = self.world.cache.snapshot().placed(uid);
+            self.barriers.review(placed.and_then(|placed| self.world.ledgers.gang_id_of(&placed.pod)));
+        }
+    }
+
     pub(super) fn forget_pending(&mut self, uid: &Uid) {
-        self.unreserve(uid);
+        self.abandon(uid);
         self.queue.remove(uid);
         self.notices.forget(uid);
+        self.drop_nomination(uid);
     }
 
     fn pod_applied(&mut self, pod: Arc<Pod>) {
+        let profile = self.world.profiles.iter().position(|profile| profile.name == pod.spec.scheduler_name);
+        self.review_gang_of(&pod.uid);
+        self.tell_ledgers(|ledger, effects| ledger.pod_seen(&pod, profile.is_some(), effects));
         if pod.node_name.is_some() {
             self.seen_bound(&pod);
         }
-        if pod.finished {
-            return self.removed(&ObjectId::pod(&pod.uid));
+        if pod.is_finished() {
+            return self.vacate(&ObjectId::pod(&pod.uid));
         }
         // A pod that berth has just bound can still be reported without its node.
         let is_placed = self.world.cache.snapshot().placed(&pod.uid).is_some();
-        if pod.node_name.is_none() && (!is_placed || self.attempts.contains_key(&pod.uid)) {
-            self.pending_applied(&pod);
+        if let Some(profile) = profile
+            && pod.node_name.is_none()
+            && (!is_placed || self.attempts.contains_key(&pod.uid))
+        {
+            self.pending_applied(&pod, profile);
         }
         self.cache_applied(Object::Pod(pod));
     }
 
-    fn pending_applied(&mut self, pod: &Arc<Pod>) {
-        let Some(profile) =
-            self.world.profiles.iter().position(|profile| profile.name == pod.spec.scheduler_name)
-        else {
-            return;
+    fn pending_applied(&mut self, pod: &Arc<Pod>, profile: usize) {
+        // From its first sight on, berth knows the nomination better than the pod's status does.
+        let nomination = match (self.queue.get(&pod.uid), &pod.nominated_node) {
+            (None, Some(node)) => {
+                let gang = self.world.ledgers.gang_id_of(pod);
+                Some(Nomination { pod: Arc::clone(pod), node: node.clone(), basis: Basis::Preemption, gang })
+            }
+            _ => self
+                .world
+                .cache
+                .nominations()
+                .take(&pod.uid)
+                .map(|it| Nomination { pod: Arc::clone(pod), ..it }),
         };
+        match nomination {
+            Some(nomination) if !pod.terminating => self.world.cache.nominations().insert(nomination),
+            lapsed => self.announce_lapsed(lapsed),
+        }
         let run = self.world.run(profile, pod);
-        self.queue.apply(Arc::clone(pod), profile, run.rank(), run.is_gated(), self.clock.now());
+        self.queue.apply(Arc::clone(pod), profile, run.rank(), run.is_gated(), run.now);
         self.notices.pod_changed(pod);
         self.attempted_pod_changed(pod);
     }

@@ -2,9 +2,14 @@
 
 mod binding;
 mod cycle;
+mod eviction;
+mod gang;
 mod informed;
+mod ledgers;
 mod notices;
 mod observe;
+mod reservation;
+mod setback;
 #[cfg(test)]
 mod tests;
 
@@ -16,25 +21,38 @@ use foldhash::HashMap;
 use rand::SeedableRng;
 use rand::rngs::Xoshiro256PlusPlus;
 
-use binding::Attempt;
-pub(crate) use binding::TaskId;
+use binding::{Attempt, TaskId};
+use cycle::Turn;
+use eviction::Eviction;
+use gang::Barriers;
 use informed::Lists;
+use ledgers::CustomKinds;
 use notices::Notices;
 
 use crate::cache::Cache;
-use crate::framework::{Profile, Ranking, Run, Signals};
+use crate::framework::{Ledgers, Profile, Ranking, Run, Signals, Standing, Trial};
 use crate::io::{IoError, Task};
 use crate::metrics::Metrics;
-use crate::model::{Change, Clock, ConditionWrite, Event, Moment, Pod, Uid, WatchEvent};
+use crate::model::{Change, Changes, Clock, ConditionWrite, Event, Moment, ObjectRef, Pod, Uid, WatchEvent};
 use crate::queue::{Backoff, Queue};
 
-/// With this many binds outstanding the core stops deciding, so that a pod that arrives later and
-/// ranks higher never waits behind a long backlog.
+/// With this many binds and evictions outstanding the core stops deciding, so that a pod that arrives
+/// later and ranks higher never waits behind a long backlog. One gang may exceed it.
 const MOST_BINDS_OUTSTANDING: usize = 64;
+
+/// What a task is for.
+#[derive(Debug)]
+pub(crate) enum Errand {
+    PreBind(TaskId),
+    Bind(TaskId),
+    Evict(Eviction),
+    /// A ledger's write to this object.
+    Write(ObjectRef),
+}
 
 pub(crate) enum Input {
     Watch(WatchEvent),
-    TaskFinished(TaskId, Result<(), IoError>),
+    Finished(Errand, Result<(), IoError>),
     ConditionWritten(Uid, Result<(), IoError>),
 }
 
@@ -46,8 +64,7 @@ impl From<WatchEvent> for Input {
 
 /// Every command but `Event` must be answered by exactly one input.
 pub(crate) enum Command {
-    PreBind(TaskId, Task),
-    Bind(TaskId, Task),
+    Run(Errand, Task),
     WriteCondition(ConditionWrite),
     Event(Event),
 }
@@ -55,13 +72,37 @@ pub(crate) enum Command {
 /// The cluster and the plugins: all that it takes to run a stage.
 struct World {
     profiles: Vec<Profile>,
+    ledgers: Ledgers,
     cache: Cache,
     signals: Signals,
+    clock: Rc<dyn Clock>,
 }
 
 impl World {
     fn run<'a>(&'a self, profile: usize, pod: &'a Pod) -> Run<'a> {
-        Run { profile: &self.profiles[profile], pod, snapshot: self.cache.snapshot(), signals: &self.signals }
+        self.run_at(self.clock.now(), profile, pod)
+    }
+
+    fn run_at<'a>(&'a self, now: Moment, profile: usize, pod: &'a Pod) -> Run<'a> {
+        let (profile, snapshot) = (&self.profiles[profile], self.cache.snapshot());
+        Run { profile, pod, snapshot, signals: &self.signals, now, first_queued: Moment::default() }
+    }
+
+    fn trial<'a>(&'a mut self, turn: &'a Turn) -> Trial<'a> {
+        Trial {
+            profile: &self.profiles[turn.profile],
+            pod: &turn.pod,
+            seniority: &turn.seniority,
+            cache: &mut self.cache,
+            ledgers: &self.ledgers,
+            signals: &self.signals,
+            now: turn.started,
+            first_queued: turn.first_queued,
+        }
+    }
+
+    fn set_standing(&self, pod: &Pod, standing: Standing) {
+        self.ledgers.set_standing(pod, standing, self.clock.now());
     }
 }
 
@@ -69,9 +110,13 @@ pub(crate) struct Scheduler {
     world: World,
     queue: Queue,
     lists: Lists,
+    custom_kinds: CustomKinds,
     /// The pods between reserve and bind.
     attempts: HashMap<Uid, Attempt>,
     attempt_timers: BTreeSet<(Moment, Uid)>,
+    barriers: Barriers,
+    /// Victims of the current decision that were only reserved, with what to tell them.
+    displaced: Vec<(Uid, String)>,
     tasks_issued: u64,
     binds_outstanding: usize,
     notices: Notices,
@@ -79,24 +124,27 @@ pub(crate) struct Scheduler {
     backoff: Backoff,
     ranking: Ranking,
     rng: Xoshiro256PlusPlus,
-    clock: Rc<dyn Clock>,
     metrics: Arc<Metrics>,
 }
 
 impl Scheduler {
     pub(crate) fn new(
         profiles: Vec<Profile>,
+        ledgers: Ledgers,
         backoff: Backoff,
         clock: Rc<dyn Clock>,
         seed: u64,
         metrics: Arc<Metrics>,
     ) -> Self {
         Self {
-            world: World { profiles, cache: Cache::default(), signals: Signals::default() },
+            custom_kinds: CustomKinds::new(ledgers.kinds()),
+            world: World { profiles, ledgers, cache: Cache::default(), signals: Signals::default(), clock },
             queue: Queue::new(backoff),
             lists: Lists::default(),
             attempts: HashMap::default(),
             attempt_timers: BTreeSet::new(),
+            barriers: Barriers::default(),
+            displaced: Vec::new(),
             tasks_issued: 0,
             binds_outstanding: 0,
             notices: Notices::default(),
@@ -104,7 +152,6 @@ impl Scheduler {
             backoff,
             ranking: Ranking::default(),
             rng: Xoshiro256PlusPlus::seed_from_u64(seed),
-            clock,
             metrics,
         }
     }
@@ -112,36 +159,61 @@ impl Scheduler {
     pub(crate) fn handle(&mut self, input: Input) {
         match input {
             Input::Watch(event) => self.watched(event),
-            Input::TaskFinished(task, result) => self.task_finished(task, result),
-            Input::ConditionWritten(uid, result) => self.notices.written(&uid, result, self.clock.now()),
+            Input::Finished(Errand::PreBind(task), result) => self.task_finished(&task, result),
+            Input::Finished(Errand::Bind(task), result) => {
+                self.binds_outstanding = self.binds_outstanding.saturating_sub(1);
+                self.task_finished(&task, result);
+            }
+            Input::Finished(Errand::Evict(eviction), result) => self.eviction_finished(eviction, result),
+            Input::Finished(Errand::Write(id), result) => {
+                self.tell_watchers_of(id.kind, |ledger, effects| {
+                    ledger.write_finished(&id, result.clone(), effects)
+                });
+            }
+            Input::ConditionWritten(uid, result) => {
+                self.notices.written(&uid, result, self.world.clock.now())
+            }
         }
-        self.obey_signals();
+        self.follow_through();
     }
 
     pub(crate) fn fire_timers(&mut self) {
-        let now = self.clock.now();
+        let now = self.world.clock.now();
+        self.check_sync();
         self.queue.fire_timers(now);
         self.notices.fire_timers(now);
         self.fire_attempt_timers(now);
-        self.obey_signals();
+        self.tick_ledgers(now);
+        self.follow_through();
     }
 
     pub(crate) fn next_timer(&self) -> Option<Moment> {
         let attempt = self.attempt_timers.first().map(|(due, _)| *due);
-        [self.queue.next_timer(), self.notices.next_timer(), attempt].into_iter().flatten().min()
+        let timers = [
+            self.queue.next_timer(),
+            self.notices.next_timer(),
+            attempt,
+            self.next_ledger_timer(),
+            self.lists.next_timer(),
+        ];
+        timers.into_iter().flatten().min()
     }
 
-    /// Runs one cycle. Returns false if there was nothing to do until the next input or timer.
+    /// Gives one pod or gang its turn. Returns false if there was nothing to do until the next input or timer.
     pub(crate) fn decide(&mut self) -> bool {
         if !self.is_synced() || self.binds_outstanding >= MOST_BINDS_OUTSTANDING {
             return false;
         }
-        let Some(entry) = self.queue.pop() else { return false };
-        let (pod, profile) = (Arc::clone(&entry.pod), entry.profile);
-        let earlier_tallies = self.world.cache.take_tallies(&pod.uid);
-        self.cycle(pod, profile);
+        let popped = self.queue.pop().map(|entry| entry.pod.uid.clone());
+        let Some(turn) = popped.and_then(|uid| self.turn_of(&uid)) else { return false };
+        let earlier_tallies = self.world.cache.take_tallies(&turn.pod.uid);
+        if turn.pod.terminating {
+            self.skip_deleted(&turn)
+        } else {
+            self.take_turn(&turn)
+        }
         self.world.cache.release_tallies(earlier_tallies);
-        self.obey_signals();
+        self.follow_through();
         true
     }
 
@@ -151,17 +223,37 @@ impl Scheduler {
     }
 
     pub(crate) fn is_synced(&self) -> bool {
-        self.lists.are_complete()
+        self.lists.is_synced()
+    }
+
+    /// Whether pods are ready to be tried, so that more binds are on their way.
+    pub(crate) fn has_backlog(&self) -> bool {
+        self.is_synced() && self.queue.lengths().active > 0
     }
 
     pub(crate) fn binds_outstanding(&self) -> usize {
         self.binds_outstanding
     }
 
+    #[cfg(test)]
+    pub(crate) fn snapshot(&self) -> &crate::cache::Snapshot {
+        self.world.cache.snapshot()
+    }
+
+    /// Undoing one pod may undo its gang, and make plugins say more.
+    fn follow_through(&mut self) {
+        while self.turn_back_displaced() | self.obey_signals() | self.review_barriers() {}
+    }
+
     fn wake(&mut self, change: Option<Change>) {
         let Some(change) = change else { return };
-        self.queue.wake(change.kinds, self.clock.now(), |wait, pod| {
-            wait.plugin.is_none_or(|plugin| self.world.run(wait.profile, pod).may_help(plugin, &change))
+        let now = self.world.clock.now();
+        if change.kinds.intersects(Changes::ROOM_FREED | Changes::ANY_TO_A_NODE) {
+            self.world.ledgers.all.iter().for_each(|ledger| ledger.borrow_mut().room_freed(now));
+        }
+        self.queue.wake(change.kinds, now, |wait, pod| {
+            wait.plugin
+                .is_none_or(|plugin| self.world.run_at(now, wait.profile, pod).may_help(plugin, &change))
         });
     }
 }

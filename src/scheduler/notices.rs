@@ -12,7 +12,7 @@ use foldhash::HashMap;
 
 use super::Command;
 use crate::io::IoError;
-use crate::model::{Condition, ConditionWrite, Event, EventKind, Moment, Pod, Symbol, Uid};
+use crate::model::{Condition, ConditionWrite, Event, EventKind, Moment, PendingStatus, Pod, Symbol, Uid};
 use crate::queue::Backoff;
 
 const MOST_WRITES_OUTSTANDING: usize = 16;
@@ -26,7 +26,7 @@ enum Write {
     Queued,
     InFlight {
         version: CompactString,
-        condition: Condition,
+        status: PendingStatus,
     },
     /// The cached pod is out of date, or the write failed. Ends early when the pod changes.
     Paused {
@@ -44,7 +44,7 @@ struct Series {
 
 struct Notice {
     pod: Arc<Pod>,
-    wanted: Option<Condition>,
+    wanted: Option<PendingStatus>,
     write: Write,
     failed_writes: u32,
     series: Series,
@@ -56,6 +56,7 @@ pub(super) struct Notices {
     queued: VecDeque<Uid>,
     paused: BTreeSet<(Moment, Uid)>,
     outstanding: usize,
+    warned: HashMap<Uid, Vec<&'static str>>,
 }
 
 impl Notices {
@@ -65,6 +66,7 @@ impl Notices {
         pod: &Arc<Pod>,
         reason: Symbol,
         message: Symbol,
+        nominated_node: Option<Symbol>,
         now: Moment,
     ) -> Option<Event> {
         let new_series = || Series { message: message.clone(), first_at: now, sent_at: now, count: 0 };
@@ -75,8 +77,8 @@ impl Notices {
             failed_writes: 0,
             series: new_series(),
         });
-        notice.wanted =
-            Some(Condition { reason, message: message.clone(), observed_generation: pod.generation });
+        let condition = Condition { reason, message: message.clone(), observed_generation: pod.generation };
+        notice.wanted = Some(PendingStatus { condition, nominated_node });
         if matches!(notice.write, Write::Idle) {
             notice.write = Write::Queued;
             self.queued.push_back(pod.uid.clone());
@@ -101,7 +103,15 @@ impl Notices {
         }
     }
 
+    pub(super) fn is_new_warning(&mut self, uid: &Uid, reason: &'static str) -> bool {
+        let reasons = self.warned.entry(uid.clone()).or_default();
+        let is_new = !reasons.contains(&reason);
+        reasons.extend(is_new.then_some(reason));
+        is_new
+    }
+
     pub(super) fn forget(&mut self, uid: &Uid) {
+        self.warned.remove(uid);
         if let Some(Notice { write: Write::Paused { until, .. }, .. }) = self.by_pod.remove(uid) {
             self.paused.remove(&(until, uid.clone()));
         }
@@ -125,11 +135,10 @@ impl Notices {
             let Some(notice) = self.by_pod.get_mut(&uid) else { continue };
             notice.wanted.take_if(|wanted| shows(&notice.pod, wanted));
             notice.write = Write::Idle;
-            let Some(condition) = notice.wanted.clone() else { continue };
+            let Some(status) = notice.wanted.clone() else { continue };
             let pod = Arc::clone(&notice.pod);
-            notice.write =
-                Write::InFlight { version: pod.resource_version.clone(), condition: condition.clone() };
-            commands.push(Command::WriteCondition(ConditionWrite { pod, condition }));
+            notice.write = Write::InFlight { version: pod.resource_version.clone(), status: status.clone() };
+            commands.push(Command::WriteCondition(ConditionWrite { pod, status }));
             self.outstanding += 1;
         }
     }
@@ -137,10 +146,10 @@ impl Notices {
     pub(super) fn written(&mut self, uid: &Uid, result: Result<(), IoError>, now: Moment) {
         self.outstanding = self.outstanding.saturating_sub(1);
         let Some(notice) = self.by_pod.get_mut(uid) else { return };
-        let Write::InFlight { version, condition } = &notice.write else { return };
+        let Write::InFlight { version, status } = &notice.write else { return };
         match result {
             Ok(()) => {
-                notice.wanted.take_if(|wanted| wanted == condition);
+                notice.wanted.take_if(|wanted| wanted == status);
                 notice.failed_writes = 0;
             }
             // The pod has changed or gone, and the watch is about to say so.
@@ -180,9 +189,10 @@ impl Notices {
 }
 
 /// An API server before 1.34 drops `observedGeneration`, so its absence is no difference.
-fn shows(pod: &Pod, wanted: &Condition) -> bool {
-    pod.unscheduled.as_ref().is_some_and(|stored| {
-        (&stored.reason, &stored.message) == (&wanted.reason, &wanted.message)
-            && [0, wanted.observed_generation].contains(&stored.observed_generation)
-    })
+fn shows(pod: &Pod, PendingStatus { condition: wanted, nominated_node }: &PendingStatus) -> bool {
+    pod.nominated_node == *nominated_node
+        && pod.unscheduled.as_ref().is_some_and(|stored| {
+            (&stored.reason, &stored.message) == (&wanted.reason, &wanted.message)
+                && [0, wanted.observed_generation].contains(&stored.observed_generation)
+        })
 }

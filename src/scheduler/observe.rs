@@ -23,6 +23,7 @@ impl Status {
         match result {
             Ok(_) => Self::Success,
             Err(Failure::Unschedulable { .. }) => Self::Unschedulable,
+            Err(Failure::NotYet { .. }) => Self::Wait,
             Err(Failure::Error(_)) => Self::Error,
         }
     }
@@ -69,10 +70,10 @@ impl Stopwatch {
 impl Scheduler {
     pub(super) fn stopwatch(&self, profile: usize) -> Stopwatch {
         Stopwatch {
-            clock: Rc::clone(&self.clock),
+            clock: Rc::clone(&self.world.clock),
             metrics: Arc::clone(&self.metrics),
             profile: self.world.profiles[profile].name.clone(),
-            started: self.clock.now(),
+            started: self.world.clock.now(),
         }
     }
 
@@ -82,14 +83,14 @@ impl Scheduler {
         self.metrics
             .attempt_duration
             .with_label_values(&labels)
-            .observe(self.clock.now().since(started).as_secs_f64());
+            .observe(self.world.clock.now().since(started).as_secs_f64());
     }
 
     pub(super) fn count_bound_pod(&self, uid: &Uid) {
         let Some(entry) = self.queue.get(uid) else { return };
         self.metrics.attempts_per_pod.observe(f64::from(entry.attempts));
         let attempts = if entry.attempts < 15 { entry.attempts.to_string() } else { "15+".to_owned() };
-        let waited = self.clock.now().since(entry.first_queued);
+        let waited = self.world.clock.now().since(entry.first_queued);
         self.metrics.pod_duration.with_label_values(&[attempts]).observe(waited.as_secs_f64());
     }
 
@@ -117,10 +118,12 @@ impl Scheduler {
         ] {
             metrics.cache_size.with_label_values(&[kind]).set(gauge(size));
         }
+        metrics.held_pods.set(gauge(snapshot.nominations().held()));
+        self.world.ledgers.all.iter().for_each(|ledger| ledger.borrow().publish(metrics));
         let mut parked: BTreeMap<[&str; 2], usize> = BTreeMap::new();
         for (wait, count) in self.queue.parked_counts() {
             let profile = &self.world.profiles[wait.profile];
-            if let Some(plugin) = wait.plugin {
+            if let Some(plugin) = wait.plugin.filter(|plugin| Some(*plugin) != profile.preemptor()) {
                 *parked.entry([profile.plugins[plugin].name, &profile.name]).or_default() += count;
             }
         }

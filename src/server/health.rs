@@ -22,7 +22,7 @@ impl Health {
     pub(crate) fn new() -> Self {
         Self {
             list_problems: Arc::new(
-                Kind::ALL.into_iter().map(|kind| (kind, "not listed yet".to_owned())).collect(),
+                Kind::ALL.into_iter().map(|kind| (kind.api().plural, "not listed yet".to_owned())).collect(),
             ),
             has_synced: AtomicBool::new(false),
             started: Instant::now(),
@@ -51,11 +51,8 @@ impl Health {
         if self.has_synced.load(Relaxed) {
             return self.live();
         }
-        let mut lines: Vec<String> = self
-            .list_problems
-            .iter()
-            .map(|entry| format!("{}: {}\n", entry.key().plural(), entry.value()))
-            .collect();
+        let mut lines: Vec<String> =
+            self.list_problems.iter().map(|entry| format!("{}: {}\n", entry.key(), entry.value())).collect();
         lines.sort();
         Err(format!("the caches have not synced\n{}", lines.concat()))
     }

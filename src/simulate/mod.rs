@@ -9,14 +9,17 @@ use futures::FutureExt;
 use futures::executor::block_on;
 use futures::future::BoxFuture;
 use serde::Deserialize;
+use serde_json::Value;
 
 use crate::config::Config;
 use crate::document::Document;
 use crate::framework::Registry;
 use crate::io::{Io, IoError, Request, Transport};
 use crate::metrics::Metrics;
-use crate::model::{Clock, Event, EventKind, Kind, ManualClock, Object, WatchEvent, wire};
-use crate::scheduler::{Command, Input, Scheduler};
+use crate::model::{
+    ApiKind, Clock, CustomEvent, Event, EventKind, Kind, ManualClock, ObjectId, WatchEvent, wire,
+};
+use crate::scheduler::{Command, Errand, Input, Scheduler};
 
 /// A configuration or an object that cannot be used.
 #[derive(Debug, thiserror::Error)]
@@ -33,7 +36,7 @@ pub struct Decision {
     pub name: String,
     /// The node that it was bound to.
     pub node: Option<String>,
-    /// Why it is pending, if it is.
+    /// Why it is pending or was evicted.
     pub message: String,
 }
 
@@ -46,10 +49,11 @@ impl Transport for Agreeable {
     }
 }
 
-/// A scheduler over a cluster that exists only in memory. Every write succeeds at once, and time
-/// stands still unless it is advanced.
+/// A scheduler over a cluster that exists only in memory. Every write succeeds at once, an evicted
+/// pod is gone at once, and time stands still unless it is advanced.
 pub struct Simulation {
-    pub(crate) scheduler: Scheduler,
+    scheduler: Scheduler,
+    custom_kinds: Vec<&'static ApiKind>,
     clock: Rc<ManualClock>,
     io: Io,
 }
@@ -60,26 +64,37 @@ impl Simulation {
         let config = Config::parse(config, registry).map_err(InputError)?;
         let metrics = Metrics::new().map_err(|error| InputError(error.to_string()))?;
         let clock = Rc::new(ManualClock::default());
-        let mut scheduler =
-            Scheduler::new(config.profiles, config.backoff, clock.clone(), seed, Arc::new(metrics));
-        Kind::ALL.into_iter().for_each(|kind| scheduler.handle(WatchEvent::ListEnded(kind).into()));
-        Ok(Self { scheduler, clock, io: Io::new(Arc::new(Agreeable)) })
+        let custom_kinds = config.ledgers.kinds();
+        let mut scheduler = Scheduler::new(
+            config.profiles,
+            config.ledgers,
+            config.backoff,
+            clock.clone(),
+            seed,
+            Arc::new(metrics),
+        );
+        lists_ended(&custom_kinds).for_each(|event| scheduler.handle(event.into()));
+        Ok(Self { scheduler, custom_kinds, clock, io: Io::new(Arc::new(Agreeable)) })
     }
 
     /// Creates or updates the objects in some YAML or JSON documents, without the API server's defaults.
     pub fn apply(&mut self, manifests: &str) -> Result<(), InputError> {
-        read(manifests)?
-            .into_iter()
-            .for_each(|object| self.scheduler.handle(WatchEvent::Applied(object).into()));
+        self.read(manifests)?.into_iter().for_each(|(applied, _)| self.scheduler.handle(applied.into()));
         Ok(())
     }
 
     /// Deletes the objects in some YAML or JSON documents. Their kinds and names are enough.
     pub fn delete(&mut self, manifests: &str) -> Result<(), InputError> {
-        read(manifests)?
-            .iter()
-            .for_each(|object| self.scheduler.handle(WatchEvent::Deleted(object.id()).into()));
+        self.read(manifests)?.into_iter().for_each(|(_, deleted)| self.scheduler.handle(deleted.into()));
         Ok(())
+    }
+
+    fn read(&self, manifests: &str) -> Result<Vec<(WatchEvent, WatchEvent)>, InputError> {
+        let documents = Document::parse_all(manifests).map_err(InputError)?;
+        documents
+            .iter()
+            .map(|document| as_events(&document.value, &self.custom_kinds).map_err(InputError))
+            .collect()
     }
 
     /// Moves the clock on, for back-offs and deadlines.
@@ -99,35 +114,62 @@ impl Simulation {
             }
             for command in commands {
                 match command {
-                    Command::PreBind(id, task) | Command::Bind(id, task) => {
-                        self.scheduler.handle(Input::TaskFinished(id, block_on(task.run(self.io.clone()))));
+                    Command::Run(errand, task) => {
+                        let evicted = if let Errand::Evict(eviction) = &errand {
+                            Some(ObjectId::pod(&eviction.victim.uid))
+                        } else {
+                            None
+                        };
+                        self.scheduler.handle(Input::Finished(errand, block_on(task.run(self.io.clone()))));
+                        evicted
+                            .into_iter()
+                            .for_each(|victim| self.scheduler.handle(WatchEvent::Deleted(victim).into()));
                     }
                     Command::WriteCondition(write) => {
                         self.scheduler.handle(Input::ConditionWritten(write.pod.uid.clone(), Ok(())))
                     }
-                    Command::Event(event) => decisions.extend((event.count == 1).then(|| decision(event))),
+                    Command::Event(event) => decisions.extend(decision(event)),
                 }
             }
         }
     }
 }
 
-fn decision(Event { pod, kind, .. }: Event) -> Decision {
+fn decision(Event { pod, kind, count, .. }: Event) -> Option<Decision> {
     let (node, message) = match kind {
         EventKind::Scheduled { node } => (Some(node.to_string()), String::new()),
-        EventKind::FailedScheduling { message } => (None, message.to_string()),
+        EventKind::FailedScheduling { message } if count == 1 => (None, message.to_string()),
+        EventKind::Preempted { by, .. } => (None, format!("preempted by {by}")),
+        EventKind::FailedScheduling { .. } | EventKind::Remark(_) => return None,
     };
-    Decision { namespace: pod.namespace().to_owned(), name: pod.name().to_owned(), node, message }
+    Some(Decision { namespace: pod.namespace().to_owned(), name: pod.name().to_owned(), node, message })
 }
 
-fn read(manifests: &str) -> Result<Vec<Object>, InputError> {
-    let convert = |document: Document| {
-        let kind = Kind::deserialize(&document.value["kind"])
-            .map_err(|error| format!("cannot simulate this kind: {error}"))?;
-        let decoded = wire::decode(kind, &document.value.to_string());
-        decoded.object.filter(|_| decoded.defect.is_none()).ok_or_else(|| decoded.defect.unwrap_or_default())
-    };
-    Document::parse_all(manifests)
-        .and_then(|documents| documents.into_iter().map(convert).collect())
-        .map_err(InputError)
+/// What the watches say once every list has come back empty.
+pub(crate) fn lists_ended(custom_kinds: &[&'static ApiKind]) -> impl Iterator<Item = WatchEvent> {
+    let custom = custom_kinds.iter().map(|kind| WatchEvent::Custom(kind, CustomEvent::ListEnded));
+    custom.chain(Kind::ALL.map(WatchEvent::ListEnded))
+}
+
+/// What a watch would say if the object were applied, and if it were deleted.
+pub(crate) fn as_events(
+    object: &Value,
+    custom_kinds: &[&'static ApiKind],
+) -> Result<(WatchEvent, WatchEvent), String> {
+    if let Some(kind) = custom_kinds
+        .iter()
+        .find(|kind| object["kind"] == kind.kind && object["apiVersion"] == kind.api_version())
+    {
+        let object = wire::decode_custom(kind, object.to_string().into());
+        let deleted = WatchEvent::Custom(kind, CustomEvent::Deleted(object.id.clone()));
+        return Ok((WatchEvent::Custom(kind, CustomEvent::Applied(Arc::new(object))), deleted));
+    }
+    let kind = Kind::deserialize(&object["kind"])
+        .map_err(|_| format!("nothing in this configuration reads the kind {}", object["kind"]))?;
+    let decoded = wire::decode(kind, &object.to_string());
+    let object = decoded
+        .object
+        .filter(|_| decoded.defect.is_none())
+        .ok_or_else(|| decoded.defect.unwrap_or_default())?;
+    Ok((WatchEvent::Applied(object.clone()), WatchEvent::Deleted(object.id())))
 }

@@ -10,13 +10,14 @@ use futures::FutureExt;
 use futures::future::BoxFuture;
 use serde_json::{Value, json};
 
-use super::{config, decode};
+use super::config;
 use crate::config::Config;
 use crate::framework::Registry;
-use crate::io::{Io, IoError, Request, Transport};
+use crate::io::{Io, IoError, Request, Task, Transport};
 use crate::metrics::Metrics;
-use crate::model::{Clock, ConditionWrite, Event, EventKind, Kind, ManualClock, WatchEvent};
-use crate::scheduler::{Command, Input, Scheduler, TaskId};
+use crate::model::{ApiKind, Clock, ConditionWrite, Event, EventKind, ManualClock, Uid, WatchEvent};
+use crate::scheduler::{Command, Errand, Input, Scheduler};
+use crate::simulate::{as_events, lists_ended};
 
 #[derive(Default)]
 struct Recorder(Mutex<Vec<Request>>);
@@ -28,8 +29,14 @@ impl Transport for Recorder {
     }
 }
 
+fn first_body(task: Task) -> Value {
+    let recorder = Arc::new(Recorder::default());
+    task.run(Io::new(recorder.clone())).now_or_never().unwrap().unwrap();
+    serde_json::from_slice(&recorder.0.lock().unwrap()[0].body).unwrap()
+}
+
 pub struct SentBind {
-    pub id: TaskId,
+    pub id: Errand,
     pub pod: String,
     pub node: String,
 }
@@ -38,7 +45,11 @@ pub struct SentBind {
 pub struct Harness {
     pub scheduler: Scheduler,
     pub cycles: usize,
-    pub pre_binds: Vec<TaskId>,
+    pub custom_kinds: Vec<&'static ApiKind>,
+    pub pre_binds: Vec<Errand>,
+    pub evictions: Vec<Errand>,
+    /// With the patch that each sends first.
+    pub status_writes: Vec<(Errand, Value)>,
     pub binds: Vec<SentBind>,
     pub conditions: Vec<ConditionWrite>,
     pub events: Vec<Event>,
@@ -52,7 +63,7 @@ impl Harness {
 
     pub fn with(config: &str, registry: &Registry) -> Self {
         let mut harness = Self::unsynced(config, registry);
-        Kind::ALL.into_iter().for_each(|kind| harness.watch(WatchEvent::ListEnded(kind)));
+        harness.end_lists();
         harness
     }
 
@@ -60,9 +71,19 @@ impl Harness {
         let config = Config::parse(config, registry).unwrap();
         let (clock, metrics) = (Rc::new(ManualClock::default()), Arc::new(Metrics::new().unwrap()));
         Self {
-            scheduler: Scheduler::new(config.profiles, config.backoff, clock.clone(), 1, metrics),
+            custom_kinds: config.ledgers.kinds(),
+            scheduler: Scheduler::new(
+                config.profiles,
+                config.ledgers,
+                config.backoff,
+                clock.clone(),
+                1,
+                metrics,
+            ),
             cycles: 0,
             pre_binds: Vec::new(),
+            evictions: Vec::new(),
+            status_writes: Vec::new(),
             binds: Vec::new(),
             conditions: Vec::new(),
             events: Vec::new(),
@@ -70,17 +91,22 @@ impl Harness {
         }
     }
 
+    pub fn end_lists(&mut self) -> &mut Self {
+        lists_ended(&self.custom_kinds.clone()).for_each(|event| self.watch(event));
+        self
+    }
+
     pub fn watch(&mut self, event: WatchEvent) {
         self.scheduler.handle(event.into());
     }
 
     pub fn apply(&mut self, objects: impl IntoIterator<Item = Value>) -> &mut Self {
-        objects.into_iter().for_each(|object| self.watch(WatchEvent::Applied(decode(&object))));
+        objects.into_iter().for_each(|object| self.watch(as_events(&object, &self.custom_kinds).unwrap().0));
         self
     }
 
     pub fn delete(&mut self, object: &Value) -> &mut Self {
-        self.watch(WatchEvent::Deleted(decode(object).id()));
+        self.watch(as_events(object, &self.custom_kinds).unwrap().1);
         self
     }
 
@@ -97,13 +123,18 @@ impl Harness {
             self.cycles += 1;
             assert!(self.cycles < before + 100_000, "the scheduler spins");
         }
+        self.collect()
+    }
+
+    /// Takes the core's commands, and decides nothing.
+    pub fn collect(&mut self) -> &mut Self {
         for command in self.scheduler.take_commands() {
             match command {
-                Command::PreBind(id, _) => self.pre_binds.push(id),
-                Command::Bind(id, task) => {
-                    let recorder = Arc::new(Recorder::default());
-                    task.run(Io::new(recorder.clone())).now_or_never().unwrap().unwrap();
-                    let binding: Value = serde_json::from_slice(&recorder.0.lock().unwrap()[0].body).unwrap();
+                Command::Run(id @ Errand::PreBind(_), _) => self.pre_binds.push(id),
+                Command::Run(id @ Errand::Evict(_), _) => self.evictions.push(id),
+                Command::Run(id @ Errand::Write(_), task) => self.status_writes.push((id, first_body(task))),
+                Command::Run(id @ Errand::Bind(_), task) => {
+                    let binding = first_body(task);
                     let name = |part: &str| binding[part]["name"].as_str().unwrap().to_owned();
                     self.binds.push(SentBind { id, pod: name("metadata"), node: name("target") });
                 }
@@ -126,9 +157,36 @@ impl Harness {
         bound
     }
 
-    pub fn finish(&mut self, task: TaskId, result: Result<(), IoError>) -> &mut Self {
-        self.scheduler.handle(Input::TaskFinished(task, result));
+    pub fn finish(&mut self, task: Errand, result: Result<(), IoError>) -> &mut Self {
+        self.scheduler.handle(Input::Finished(task, result));
         self
+    }
+
+    /// Lets every eviction so far succeed, and returns the victims by name. They are still there.
+    pub fn evict(&mut self) -> Vec<String> {
+        let mut victims = Vec::new();
+        for errand in std::mem::take(&mut self.run().evictions) {
+            let Errand::Evict(eviction) = &errand else { continue };
+            victims.push(eviction.victim.name().to_owned());
+            self.finish(errand, Ok(()));
+        }
+        victims.sort();
+        victims
+    }
+
+    /// The reasons of the Events that are neither `Scheduled`, `FailedScheduling` nor `Preempted`.
+    pub fn remarks(&mut self) -> Vec<&'static str> {
+        let remarks = self.run().events.iter().filter_map(|event| match &event.kind {
+            EventKind::Remark(remark) => Some(remark.reason),
+            _ => None,
+        });
+        remarks.collect()
+    }
+
+    /// The node that berth keeps room on for a pod in the default namespace.
+    pub fn room_kept_for(&self, pod: &str) -> Option<&str> {
+        let nomination = self.scheduler.snapshot().nominations().get(&Uid::new(&format!("default/{pod}")))?;
+        Some(nomination.node.as_str())
     }
 
     /// Answers the oldest bind.

@@ -1,9 +1,11 @@
 //! What the unit tests share.
 
+pub mod gangs;
 mod harness;
 #[allow(dead_code, reason = "the integration tests use the rest")]
 #[path = "../../tests/integration/support/objects.rs"]
 mod objects;
+pub mod puppet;
 pub mod random;
 
 use serde::Deserialize;
@@ -24,6 +26,18 @@ pub fn pod(name: &str, cpu: &str) -> Value {
 
 pub fn on(node: &str) -> Value {
     json!({"spec": {"nodeName": node}})
+}
+
+pub fn priority(priority: i32) -> Value {
+    json!({"spec": {"priority": priority}})
+}
+
+pub fn terminating() -> Value {
+    json!({"metadata": {"deletionTimestamp": "2026-01-01T00:00:00Z"}})
+}
+
+pub fn phase(phase: &str) -> Value {
+    json!({"status": {"phase": phase}})
 }
 
 pub fn labels(labels: Value) -> Value {

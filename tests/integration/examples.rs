@@ -19,7 +19,10 @@ fn the_demo_places_its_deployments_and_explains_the_pod_that_does_not_fit() {
     let printed = String::from_utf8_lossy(&output.stdout);
     assert!(output.status.success(), "{printed}{}", String::from_utf8_lossy(&output.stderr));
     let pending: Vec<_> = printed.lines().filter(|line| line.contains("(pending)")).collect();
-    assert!(matches!(pending[..], [line] if line.starts_with("analytics-")), "{printed}");
+    let apps: Vec<_> = pending.iter().filter_map(|line| line.split('-').next()).collect();
+    assert_eq!(apps, ["analytics", "sweep", "sweep", "sweep"], "{printed}");
+    assert_eq!(printed.lines().filter(|line| line.starts_with("mpi-")).count(), 3, "{printed}");
+    assert!(printed.contains("PodGroup default/sweep reached 2 of 3 members"), "{printed}");
     assert!(printed.contains("nodes are available: ") && printed.contains("Insufficient"), "{printed}");
 }
 

@@ -5,5 +5,7 @@ mod command_line;
 mod differential;
 mod examples;
 mod faults;
+mod gangs;
+mod preemption;
 mod scheduling;
 pub mod support;

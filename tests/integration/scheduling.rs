@@ -12,7 +12,7 @@ use crate::support::wait::eventually;
 
 async fn installed() -> (ControlPlane, Scheduler) {
     let plane = ControlPlane::start().await;
-    let berth = Scheduler::berth(&plane, connecting_with(&plane.install_berth().await), &[]).await;
+    let berth = Scheduler::as_installed(&plane).await;
     (plane, berth)
 }
 

@@ -8,7 +8,7 @@ use serde::Deserialize;
 use serde::de::{Deserializer, IgnoredAny, MapAccess, Visitor};
 use serde_json::Value;
 
-use crate::model::{Kind, Requirement, Symbol, Uid};
+use crate::model::{Kind, Moment, Owner, Requirement, Symbol, Uid};
 
 /// A copy of the whole object that `kubectl apply` leaves behind. No plugin reads it.
 const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
@@ -76,6 +76,7 @@ pub(super) struct Meta {
     pub labels: Pairs<Symbol>,
     pub annotations: Pairs<Symbol>,
     owner_references: Vec<OwnerReference>,
+    creation_timestamp: Option<CompactString>,
     pub deletion_timestamp: Option<IgnoredAny>,
 }
 
@@ -85,6 +86,7 @@ struct OwnerReference {
     api_version: CompactString,
     kind: CompactString,
     name: Symbol,
+    uid: Symbol,
     controller: Option<bool>,
 }
 
@@ -114,7 +116,7 @@ impl Meta {
         if self.namespace.is_empty() { Symbol::new("default") } else { self.namespace.clone() }
     }
 
-    pub(super) fn controlling_workload(&self) -> Option<(Kind, Symbol)> {
+    pub(super) fn controlling_workload(&self) -> Option<Owner> {
         let owner = self.owner_references.iter().find(|owner| owner.controller == Some(true))?;
         let kind = match (owner.api_version.as_str(), owner.kind.as_str()) {
             ("apps/v1", "ReplicaSet") => Kind::ReplicaSet,
@@ -122,6 +124,26 @@ impl Meta {
             ("v1", "ReplicationController") => Kind::ReplicationController,
             _ => return None,
         };
-        Some((kind, owner.name.clone()))
+        Some(Owner { kind, name: owner.name.clone(), uid: owner.uid.clone() })
+    }
+
+    pub(super) fn owner_names(&self) -> Symbol {
+        match self.owner_references.as_slice() {
+            [] => Symbol::default(),
+            [only] => only.name.clone(),
+            several => {
+                let mut names: Vec<&str> = several.iter().map(|owner| owner.name.as_str()).collect();
+                names.sort_unstable();
+                Symbol::new(&names.join(","))
+            }
+        }
+    }
+
+    pub(super) fn is_owned_by_a_node_or_daemon_set(&self) -> bool {
+        self.owner_references.iter().any(|owner| matches!(owner.kind.as_str(), "Node" | "DaemonSet"))
+    }
+
+    pub(super) fn created(&self) -> Option<Moment> {
+        Moment::parse(self.creation_timestamp.as_ref()?)
     }
 }

@@ -14,9 +14,9 @@ use std::sync::Arc;
 use compact_str::CompactString;
 use serde::Deserialize;
 
-pub(crate) use placement::{WireNodeAffinity, WireSpread};
+pub(crate) use placement::{LabelSelector, WireNodeAffinity, WireSpread};
 
-use super::{Kind, Object};
+use super::{ApiKind, CustomObject, Kind, Object, ObjectRef, Symbol};
 
 /// One object as read from the API server.
 #[derive(Clone, Debug)]
@@ -44,6 +44,34 @@ pub(crate) fn decode(kind: Kind, json: &str) -> Decoded {
     }
 }
 
+/// Reads the identity and keeps the rest for the plugin that watches the kind.
+pub(crate) fn decode_custom(kind: &'static ApiKind, json: Box<str>) -> CustomObject {
+    #[derive(Deserialize)]
+    struct Outline {
+        metadata: meta::Meta,
+    }
+    let meta = serde_json::from_str::<Outline>(&json).map_or_else(
+        |_| {
+            meta::Meta::salvage(
+                &serde_json::from_str::<serde_json::Value>(&json).unwrap_or_default()["metadata"],
+            )
+        },
+        |outline| outline.metadata,
+    );
+    let id = ObjectRef {
+        kind,
+        namespace: meta.namespace_or_default(),
+        name: Symbol::new(&meta.name),
+        uid: meta.uid(),
+    };
+    CustomObject {
+        id,
+        created: meta.created().unwrap_or_default(),
+        resource_version: meta.resource_version,
+        json,
+    }
+}
+
 fn stand_in(kind: Kind, json: &str, error: &serde_json::Error) -> Decoded {
     #[derive(Default, Deserialize)]
     #[serde(default)]
@@ -56,12 +84,12 @@ fn stand_in(kind: Kind, json: &str, error: &serde_json::Error) -> Decoded {
     let resource_version = meta.resource_version.clone();
     let separator = if meta.namespace.is_empty() { "" } else { "/" };
     let defect =
-        format!("cannot read {} {}{separator}{}: {error}", kind.names().1, meta.namespace, meta.name);
+        format!("cannot read {} {}{separator}{}: {error}", kind.api().kind, meta.namespace, meta.name);
     let object = (!meta.name.is_empty()).then(|| match kind {
         Kind::Pod => Object::Pod(Arc::new(pod::stand_in(meta, &outline.spec, &defect))),
         Kind::Node => node::convert(node::WireNode::bare(meta)).1,
         Kind::Namespace => workload::convert_namespace(workload::WireNamespace { metadata: meta }).1,
-        _ => workload::convert(kind, meta, super::Selector::default()).1,
+        _ => workload::convert(kind, meta, super::Selector::default(), None).1,
     });
     Decoded { resource_version, object, defect: Some(defect) }
 }

@@ -54,7 +54,7 @@ impl Expression {
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-pub(super) struct LabelSelector {
+pub(crate) struct LabelSelector {
     match_labels: Pairs<Symbol>,
     match_expressions: Vec<Expression>,
 }
@@ -155,7 +155,7 @@ impl WirePodTerm {
             NamespaceScope { names: self.namespaces, selector: self.namespace_selector.map(Into::into) }
         };
         let selector = self.label_selector.map_or_else(Selector::nothing, Into::into);
-        let pods = PodQuery { selector, scopes: vec![scope], counts_terminating: true }.share();
+        let pods = PodQuery { selector, scopes: vec![scope], counts_terminating: true, owner: None }.share();
         AffinityTerm { role, pods, topology_key: self.topology_key }.share()
     }
 }

@@ -12,8 +12,8 @@ use super::placement::{WireNodeAffinity, WirePodAffinity, WireSpread};
 use super::requests;
 use crate::model::quantity::Quantity;
 use crate::model::{
-    AffinityRole, AffinityTerm, Condition, HostPort, Labels, Object, Pod, PodQuery, PodSpec, Shared, Symbol,
-    Toleration,
+    AffinityRole, AffinityTerm, Condition, HostPort, Labels, Moment, Object, Phase, Pod, PodQuery, PodSpec,
+    Shared, Symbol, Toleration,
 };
 
 #[derive(Default, Deserialize)]
@@ -30,6 +30,7 @@ pub(super) struct Spec {
     scheduler_name: Option<Symbol>,
     node_name: Option<Symbol>,
     priority: Option<i32>,
+    preemption_policy: Option<CompactString>,
     scheduling_gates: Vec<IgnoredAny>,
     #[serde(deserialize_with = "nullable")]
     pub containers: Vec<Container>,
@@ -95,7 +96,9 @@ struct Volume {
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub(super) struct Status {
-    phase: CompactString,
+    phase: Phase,
+    start_time: Option<CompactString>,
+    nominated_node_name: Option<Symbol>,
     conditions: Vec<WireCondition>,
     container_statuses: Vec<ContainerStatus>,
     init_container_statuses: Vec<ContainerStatus>,
@@ -142,6 +145,11 @@ impl Status {
 
     pub(super) fn resize_is_infeasible(&self) -> bool {
         self.condition("PodResizePending").is_some_and(|condition| condition.reason == "Infeasible")
+    }
+
+    fn shows_preemption(&self) -> bool {
+        self.condition("DisruptionTarget")
+            .is_some_and(|it| it.status == "True" && it.reason == "PreemptionByScheduler")
     }
 
     pub(super) fn of_container(&self, name: &str) -> Option<&ContainerStatus> {
@@ -197,6 +205,7 @@ impl Spec {
         PodSpec {
             scheduler_name: self.scheduler_name.unwrap_or_else(|| Symbol::new("default-scheduler")),
             priority: self.priority.unwrap_or(0),
+            never_preempts: self.preemption_policy.as_deref() == Some("Never"),
             gated: !self.scheduling_gates.is_empty(),
             unsupported,
             requests: requests.actual,
@@ -237,6 +246,7 @@ fn required_partners(terms: &[Shared<AffinityTerm>]) -> Option<Shared<PodQuery>>
         selector: required().flat_map(|term| term.pods.selector.requirements()).cloned().collect(),
         scopes: required().flat_map(|term| &term.pods.scopes).cloned().collect(),
         counts_terminating: true,
+        owner: None,
     };
     Some(query.share())
 }
@@ -255,7 +265,9 @@ pub(super) fn stand_in(metadata: Meta, spec: &Value, defect: &str) -> Pod {
 
 fn assemble(WirePod { metadata, mut spec, status }: WirePod, defect: Option<&str>) -> Pod {
     let (uid, namespace) = (metadata.uid(), metadata.namespace_or_default());
-    let owner = metadata.controlling_workload();
+    let (owner, owner_names) = (metadata.controlling_workload(), metadata.owner_names());
+    let (is_fixture, created) = (metadata.is_owned_by_a_node_or_daemon_set(), metadata.created());
+    let terminating = metadata.deletion_timestamp.is_some();
     let labels = Labels::new(metadata.labels.0);
     let node_name = spec.node_name.take().filter(|name| !name.is_empty());
     let mut spec = spec.compile(&status, &namespace, &labels);
@@ -269,10 +281,16 @@ fn assemble(WirePod { metadata, mut spec, status }: WirePod, defect: Option<&str
         labels,
         annotations: Labels::new(metadata.annotations.0),
         owner,
+        owner_names,
+        is_fixture,
+        created,
+        started: status.start_time.as_deref().and_then(Moment::parse),
         spec: spec.share(),
         node_name,
-        terminating: metadata.deletion_timestamp.is_some(),
-        finished: matches!(status.phase.as_str(), "Succeeded" | "Failed"),
+        terminating,
+        preempted: terminating && status.shows_preemption(),
+        phase: status.phase,
         unscheduled: status.unscheduled(),
+        nominated_node: status.nominated_node_name.filter(|name| !name.is_empty()),
     }
 }

@@ -34,25 +34,38 @@ struct WireWorkload<S: Default> {
 #[serde(default)]
 struct Spec<S: Default> {
     selector: Option<S>,
+    replicas: Option<i32>,
 }
 
 pub(super) fn with_plain_selector(kind: Kind, json: &str) -> serde_json::Result<(CompactString, Object)> {
     let wire: WireWorkload<Pairs<Symbol>> = serde_json::from_str(json)?;
-    Ok(convert(kind, wire.metadata, wire.spec.selector.unwrap_or_default().requirements().collect()))
+    Ok(convert(
+        kind,
+        wire.metadata,
+        wire.spec.selector.unwrap_or_default().requirements().collect(),
+        wire.spec.replicas,
+    ))
 }
 
 pub(super) fn with_label_selector(kind: Kind, json: &str) -> serde_json::Result<(CompactString, Object)> {
     let wire: WireWorkload<LabelSelector> = serde_json::from_str(json)?;
-    Ok(convert(kind, wire.metadata, wire.spec.selector.unwrap_or_default().into()))
+    Ok(convert(kind, wire.metadata, wire.spec.selector.unwrap_or_default().into(), wire.spec.replicas))
 }
 
-pub(super) fn convert(kind: Kind, metadata: Meta, selector: Selector) -> (CompactString, Object) {
+pub(super) fn convert(
+    kind: Kind,
+    metadata: Meta,
+    selector: Selector,
+    replicas: Option<i32>,
+) -> (CompactString, Object) {
     let workload = Workload {
         kind,
         namespace: metadata.namespace_or_default(),
         name: Symbol::new(&metadata.name),
         uid: metadata.uid(),
         selector,
+        replicas: replicas.unwrap_or(1),
+        annotations: Labels::new(metadata.annotations.0),
     };
     (metadata.resource_version, Object::Workload(Arc::new(workload)))
 }

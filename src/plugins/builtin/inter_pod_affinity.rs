@@ -5,7 +5,9 @@ use serde::Deserialize;
 
 use crate::cache::{NodeCounts, NodeSet, Topology};
 use crate::document::{FieldError, within};
-use crate::framework::{Candidates, Cycle, Filter, MAX_SCORE, Plugin, Reason, Score, Scores, Stages};
+use crate::framework::{
+    Candidates, Cycle, Dependence, Filter, MAX_SCORE, Plugin, Reason, Score, Scores, Setup, Stages,
+};
 use crate::model::{AffinityRole, AffinityTerm, Change, Changes, Pod, Symbol};
 
 /// What can take a pod out of a term's reach, or a domain out of a pod's.
@@ -32,7 +34,7 @@ impl Plugin for InterPodAffinity {
     type Args = Args;
     type State = ();
 
-    fn new(args: Args) -> Result<Self, FieldError> {
+    fn new(args: Args, _: &mut Setup) -> Result<Self, FieldError> {
         Ok(Self {
             hard_weight: within(
                 "hardPodAffinityWeight",
@@ -44,7 +46,18 @@ impl Plugin for InterPodAffinity {
     }
 
     fn stages(stages: Stages<Self>) -> Stages<Self> {
-        stages.filter().score()
+        stages.filter().score().depending_on(|_, cycle| {
+            let is_hard = |term: &AffinityTerm| !matches!(term.role, AffinityRole::Preferred(_));
+            let is_shunned = || {
+                cycle
+                    .snapshot()
+                    .terms_about(cycle.pod())
+                    .any(|(term, _)| term.role == AffinityRole::Forbidden)
+            };
+            Dependence::only_if(
+                cycle.pod().spec.affinity_terms.iter().any(|term| is_hard(term)) || is_shunned(),
+            )
+        })
     }
 
     fn may_help(&self, cycle: &Cycle, change: &Change) -> bool {
@@ -91,13 +104,16 @@ impl Filter for InterPodAffinity {
         }
         for term in terms(pod, AffinityRole::Forbidden) {
             let shunned = snapshot.topology(&term.topology_key).neighbours(&snapshot.tally(pod, &term.pods));
-            nodes.reject(&shunned, Reason::new("node(s) didn't match pod anti-affinity rules", DEPARTURES));
+            nodes.reject(
+                &shunned,
+                Reason::new("node(s) didn't match pod anti-affinity rules", DEPARTURES).curable(),
+            );
         }
         for (term, carriers) in
             snapshot.terms_about(pod).filter(|(term, _)| term.role == AffinityRole::Forbidden)
         {
             let reason = Reason::new("node(s) didn't satisfy existing pods anti-affinity rules", DEPARTURES);
-            nodes.reject(&snapshot.topology(&term.topology_key).neighbours(carriers), reason);
+            nodes.reject(&snapshot.topology(&term.topology_key).neighbours(carriers), reason.curable());
         }
     }
 }

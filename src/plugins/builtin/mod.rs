@@ -5,6 +5,7 @@ mod image_locality;
 mod inter_pod_affinity;
 mod node_affinity;
 mod node_rules;
+mod preemption;
 mod queueing;
 mod resources;
 mod taint_toleration;
@@ -17,6 +18,7 @@ pub(super) use image_locality::ImageLocality;
 pub(super) use inter_pod_affinity::InterPodAffinity;
 pub(super) use node_affinity::NodeAffinity;
 pub(super) use node_rules::{NodeName, NodePorts, NodeUnschedulable};
+pub(super) use preemption::DefaultPreemption;
 pub(super) use queueing::{PrioritySort, SchedulingGates};
 pub(super) use resources::{BalancedAllocation, NodeResourcesFit};
 pub(super) use taint_toleration::TaintToleration;
@@ -24,7 +26,7 @@ pub(super) use topology_spread::PodTopologySpread;
 
 /// Declares a plugin that has neither args nor state. Further items of `Plugin` may follow the stages.
 macro_rules! plain_plugin {
-    ($name:ident: $($stage:ident),+ $(; $($item:item)+)?) => {
+    ($name:ident: $($stage:ident $(($argument:expr))?),+ $(; $($item:item)+)?) => {
         pub(crate) struct $name;
 
         impl $crate::framework::Plugin for $name {
@@ -32,12 +34,12 @@ macro_rules! plain_plugin {
             type Args = ();
             type State = ();
 
-            fn new((): ()) -> Result<Self, $crate::document::FieldError> {
+            fn new((): (), _: &mut $crate::framework::Setup) -> Result<Self, $crate::document::FieldError> {
                 Ok(Self)
             }
 
             fn stages(stages: $crate::framework::Stages<Self>) -> $crate::framework::Stages<Self> {
-                stages$(.$stage())+
+                stages$(.$stage($($argument)?))+
             }
 
             $($($item)+)?

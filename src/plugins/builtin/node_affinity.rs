@@ -4,7 +4,7 @@ use serde::Deserialize;
 
 use crate::document::FieldError;
 use crate::framework::{
-    Candidates, Cycle, Filter, MAX_SCORE, Plugin, PreFilter, Reason, Rejection, Score, Scores, Stages,
+    Candidates, Cycle, Filter, MAX_SCORE, Plugin, PreFilter, Reason, Rejection, Score, Scores, Setup, Stages,
 };
 use crate::model::wire::WireNodeAffinity;
 use crate::model::{self, Change, Changes, NodeTerm, Symbol, Test};
@@ -24,7 +24,7 @@ impl Plugin for NodeAffinity {
     type Args = Args;
     type State = ();
 
-    fn new(args: Args) -> Result<Self, FieldError> {
+    fn new(args: Args, _: &mut Setup) -> Result<Self, FieldError> {
         match args.added_affinity.first_mistake() {
             Some(mistake) => Err(FieldError::new("addedAffinity", mistake)),
             None => Ok(Self { added: args.added_affinity.compile() }),
@@ -32,7 +32,7 @@ impl Plugin for NodeAffinity {
     }
 
     fn stages(stages: Stages<Self>) -> Stages<Self> {
-        stages.pre_filter().filter().score()
+        stages.pre_filter().filter().score().blind_to_other_pods()
     }
 
     fn may_help(&self, cycle: &Cycle, change: &Change) -> bool {

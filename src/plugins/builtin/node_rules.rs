@@ -3,11 +3,11 @@
 use std::sync::LazyLock;
 
 use super::plain_plugin;
-use crate::framework::{Candidates, Cycle, Filter, Reason};
+use crate::framework::{Candidates, Cycle, Dependence, Filter, Reason};
 use crate::model::{Change, Changes, Effect, Symbol, Taint};
 
 plain_plugin! {
-    NodeUnschedulable: filter;
+    NodeUnschedulable: filter, blind_to_other_pods;
 
     fn may_help(&self, _: &Cycle, change: &Change) -> bool {
         change.node().is_some_and(|node| !node.cordoned)
@@ -30,7 +30,7 @@ impl Filter for NodeUnschedulable {
     }
 }
 
-plain_plugin!(NodeName: filter);
+plain_plugin!(NodeName: filter, blind_to_other_pods);
 
 impl Filter for NodeName {
     fn filter(&self, cycle: &Cycle, (): &(), nodes: &mut Candidates) {
@@ -42,7 +42,7 @@ impl Filter for NodeName {
 }
 
 plain_plugin! {
-    NodePorts: filter;
+    NodePorts: filter, depending_on(|_, cycle| Dependence::only_if(!cycle.pod().spec.host_ports.is_empty()));
 
     fn may_help(&self, _: &Cycle, change: &Change) -> bool {
         change.pods.is_empty() || change.pods().any(|pod| !pod.spec.host_ports.is_empty())
@@ -55,6 +55,6 @@ impl Filter for NodePorts {
             cycle.pod().spec.host_ports.iter().flat_map(|port| cycle.snapshot().nodes_using(port)).collect();
         let reason =
             Reason::new("node(s) didn't have free ports for the requested pod ports", Changes::POD_REMOVED);
-        nodes.reject(&taken, reason);
+        nodes.reject(&taken, reason.curable());
     }
 }

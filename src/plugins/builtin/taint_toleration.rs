@@ -5,7 +5,7 @@ use crate::framework::{Candidates, Cycle, Filter, MAX_SCORE, Reason, Score, Scor
 use crate::model::{Change, Changes, Effect};
 
 plain_plugin! {
-    TaintToleration: filter, score;
+    TaintToleration: filter, score, blind_to_other_pods;
 
     fn may_help(&self, cycle: &Cycle, change: &Change) -> bool {
         change.node().is_some_and(|node| !node.taints.iter().any(|taint| cycle.pod().spec.is_repelled_by(taint)))

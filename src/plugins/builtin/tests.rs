@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use crate::cache::Cache;
 use crate::config::Config;
 use crate::framework::{Candidates, CycleState, Registry, Run, Signals};
-use crate::model::Object;
+use crate::model::{Moment, Object};
 use crate::testing::{HOSTNAME, Harness, With, config, decode, labels, namespace, node, on, pod};
 
 #[test]
@@ -18,7 +18,8 @@ fn reasons_are_counted_and_sorted_as_text() {
     harness.apply((0..10).map(|number| node(&format!("tainted{number}"), "8").with(tainted.clone())));
     assert_eq!(
         harness.apply([pod("p", "2")]).run().messages()["p"],
-        "0/12 nodes are available: 10 node(s) had untolerated taint(s), 2 Insufficient cpu."
+        "0/12 nodes are available: 10 node(s) had untolerated taint(s), 2 Insufficient cpu. \
+         preemption: 0/12 nodes are available: 12 Preemption is not helpful for scheduling."
     );
 }
 
@@ -48,7 +49,22 @@ fn a_request_beyond_64_bits_fits_not_even_a_node_that_claims_as_much() {
     let mut harness = Harness::new();
     harness.apply([node("n", "1e30"), pod("huge", "50E"), pod("sane", "1")]);
     assert_eq!(harness.settle(), ["sane@n"]);
-    assert_eq!(harness.messages()["huge"], "0/1 nodes are available: 1 Insufficient cpu.");
+    assert!(harness.messages()["huge"].starts_with("0/1 nodes are available: 1 Insufficient cpu. "));
+}
+
+#[test]
+fn a_port_that_two_pods_were_forced_onto_is_taken_until_both_have_left() {
+    let with_port =
+        |name: &str| pod(name, "0").with(json!({"spec": {"containers": [{"ports": [{"hostPort": 80}]}]}}));
+    let mut harness = Harness::new();
+    harness.apply([
+        node("n", "4"),
+        with_port("a").with(on("n")),
+        with_port("b").with(on("n")),
+        with_port("p"),
+    ]);
+    assert!(harness.delete(&pod("a", "0")).settle().is_empty());
+    assert_eq!(harness.delete(&pod("b", "0")).settle(), ["p@n"]);
 }
 
 #[test]
@@ -61,10 +77,7 @@ fn a_negative_namespace_selector_leaves_out_what_it_names() {
     let shy = json!({"spec": {"affinity": {"podAntiAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [term]}}}});
     let mut harness = Harness::new();
     harness.apply([node("n", "4"), pod("there", "1").with(on("n")), pod("p", "1").with(shy)]).run();
-    assert_eq!(
-        harness.messages()["p"],
-        "0/1 nodes are available: 1 node(s) didn't match pod anti-affinity rules."
-    );
+    assert!(harness.messages()["p"].contains("1 node(s) didn't match pod anti-affinity rules."));
     assert_eq!(harness.apply([namespace("default").with(labels(json!({"team": "ours"})))]).settle(), ["p@n"]);
 }
 
@@ -91,10 +104,16 @@ fn a_pod_that_names_its_node_fits_no_other() {
     [node("a", "4"), node("b", "4")].iter().for_each(|node| drop(cache.apply(decode(node))));
     let Object::Pod(pod) = decode(&pod("p", "8").with(on("b"))) else { panic!("not a pod") };
     let profiles = Config::parse(&config(json!({})), &Registry::default()).unwrap().profiles;
-    let run =
-        Run { profile: &profiles[0], pod: &pod, snapshot: cache.snapshot(), signals: &Signals::default() };
+    let run = Run {
+        profile: &profiles[0],
+        pod: &pod,
+        snapshot: cache.snapshot(),
+        signals: &Signals::default(),
+        now: Moment::default(),
+        first_queued: Moment::default(),
+    };
     let mut nodes = Candidates::new(cache.snapshot().nodes().clone());
-    run.filter(&mut CycleState::default(), &mut nodes);
+    run.filter(&mut CycleState::default(), &mut nodes, None);
     assert_eq!(
         run.diagnose(nodes, None).to_string(),
         "0/2 nodes are available: 1 Insufficient cpu, 1 node(s) didn't match the requested node name."

@@ -5,7 +5,7 @@ use serde::Deserialize;
 use crate::cache::{NodeSet, Topology};
 use crate::document::{FieldError, within};
 use crate::framework::{
-    Candidates, Cycle, Filter, MAX_SCORE, Plugin, Reason, Score, Scores, Stages, range_of,
+    Candidates, Cycle, Dependence, Filter, MAX_SCORE, Plugin, Reason, Score, Scores, Setup, Stages, range_of,
 };
 use crate::model::wire::WireSpread;
 use crate::model::{Change, Changes, HOSTNAME_LABEL, Spread, SpreadRule, Symbol, ZONE_LABEL};
@@ -16,7 +16,7 @@ const SKEW_CHANGES: Changes = Changes::POD_PLACED
     .union(Changes::NODE_REMOVED)
     .union(Changes::NODE_LABELS)
     .union(Changes::NODE_TAINTS)
-    .union(Changes::WORKLOAD_SELECTOR);
+    .union(Changes::WORKLOAD);
 
 /// The raw score of a node that lacks a topology key. It lies outside every range of real ones.
 const UNSCORED: i64 = -1;
@@ -48,7 +48,7 @@ impl Plugin for PodTopologySpread {
     type Args = Args;
     type State = ScoreRange;
 
-    fn new(Args { default_constraints, defaulting_type }: Args) -> Result<Self, FieldError> {
+    fn new(Args { default_constraints, defaulting_type }: Args, _: &mut Setup) -> Result<Self, FieldError> {
         let defaults = match defaulting_type {
             Defaulting::List => listed_defaults(&default_constraints)?,
             Defaulting::System if default_constraints.is_empty() => {
@@ -62,11 +62,14 @@ impl Plugin for PodTopologySpread {
     }
 
     fn stages(stages: Stages<Self>) -> Stages<Self> {
-        stages.filter().score()
+        stages
+            .filter()
+            .score()
+            .depending_on(|plugin, cycle| Dependence::only_if(!plugin.constraints(cycle, true).is_empty()))
     }
 
     fn may_help(&self, cycle: &Cycle, change: &Change) -> bool {
-        if change.kinds == Changes::WORKLOAD_SELECTOR {
+        if change.kinds == Changes::WORKLOAD {
             return cycle.pod().spec.spread.is_empty();
         }
         let counts_a_changed_pod =
@@ -177,9 +180,9 @@ impl Filter for PodTopologySpread {
             }
             nodes.keep_only(
                 topology.labelled(),
-                Reason::new(UNLABELLED, Changes::NODE_LABELS | Changes::WORKLOAD_SELECTOR),
+                Reason::new(UNLABELLED, Changes::NODE_LABELS | Changes::WORKLOAD),
             );
-            nodes.reject(&skewed, Reason::new(SKEWED, SKEW_CHANGES));
+            nodes.reject(&skewed, Reason::new(SKEWED, SKEW_CHANGES).curable());
         }
     }
 }

@@ -1,5 +1,7 @@
 mod binding;
+mod gang_properties;
 mod notices;
+mod preemption;
 mod stages;
 mod waking;
 mod watching;

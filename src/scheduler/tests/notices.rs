@@ -3,7 +3,8 @@ use serde_json::{Value, json};
 use crate::io::IoError;
 use crate::testing::{Harness, With, node, on, pod};
 
-const TOO_BIG: &str = "0/1 nodes are available: 1 Insufficient cpu.";
+const TOO_BIG: &str = "0/1 nodes are available: 1 Insufficient cpu. \
+    preemption: 0/1 nodes are available: 1 Preemption is not helpful for scheduling.";
 
 fn at_version(version: &str) -> Value {
     pod("p", "2").with(json!({"metadata": {"resourceVersion": version}}))
@@ -24,7 +25,7 @@ fn refused() -> Harness {
 #[test]
 fn a_condition_that_the_pod_already_shows_is_not_written_again() {
     let mut harness = refused();
-    assert_eq!(harness.answer_condition(Ok(())).condition.message.as_str(), TOO_BIG);
+    assert_eq!(harness.answer_condition(Ok(())).status.condition.message.as_str(), TOO_BIG);
     harness.apply([at_version("2").with(showing(TOO_BIG))]).advance(300).run();
     assert_eq!((harness.cycles, harness.conditions.len()), (2, 0));
 }
@@ -49,8 +50,9 @@ fn only_the_latest_condition_follows_one_in_flight() {
     }
     harness.answer_condition(Ok(()));
     harness.apply([at_version("2").with(showing(TOO_BIG))]).run();
-    let messages: Vec<_> = harness.conditions.iter().map(|write| write.condition.message.as_str()).collect();
-    assert_eq!(messages, ["0/3 nodes are available: 3 Insufficient cpu."]);
+    let messages: Vec<_> =
+        harness.conditions.iter().map(|write| write.status.condition.message.as_str()).collect();
+    assert_eq!(messages, [TOO_BIG.replace('1', "3")]);
 }
 
 #[test]

@@ -2,7 +2,7 @@ use serde_json::{Value, json};
 
 use super::NOTHING;
 use crate::framework::Registry;
-use crate::model::{Kind, WatchEvent};
+use crate::model::{CustomEvent, Kind, WatchEvent};
 use crate::testing::{Harness, With, config, config_of, node, on, pod};
 
 fn uid(uid: &str) -> Value {
@@ -13,6 +13,9 @@ fn uid(uid: &str) -> Value {
 fn nothing_is_decided_until_every_kind_is_listed() {
     let mut harness = Harness::unsynced(&config(json!({})), &Registry::default());
     harness.apply([node("n", "1"), pod("p", "1")]);
+    for kind in harness.custom_kinds.clone() {
+        harness.watch(WatchEvent::Custom(kind, CustomEvent::ListEnded));
+    }
     for kind in Kind::ALL {
         assert_eq!(harness.run().cycles, 0);
         harness.watch(WatchEvent::ListEnded(kind));
@@ -104,7 +107,7 @@ fn a_pod_that_needs_what_berth_lacks_is_held_and_told_so() {
             pod("harmless", "1").with(json!({"spec": {"volumes": [{"name": "v", "emptyDir": {}}]}}));
         harness.apply([node("n", "4"), pod("p", "1").with(json!({"spec": spec})), harmless]);
         assert_eq!(harness.settle(), ["harmless@n"]);
-        let condition = &harness.conditions[0].condition;
+        let condition = &harness.conditions[0].status.condition;
         assert_eq!(condition.reason.as_str(), "SchedulerError");
         assert!(condition.message.contains(feature), "{}", condition.message);
         assert_eq!(harness.advance(60).run().cycles, 2);

@@ -21,16 +21,32 @@ pub type Scores = BTreeMap<String, NodeScore>;
 
 #[derive(Debug)]
 pub enum Answer {
-    Placed { node: String, scores: Scores },
-    Refused { reason: String, sentence: String },
+    Placed {
+        node: String,
+        scores: Scores,
+    },
+    /// `on_preemption` is the sentence that says why evicting would not help, if there is one.
+    Refused {
+        reason: String,
+        sentence: String,
+        on_preemption: Option<String>,
+        nominated: Option<String>,
+    },
     WroteToGatedPod,
 }
 
 impl Answer {
-    /// Keeps the first sentence of `message`; post-filter plugins write the rest.
-    pub fn refused(reason: &str, message: &str) -> Self {
+    /// Leaves out what post-filter plugins other than preemption write after the first sentence.
+    pub fn refused(reason: &str, message: &str, nominated: Option<&str>) -> Self {
         let end = message.find(". ").map_or(message.len(), |stop| stop + 1);
-        Self::Refused { reason: reason.to_owned(), sentence: message[..end].to_owned() }
+        Self::Refused {
+            reason: reason.to_owned(),
+            sentence: message[..end].to_owned(),
+            on_preemption: ["preemption: 0/", "preemption: not eligible"]
+                .iter()
+                .find_map(|start| Some(message[message.find(start)?..].to_owned())),
+            nominated: nominated.map(str::to_owned),
+        }
     }
 }
 
@@ -41,9 +57,18 @@ pub fn difference(reference: &Answer, berth: &Answer) -> Option<String> {
             Some("kube-scheduler failed on the generated input".into())
         }
         (
-            Answer::Refused { reason, sentence },
-            Answer::Refused { reason: berth_reason, sentence: berth_sentence },
-        ) => (reason != berth_reason || sentence != berth_sentence).then(|| "the refusals differ".into()),
+            Answer::Refused { reason, sentence, on_preemption, nominated },
+            Answer::Refused {
+                reason: berth_reason,
+                sentence: berth_sentence,
+                on_preemption: berth_on_preemption,
+                nominated: berth_nominated,
+            },
+        ) => {
+            let agree = (reason, sentence, nominated) == (berth_reason, berth_sentence, berth_nominated)
+                && (on_preemption.is_none() || on_preemption == berth_on_preemption);
+            (!agree).then(|| "the refusals differ".into())
+        }
         (Answer::Placed { node, scores }, Answer::Placed { node: berth_node, scores: berth_scores }) => {
             if scores.is_empty() && berth_scores.is_empty() {
                 return (node != berth_node).then(|| "the only feasible node differs".into());
@@ -93,8 +118,11 @@ fn each_kind_of_disagreement_is_a_difference() {
         difference(&scored, &placed("b", &[("a", "Fit", 9), ("b", "Fit", 9), ("c", "Image", 0)])),
         None
     );
-    let refused = Answer::refused("Unschedulable", "0/1: 1 Insufficient a.b/c. preemption: no.");
-    assert_eq!(difference(&refused, &Answer::refused("Unschedulable", "0/1: 1 Insufficient a.b/c.")), None);
+    let refused = Answer::refused("Unschedulable", "0/1: 1 Insufficient a.b/c. preemption: no.", None);
+    assert_eq!(
+        difference(&refused, &Answer::refused("Unschedulable", "0/1: 1 Insufficient a.b/c.", None)),
+        None
+    );
 
     for (reference, berth) in [
         (&scored, placed("c", &[("a", "Fit", 9), ("b", "Fit", 9), ("c", "Fit", 0)])),
@@ -104,8 +132,13 @@ fn each_kind_of_disagreement_is_a_difference() {
         (&scored, Answer::WroteToGatedPod),
         (&placed("a", &[]), placed("b", &[])),
         (&refused, placed("a", &[])),
-        (&refused, Answer::refused("Unschedulable", "0/1: 1 Insufficient a.b/d.")),
-        (&refused, Answer::refused("SchedulerError", "0/1: 1 Insufficient a.b/c.")),
+        (&refused, Answer::refused("Unschedulable", "0/1: 1 Insufficient a.b/c.", Some("a"))),
+        (
+            &Answer::refused("Unschedulable", "0/1: x. preemption: 0/1: y.", None),
+            Answer::refused("Unschedulable", "0/1: x. preemption: 0/1: z.", None),
+        ),
+        (&refused, Answer::refused("Unschedulable", "0/1: 1 Insufficient a.b/d.", None)),
+        (&refused, Answer::refused("SchedulerError", "0/1: 1 Insufficient a.b/c.", None)),
     ] {
         assert!(difference(reference, &berth).is_some(), "{reference:?} passed for {berth:?}");
     }

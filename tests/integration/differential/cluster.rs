@@ -1,5 +1,6 @@
 //! One random cluster on the API server: building it, changing its pods, and removing it.
 
+use std::collections::BTreeSet;
 use std::fs;
 use std::path::Path;
 
@@ -23,6 +24,8 @@ pub struct Cluster<'a> {
     /// The bound pods that may still be changed, as the API server first stored them.
     pods: Vec<Value>,
     pods_made: usize,
+    /// Each node and host port that a bound pod has had.
+    ports_used: BTreeSet<(String, u64)>,
 }
 
 /// Creates what all clusters share. With no controller manager, a namespace could not be deleted.
@@ -33,6 +36,16 @@ pub async fn prepare(api: &Api) {
 
 impl<'a> Cluster<'a> {
     pub async fn create(api: &'a Api, dice: &'a Dice, node_count: u64) -> Self {
+        let mut cluster = Self::without_pods(api, dice, node_count).await;
+        let pods = dice.list(node_count..=node_count * 3, || cluster.draw_pod());
+        cluster.pods = create_all(api, &pods).await;
+        for _ in 0..node_count.min(20) {
+            cluster.change_a_pod().await;
+        }
+        cluster
+    }
+
+    pub async fn without_pods(api: &'a Api, dice: &'a Dice, node_count: u64) -> Self {
         for namespace in NAMESPACES {
             let path = object_path(&objects::namespace(namespace));
             api.patch(&path, &generate::cluster::namespace_labels(dice)).await;
@@ -42,21 +55,33 @@ impl<'a> Cluster<'a> {
         fixtures.extend(generate::cluster::selecting_objects(dice));
         create_all(api, &fixtures).await;
 
-        let mut cluster = Self { api, dice, nodes, fixtures, pods: Vec::new(), pods_made: 0 };
-        let pods = dice.list(node_count..=node_count * 3, || cluster.draw_pod());
-        cluster.pods = create_all(api, &pods).await;
-        for _ in 0..node_count.min(20) {
-            cluster.change_a_pod().await;
-        }
-        cluster
+        Self { api, dice, nodes, fixtures, pods: Vec::new(), pods_made: 0, ports_used: BTreeSet::new() }
     }
 
-    fn draw_pod(&mut self) -> Value {
+    /// Creates an object that is removed with the cluster.
+    pub async fn add_fixture(&mut self, object: Value) {
+        self.api.create(&collection_path(&object), &object).await;
+        self.fixtures.push(object);
+    }
+
+    pub fn draw_pod(&mut self) -> Value {
         self.pods_made += 1;
         // One term can close a whole zone, so their number must not grow with the cluster.
         let anti_affinity_percent = (450 / self.nodes.len() as u64).min(35);
         let name = format!("placed-{}", self.pods_made);
-        generate::pod::placed(self.dice, &name, &self.dice.pick(&self.nodes), anti_affinity_percent)
+        let node = self.dice.pick(&self.nodes);
+        let mut pod = generate::pod::placed(self.dice, &name, &node, anti_affinity_percent);
+        // kube-scheduler does not count a port's users. If two pods were forced onto one, it takes the
+        // port for free once either has left.
+        for list in ["containers", "initContainers"] {
+            for container in pod["spec"].get_mut(list).and_then(Value::as_array_mut).into_iter().flatten() {
+                let port = container["ports"][0]["hostPort"].as_u64();
+                if port.is_some_and(|port| !self.ports_used.insert((node.clone(), port))) {
+                    container["ports"] = json!([]);
+                }
+            }
+        }
+        pod
     }
 
     /// Adds, relabels, resizes, finishes, terminates or deletes a bound pod.

@@ -28,7 +28,7 @@ fn settings(scheduler_name: &str, profile: &Value) -> Value {
 
 pub struct Berth {
     log: LogReader,
-    _process: Scheduler,
+    process: Scheduler,
 }
 
 impl Berth {
@@ -36,7 +36,12 @@ impl Berth {
 
     pub async fn start(plane: &ControlPlane, profile: &Value) -> Self {
         let process = Scheduler::berth(plane, settings(Self::NAME, profile), &["-v", "10"]).await;
-        Self { log: process.follow_log(), _process: process }
+        Self { log: process.follow_log(), process }
+    }
+
+    /// How many pods it has decided to evict so far.
+    pub fn evictions(&self) -> usize {
+        self.process.log().matches(r#""message":"evicting pod""#).count()
     }
 }
 
@@ -88,6 +93,8 @@ impl KubeScheduler {
         let config = write_config(plane, settings(Self::NAME, profile));
         let process = Scheduler::spawn(
             Command::new(plane.binary("kube-scheduler"))
+                // So that a pod's victims are deleted by the time it is nominated.
+                .arg("--feature-gates=SchedulerAsyncPreemption=false")
                 .args(["--secure-port=0", "--vmodule=schedule_one=10,eventhandlers=4", "--config"])
                 .arg(config.path()),
         );

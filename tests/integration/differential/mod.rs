@@ -9,6 +9,7 @@ mod contender;
 mod coverage;
 mod generate;
 mod offer;
+mod preemption;
 
 use std::env::{self, VarError};
 use std::path::Path;

@@ -89,7 +89,11 @@ impl<'a> Offers<'a> {
             }
             if let Some(condition) = scheduled_condition(pod).filter(|it| it["reason"] != "SchedulingGated") {
                 let text = |field: &str| condition[field].as_str().unwrap_or_default();
-                return Answer::refused(text("reason"), text("message"));
+                return Answer::refused(
+                    text("reason"),
+                    text("message"),
+                    pod["status"]["nominatedNodeName"].as_str(),
+                );
             }
         }
     }

@@ -54,6 +54,12 @@ impl ControlPlane {
         self.binaries.join(name)
     }
 
+    /// Applies `manifests/crds/` and waits until its kinds are served.
+    pub async fn install_crds(&self) {
+        self.kubectl(&["apply", "-f", concat!(env!("CARGO_MANIFEST_DIR"), "/manifests/crds")]).await;
+        self.kubectl(&["wait", "--for=condition=Established", "crd", "--all"]).await;
+    }
+
     /// Runs kubectl as the administrator and returns what it printed. Panics if it fails.
     pub async fn kubectl(&self, args: &[&str]) -> String {
         let output = tokio::process::Command::new(self.binary("kubectl"))

@@ -56,6 +56,15 @@ impl Scheduler {
         berth
     }
 
+    /// Starts berth as `manifests/` does: with the built-in configuration, under its ServiceAccount.
+    pub async fn as_installed(plane: &ControlPlane) -> Self {
+        let mut command = Command::new(env!("CARGO_BIN_EXE_berth"));
+        command.args(["--listen", "127.0.0.1:0", "--logging-format=json", "--kubeconfig"]);
+        let mut berth = Self::spawn(command.arg(plane.install_berth().await));
+        berth.wait_for_message("caches synced").await;
+        berth
+    }
+
     pub fn pid(&self) -> u32 {
         self.child.id()
     }

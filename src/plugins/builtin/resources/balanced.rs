@@ -7,7 +7,7 @@ use serde::Deserialize;
 use super::lanes::{Lanes, Load, at_least, floor, to_integer};
 use super::{WeightedResource, is_scored, or_defaults};
 use crate::document::FieldError;
-use crate::framework::{Cycle, MAX_SCORE, Plugin, Score, Scores, Stages};
+use crate::framework::{Cycle, MAX_SCORE, Plugin, Score, Scores, Setup, Stages};
 use crate::model::Symbol;
 
 #[derive(Default, Deserialize)]
@@ -25,7 +25,7 @@ impl Plugin for BalancedAllocation {
     type Args = Args;
     type State = ();
 
-    fn new(args: Args) -> Result<Self, FieldError> {
+    fn new(args: Args, _: &mut Setup) -> Result<Self, FieldError> {
         let mut resources = Vec::new();
         for (index, WeightedResource { name, weight }) in or_defaults(args.resources).into_iter().enumerate()
         {

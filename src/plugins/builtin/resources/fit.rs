@@ -3,11 +3,18 @@
 use serde::Deserialize;
 
 use super::strategy::{Strategy, StrategyArgs};
+use crate::cache::{NodeSet, Seniority};
 use crate::document::FieldError;
-use crate::framework::{Candidates, Cycle, Filter, Plugin, Reason, Score, Scores, Stages};
+use crate::framework::{
+    Candidates, Cycle, Dependence, Filter, Need, Plugin, Reason, Score, Scores, Setup, Stages,
+};
 use crate::model::{Change, Changes, PODS, Pod, Symbol, is_extended};
 
-const ROOM_FREED: Changes = Changes::POD_REMOVED.union(Changes::POD_SHRUNK).union(Changes::NODE_ALLOCATABLE);
+/// The reason for a node that would be big enough if it were empty.
+fn shortage(resource: &Symbol) -> Reason {
+    let reason = |text| Reason::new(text, Changes::ROOM_FREED).curable();
+    if *resource == *PODS { reason("Too many pods") } else { reason("Insufficient").about(resource) }
+}
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
@@ -28,7 +35,7 @@ impl Plugin for NodeResourcesFit {
     type Args = Args;
     type State = ();
 
-    fn new(args: Args) -> Result<Self, FieldError> {
+    fn new(args: Args, _: &mut Setup) -> Result<Self, FieldError> {
         if let Some(index) = args.ignored_resource_groups.iter().position(|group| group.contains('/')) {
             let message = "a group is the part of a resource's name before the slash";
             return Err(FieldError::new(format!("ignoredResourceGroups[{index}]"), message));
@@ -41,13 +48,28 @@ impl Plugin for NodeResourcesFit {
     }
 
     fn stages(stages: Stages<Self>) -> Stages<Self> {
-        stages.filter().score()
+        stages.filter().score().depending_on(|fit, cycle| {
+            let need = |(resource, amount): (&Symbol, i64)| Need {
+                resource: resource.clone(),
+                amount,
+                reason: shortage(resource),
+            };
+            Dependence::Requests(fit.needs(cycle.pod()).map(need).collect())
+        })
     }
 
     fn may_help(&self, cycle: &Cycle, change: &Change) -> bool {
-        let Some((node, _)) = &change.node else { return true };
-        self.needs(cycle.pod())
-            .all(|(resource, amount)| amount <= cycle.snapshot().column(resource).free_on(*node))
+        let Some((id, node)) = &change.node else { return true };
+        let (pod, snapshot) = (cycle.pod(), cycle.snapshot());
+        // The room that a victim leaves is no news to any pod but the one that it was evicted for.
+        let rivals = snapshot.nominations().on(&node.name).iter().filter(|nomination| {
+            nomination.gang.is_none() && nomination.outranks(pod, &Seniority::default())
+        });
+        self.needs(pod).all(|(resource, amount)| {
+            let spoken_for: i128 =
+                rivals.clone().map(|rival| i128::from(rival.pod.spec.takes(resource))).sum();
+            i128::from(amount) + spoken_for <= snapshot.column(resource).free_on(*id).into()
+        })
     }
 }
 
@@ -68,14 +90,17 @@ impl Filter for NodeResourcesFit {
         for (resource, amount) in self.needs(cycle.pod()) {
             let column = cycle.snapshot().column(resource);
             let short = nodes.nodes().below(&column.free, amount);
-            if *resource == *PODS {
-                shortages.push((short, Reason::new("Too many pods", ROOM_FREED)));
-            } else if !short.is_empty() {
-                let insufficient = |retry_on| Reason::new("Insufficient", retry_on).about(resource);
-                let too_small = short.below(&column.allocatable, amount);
-                shortages.push((short.without(&too_small), insufficient(ROOM_FREED)));
-                shortages.push((too_small, insufficient(Changes::NODE_ALLOCATABLE)));
+            if short.is_empty() {
+                continue;
             }
+            let too_small = if *resource == *PODS {
+                NodeSet::default()
+            } else {
+                short.below(&column.allocatable, amount)
+            };
+            shortages.push((short.without(&too_small), shortage(resource)));
+            shortages
+                .push((too_small, Reason::new("Insufficient", Changes::NODE_ALLOCATABLE).about(resource)));
         }
         nodes.reject_for_each(shortages.iter().map(|(short, reason)| (short, reason.clone())));
     }

@@ -15,7 +15,7 @@ use crate::support::objects::{HOSTNAME, ZONE};
 
 pub const NAMESPACES: [&str; 3] = ["red", "green", "blue"];
 const TEAMS: [&str; 2] = ["search", "ads"];
-const APPS: [&str; 4] = ["web", "db", "cache", "batch"];
+pub const APPS: [&str; 4] = ["web", "db", "cache", "batch"];
 const TIERS: [&str; 3] = ["front", "back", ""];
 const ZONES: [&str; 4] = ["a", "b", "c", ""];
 const RACKS: [&str; 6] = ["r1", "r2", "r3", "r4", "r5", "r6"];

@@ -1,0 +1,189 @@
+//! Coscheduling: PodGroups, and what they mean for their members. The core places the gangs.
+
+mod capacity;
+mod chores;
+mod flavour;
+mod group;
+mod ledger;
+mod resource;
+mod status;
+#[cfg(test)]
+mod tests;
+
+use std::cell::RefCell;
+use std::rc::Rc;
+use std::time::Duration;
+
+use serde::Deserialize;
+
+use crate::document::{FieldError, within};
+use crate::framework::{
+    Approval, Candidates, Cycle, GangPolicy, Permit, Plugin, PreFilter, QueueSort, Reason, Rejection, Setup,
+    Stages,
+};
+use crate::model::{Changes, Node, Rank};
+use chores::Chore;
+use flavour::Flavour;
+use group::Are;
+use ledger::Gangs;
+
+const DEFAULT_WAIT: Duration = Duration::from_secs(60);
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub(crate) struct Args {
+    permit_waiting_time_seconds: u32,
+    pod_group_backoff_seconds: u32,
+    pod_group_reject_percentage: Option<i32>,
+    #[serde(rename = "deniedPGExpirationTimeSeconds")]
+    denied_expiration_seconds: Option<i64>,
+    hold_after_seconds: Option<u32>,
+    write_status: Option<bool>,
+    manage_volcano_groups: Option<bool>,
+    ignore_volcano_policies: Option<bool>,
+}
+
+pub(crate) struct Coscheduling {
+    gangs: Rc<RefCell<Gangs>>,
+    wait: Duration,
+    policy: GangPolicy,
+}
+
+fn agree(
+    field: &str,
+    for_the_process: &mut Option<bool>,
+    in_this_profile: Option<bool>,
+) -> Result<(), FieldError> {
+    if for_the_process.zip(in_this_profile).is_some_and(|(earlier, here)| earlier != here) {
+        return Err(FieldError::new(
+            field,
+            "holds for the whole process, and an earlier profile says the opposite",
+        ));
+    }
+    *for_the_process = for_the_process.or(in_this_profile);
+    Ok(())
+}
+
+impl Plugin for Coscheduling {
+    const NAME: &'static str = "Coscheduling";
+    type Args = Args;
+    type State = ();
+
+    fn new(args: Args, setup: &mut Setup) -> Result<Self, FieldError> {
+        let gangs = setup.ledger::<Gangs>();
+        setup.ledgers.gangs = Some(gangs.clone());
+        let mut shared = gangs.borrow_mut();
+        agree("writeStatus", &mut shared.writes_status, args.write_status)?;
+        agree("manageVolcanoGroups", &mut shared.manages_volcano, args.manage_volcano_groups)?;
+        agree("ignoreVolcanoPolicies", &mut shared.ignores_volcano_policies, args.ignore_volcano_policies)?;
+        if setup.profile() == "volcano" && shared.manages_volcano != Some(true) {
+            let message =
+                "is off, so no Volcano group is admitted, and operators that wait for that create no pods";
+            setup.warn(FieldError::new("manageVolcanoGroups", message));
+        }
+        drop(shared);
+        if let Some(percentage) = args.pod_group_reject_percentage {
+            within("podGroupRejectPercentage", percentage, 0..=100)?;
+            let message =
+                "is ignored: a gang is rejected exactly when its untried members cannot make the quorum";
+            setup.warn(FieldError::new("podGroupRejectPercentage", message));
+        }
+        if args.denied_expiration_seconds.is_some() {
+            setup.warn(FieldError::new(
+                "deniedPGExpirationTimeSeconds",
+                "is ignored; see podGroupBackoffSeconds",
+            ));
+        }
+        let unless_zero = |seconds: u32| (seconds > 0).then(|| Duration::from_secs(seconds.into()));
+        let policy = GangPolicy {
+            hold_after: unless_zero(args.hold_after_seconds.unwrap_or(300)),
+            backoff: unless_zero(args.pod_group_backoff_seconds).unwrap_or_default(),
+        };
+        Ok(Self {
+            gangs,
+            wait: unless_zero(args.permit_waiting_time_seconds).unwrap_or(DEFAULT_WAIT),
+            policy,
+        })
+    }
+
+    fn stages(stages: Stages<Self>) -> Stages<Self> {
+        stages.queue_sort().pre_filter().permit().gangs(|plugin| plugin.policy).blind_to_other_pods()
+    }
+}
+
+/// The ledger wakes the pod when its group changes, so no change to the cluster has to.
+fn refuse(message: String) -> Rejection {
+    Rejection::Unschedulable(Reason::new(message, Changes::empty()))
+}
+
+impl QueueSort for Coscheduling {
+    fn rank(&self, cycle: &Cycle) -> Rank {
+        let (gangs, pod) = (self.gangs.borrow(), cycle.pod());
+        let Some((id, group, object)) =
+            gangs.group_of(pod).and_then(|(id, group)| Some((id, group, group.object.as_ref()?)))
+        else {
+            return Rank::by_age(pod.priority().into());
+        };
+        let last_failure = group.history.last_failure.as_ref().filter(|_| group.flavour == Flavour::Current);
+        Rank::in_gang(
+            gangs.class_priority(group).unwrap_or(pod.priority()).into(),
+            group.is_broken() || group.history.is_held,
+            last_failure.map_or(object.created, |(at, _)| *at),
+            id.clone(),
+        )
+    }
+}
+
+impl PreFilter for Coscheduling {
+    fn pre_filter(&self, cycle: &Cycle, _: &mut Candidates) -> Result<(), Rejection> {
+        let (mut gangs, pod) = (self.gangs.borrow_mut(), cycle.pod());
+        let Some((id, group)) = gangs.group_of(pod) else { return Ok(()) };
+        if let Some(why) = gangs.unlisted(id.kind) {
+            return Err(refuse(format!("{id} cannot be read, nor can any of {}: {why}", id.kind.resource())));
+        }
+        let object = group
+            .object
+            .as_ref()
+            .ok_or_else(|| refuse(format!("PodGroup not found: {}/{}", id.namespace, id.name)))?;
+        let rules = object.rules.as_ref().map_err(|defect| {
+            let message = format!("{id} is malformed: {defect}");
+            cycle.warn("InvalidPodGroup", message.clone());
+            refuse(message)
+        })?;
+        if let Some(policy) = gangs.policy_in_the_way(rules) {
+            return Err(refuse(format!(
+                "{id} uses {policy}, which berth does not enforce; set ignoreVolcanoPolicies to schedule it anyway"
+            )));
+        }
+        if cycle.now < group.history.backoff_until && !group.has_quorum() {
+            let (id, until) = (id.clone(), group.history.backoff_until);
+            gangs.chores.plan(&id, Chore::EndBackoff, until);
+            return Err(refuse(format!("podGroup {}/{} failed recently", id.namespace, id.name)));
+        }
+        let (name, strength, quorum) = (pod.name(), group.strength(), rules.quorum.total);
+        if strength < quorum {
+            return Err(refuse(format!(
+                "pre-filter pod {name} cannot find enough sibling pods, current pods number: {strength}, minMember of group: {quorum}"
+            )));
+        }
+        if strength - group.census[Are::Gated] < quorum {
+            return Err(refuse(format!(
+                "pre-filter pod {name} cannot proceed due to gated pods in the same PodGroup"
+            )));
+        }
+        Ok(())
+    }
+}
+
+impl Permit for Coscheduling {
+    fn permit(&self, cycle: &Cycle, (): &mut (), _: &Node) -> Result<Approval, Rejection> {
+        let gangs = self.gangs.borrow();
+        let Some((_, group)) = gangs.group_of(cycle.pod()) else { return Ok(Approval::Allow) };
+        let rules = group.rules().ok_or_else(|| refuse("PodGroup not found".to_owned()))?;
+        Ok(if group.has_quorum() {
+            Approval::Allow
+        } else {
+            Approval::Wait(rules.timeout.unwrap_or(self.wait))
+        })
+    }
+}

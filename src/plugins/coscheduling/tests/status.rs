@@ -1,0 +1,128 @@
+//! The status that berth writes.
+
+use serde_json::{Value, json};
+
+use super::room_for;
+use crate::io::IoError;
+use crate::testing::gangs::*;
+use crate::testing::{Harness, With, node, on, phase, pod};
+
+/// Lets status writes settle and succeed, and returns them.
+fn writes(harness: &mut Harness) -> Vec<Value> {
+    let pending = std::mem::take(&mut harness.advance(1).run().status_writes);
+    let answer = |(errand, mut patch): (_, Value)| {
+        harness.finish(errand, Ok(()));
+        patch["status"].take()
+    };
+    pending.into_iter().map(answer).collect()
+}
+
+/// Members in these states: `-` is pending, `b` is bound, and the capitals are pod phases.
+fn status_of(api_version: &str, min_member: i64, stored: &str, states: &str) -> Value {
+    let mut harness = coscheduling(json!({"manageVolcanoGroups": true}));
+    harness.apply([group_of(api_version, "g", min_member).with(phase(stored))]);
+    harness.apply(states.chars().enumerate().map(|(number, state)| {
+        let member = member_of(api_version, "g", number);
+        let name = ["Running", "Succeeded", "Failed"].into_iter().find(|name| name.starts_with(state));
+        if state == '-' { member } else { member.with(on("n")).with(phase(name.unwrap_or("Pending"))) }
+    }));
+    writes(harness.run()).pop().unwrap_or_else(|| json!({"phase": stored}))
+}
+
+#[test]
+fn each_flavour_has_its_own_phases() {
+    for (api_version, min_member, stored, states, expected) in [
+        (CURRENT, 2, "", "-", "Pending"),
+        (CURRENT, 2, "", "bR", "Scheduling"),
+        (CURRENT, 2, "", "RS", "Running"),
+        (CURRENT, 2, "", "RRF", "Running"),
+        (CURRENT, 2, "", "RF", "Failed"),
+        (CURRENT, 2, "Failed", "RF-", "Scheduling"),
+        (CURRENT, 2, "", "SS", "Finished"),
+        (CURRENT, 2, "Finished", "-", "Finished"),
+        (OLD, 3, "", "--", "Pending"),
+        (OLD, 3, "", "---", "PreScheduling"),
+        (OLD, 3, "", "b--", "Scheduling"),
+        (OLD, 3, "", "bbb", "Scheduled"),
+        (OLD, 3, "Running", "RR", "Scheduling"),
+        (VOLCANO, 2, "", "--", "Inqueue"),
+        (VOLCANO, 2, "Inqueue", "bS", "Running"),
+        (VOLCANO, 2, "Running", "SF", "Completed"),
+        (VOLCANO, 2, "Running", "b", "Pending"),
+        (VOLCANO, 2, "Running", "R-", "Unknown"),
+    ] {
+        assert_eq!(
+            status_of(api_version, min_member, stored, states)["phase"],
+            expected,
+            "{api_version} {states}"
+        );
+    }
+}
+
+#[test]
+fn counts_and_conditions_come_with_the_phase() {
+    assert_eq!(
+        status_of(CURRENT, 2, "", "RRSF"),
+        json!({"phase": "Running", "running": 2, "succeeded": 1, "failed": 1})
+    );
+    let old = status_of(OLD, 3, "", "bbb");
+    assert!(old["scheduled"] == 3 && old["scheduleStartTime"].is_string(), "{old}");
+    for (states, kind, reason) in [
+        ("bb", "Scheduled", ""),
+        ("-", "Unschedulable", "NotEnoughTasks"),
+        ("--", "Unschedulable", "NotEnoughResources"),
+    ] {
+        let condition = &status_of(VOLCANO, 2, "", states)["conditions"][0];
+        assert_eq!((&condition["type"], &condition["reason"]), (&json!(kind), &json!(reason)));
+    }
+}
+
+#[test]
+fn only_changes_are_written_and_a_failed_write_is_repeated() {
+    let mut harness = room_for(9);
+    let owners = json!({"metadata": {"ownerReferences": [{"name": "job"}, {"name": "app"}]}});
+    harness.apply([group("g", 1), member("g", 0).with(on("n")).with(owners)]);
+    let (errand, _) = harness.advance(1).run().status_writes.remove(0);
+    let written = writes(harness.finish(errand, Err(IoError::unanswered("timed out"))).advance(5));
+    assert_eq!(written[0]["occupiedBy"], "default/app,default/job");
+    assert!(writes(&mut harness).is_empty());
+    assert!(
+        writes(
+            harness.apply([group("g", 1).with(json!({"status": written[0]})), member("g", 1).with(on("n"))])
+        )
+        .is_empty()
+    );
+}
+
+#[test]
+fn status_is_left_alone_where_it_is_not_berths() {
+    let foreign = spec(json!({"schedulerName": "other"}));
+    for (args, objects) in [
+        (json!({}), [group("g", 1), member("g", 0).with(foreign)]),
+        (json!({"writeStatus": false}), [group("g", 1), member("g", 0)]),
+        (json!({}), [group_of(VOLCANO, "g", 1), member_of(VOLCANO, "g", 0)]),
+    ] {
+        assert!(writes(coscheduling(args).apply(objects).run()).is_empty());
+    }
+}
+
+#[test]
+fn volcano_groups_are_admitted_in_order_while_they_fit_with_a_fifth_to_spare() {
+    let needing = |name: &str, cpu: u32, age: u64| {
+        group_of(VOLCANO, name, 1).with(spec(json!({"minResources": {"cpu": cpu}}))).with(created(age))
+    };
+    let phases = |harness: &mut Harness| {
+        writes(harness).iter().map(|status| status["phase"].as_str().unwrap().to_owned()).collect::<Vec<_>>()
+    };
+    let mut harness = coscheduling(json!({"manageVolcanoGroups": true}));
+    let busy = pod("busy", "4").with(on("n"));
+    harness.apply([
+        node("n", "10"),
+        busy.clone(),
+        needing("a", 4, 3),
+        needing("b", 5, 1),
+        needing("c", 3, 4),
+    ]);
+    assert_eq!(phases(&mut harness), ["Pending", "Inqueue", "Inqueue"]);
+    assert_eq!(phases(harness.delete(&busy)), ["Inqueue"]);
+}

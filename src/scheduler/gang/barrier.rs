@@ -1,0 +1,138 @@
+//! Holds a gang's Bindings back until a quorum has finished prebind.
+//!
+//! Every member passes here, also one that is surplus, since the quorum can be lost while it prepares.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+use crate::framework::{Gang, GangOutcome};
+use crate::model::{GangId, Headcount, Moment, Symbol, Uid};
+use crate::scheduler::Scheduler;
+use crate::scheduler::setback::Setback;
+
+/// A member's tie to its gang's barrier.
+pub(in crate::scheduler) struct Ticket {
+    pub gang: GangId,
+    pub deadline: Option<Moment>,
+}
+
+#[derive(Default)]
+struct Barrier {
+    /// One for the whole gang, from the first member that was told to wait until the release.
+    deadline: Option<Moment>,
+    ready: BTreeSet<Uid>,
+    /// The members that have not finished prebind, with their roles.
+    preparing: BTreeMap<Uid, Symbol>,
+    preparing_count: Headcount,
+    /// The latest reason for a member to drop out.
+    last_loss: Option<String>,
+}
+
+impl Barrier {
+    fn members(&self) -> impl Iterator<Item = &Uid> {
+        self.ready.iter().chain(self.preparing.keys())
+    }
+}
+
+#[derive(Default)]
+pub(in crate::scheduler) struct Barriers {
+    open: BTreeMap<GangId, Barrier>,
+    to_review: BTreeSet<GangId>,
+}
+
+impl Barriers {
+    pub(in crate::scheduler) fn join(
+        &mut self,
+        uid: &Uid,
+        gang: Gang,
+        timeout: Option<Duration>,
+        now: Moment,
+    ) -> Ticket {
+        let barrier = self.open.entry(gang.id.clone()).or_default();
+        barrier.deadline = barrier.deadline.or(timeout.map(|timeout| now + timeout));
+        barrier.preparing_count.add(&gang.role, 1);
+        barrier.preparing.insert(uid.clone(), gang.role);
+        Ticket { gang: gang.id, deadline: barrier.deadline }
+    }
+
+    pub(in crate::scheduler) fn arrive(&mut self, uid: &Uid, ticket: &Ticket) {
+        let Some(barrier) = self.open.get_mut(&ticket.gang) else { return };
+        if let Some(role) = barrier.preparing.remove(uid) {
+            barrier.preparing_count.add(&role, -1);
+            barrier.ready.insert(uid.clone());
+        }
+        self.to_review.insert(ticket.gang.clone());
+    }
+
+    pub(in crate::scheduler) fn leave(&mut self, uid: &Uid, ticket: &Ticket, why: String) {
+        self.arrive(uid, ticket);
+        if let Some(barrier) = self.open.get_mut(&ticket.gang) {
+            barrier.ready.remove(uid);
+            barrier.last_loss = Some(why);
+        }
+    }
+
+    pub(in crate::scheduler) fn review(&mut self, gang: Option<GangId>) {
+        self.to_review.extend(gang.filter(|gang| self.open.contains_key(gang)));
+    }
+
+    pub(in crate::scheduler) fn is_empty(&self) -> bool {
+        self.open.is_empty()
+    }
+}
+
+impl Scheduler {
+    /// Releases or undoes the gangs whose barriers have seen a change. Returns whether there were any.
+    pub(in crate::scheduler) fn review_barriers(&mut self) -> bool {
+        let changed = std::mem::take(&mut self.barriers.to_review);
+        changed.iter().for_each(|gang| self.review_barrier(gang));
+        !changed.is_empty()
+    }
+
+    /// The quorum is read afresh: the group, or members that were bound before, may have changed.
+    fn review_barrier(&mut self, id: &GangId) {
+        let Some(barrier) = self.barriers.open.get(id) else { return };
+        let member = barrier.members().find_map(|uid| self.attempts.get(uid));
+        let gang = member.and_then(|attempt| self.world.ledgers.gang_of(&attempt.turn.pod));
+        let Some(mut missing) = gang.map(|gang| gang.missing).filter(Headcount::is_met) else {
+            return self.disband(id);
+        };
+        missing.total += barrier.preparing_count.total;
+        missing.roles.iter_mut().for_each(|(role, count)| *count += barrier.preparing_count.of(role));
+        if missing.is_met() {
+            self.release(id, barrier.ready.iter().cloned().collect());
+        }
+    }
+
+    fn release(&mut self, id: &GangId, ready: Vec<Uid>) {
+        // Losing a member puts the barrier up for review again.
+        if ready.iter().filter(|uid| self.turn_back_if_node_is_gone(uid)).count() > 0 {
+            return;
+        }
+        let Some(mut barrier) = self.barriers.open.remove(id) else { return };
+        if barrier.deadline.take().is_some() {
+            self.tell_outcome(id, GangOutcome::Released);
+            barrier.preparing.keys().for_each(|uid| self.lift_deadline(uid));
+        }
+        if !barrier.preparing.is_empty() {
+            barrier.ready.clear();
+            self.barriers.open.insert(id.clone(), barrier);
+        }
+        ready.iter().for_each(|uid| self.pass_barrier(uid));
+    }
+
+    fn disband(&mut self, id: &GangId) {
+        let Some(barrier) = self.barriers.open.remove(id) else { return };
+        let why = barrier.last_loss.as_deref().unwrap_or("the group or its bound members changed");
+        let message = format!("{id} lost its quorum before it was bound: {why}");
+        let member = barrier.members().find_map(|uid| self.attempts.get(uid));
+        let policy = member.and_then(|attempt| self.world.profiles[attempt.turn.profile].gang_policy());
+        if barrier.deadline.is_some() {
+            let backoff = policy.map(|(_, policy)| policy.backoff).unwrap_or_default();
+            self.tell_outcome(id, GangOutcome::Rejected { message: &message, is_held: false, backoff });
+        }
+        for uid in barrier.members() {
+            self.turn_back_unsent(uid, Setback::turned_back(message.clone()));
+        }
+    }
+}

@@ -1,0 +1,203 @@
+//! Coscheduling and PodSpread with real Jobs and Deployments, and only the rights that `manifests/` grants.
+
+use serde_json::{Value, json};
+
+use crate::support::cluster::{await_metric, connecting_with, project_file};
+use crate::support::control_plane::{Api, ControlPlane};
+use crate::support::objects::{PODS, With, ZONE, name, node, object_path, pod, scheduled_condition};
+use crate::support::scheduler::Scheduler;
+use crate::support::wait::eventually;
+
+const TRAINING: &str = "/apis/scheduling.x-k8s.io/v1alpha1/namespaces/default/podgroups/training";
+
+/// Waits until exactly `count` pods pass `check`, and returns them.
+async fn pods_that(api: &Api, count: usize, check: impl Fn(&Value) -> bool) -> Vec<Value> {
+    eventually(&format!("{count} pods to pass a check"), async || {
+        let pods: Vec<Value> =
+            api.get(PODS).await["items"].as_array()?.iter().filter(|pod| check(pod)).cloned().collect();
+        (pods.len() == count).then_some(pods)
+    })
+    .await
+}
+
+fn is_bound(pod: &Value) -> bool {
+    pod["spec"]["nodeName"].is_string()
+}
+
+fn is_told(text: &str) -> impl Fn(&Value) -> bool {
+    move |pod| {
+        scheduled_condition(pod).is_some_and(|it| {
+            it["reason"] == "Unschedulable"
+                && it["message"].as_str().is_some_and(|message| message.contains(text))
+        })
+    }
+}
+
+async fn status_in_phase(api: &Api, group: &str, phase: &str) -> Value {
+    eventually(&format!("{group} to be {phase}"), async || {
+        Some(api.get(group).await["status"].take()).filter(|status| status["phase"] == phase)
+    })
+    .await
+}
+
+async fn set_phase(api: &Api, pods: &[Value], phase: &str) {
+    for pod in pods {
+        api.patch(&format!("{PODS}/{}/status", name(pod)), &json!({"status": {"phase": phase}})).await;
+    }
+}
+
+#[tokio::test]
+async fn a_job_starts_whole_or_not_at_all_and_its_group_shows_how_it_goes() {
+    let plane = ControlPlane::with_controllers("job").await;
+    let api = &plane.api;
+    let mut berth = Scheduler::as_installed(&plane).await;
+    let stray = pod("stray", "0", "0")
+        .with(json!({"metadata": {"labels": {"scheduling.x-k8s.io/pod-group": "absent"}}}));
+    api.create_all([node("a", "3", "8Gi"), stray]).await;
+    api.refusal_of("stray", "podgroups.scheduling.x-k8s.io is not installed").await;
+    plane.install_crds().await;
+    api.refusal_of("stray", "PodGroup not found").await;
+
+    plane.kubectl(&["apply", "-f", &project_file("examples/gang.yaml")]).await;
+    pods_that(api, 4, is_told("PodGroup default/training reached 3 of 4 members; pod default/training-"))
+        .await;
+    let address = berth.address().await;
+    await_metric(&address, r#"berth_gangs{state="waiting"} 1"#).await;
+    await_metric(&address, r#"scheduler_cache_size{type="pods"} 0"#).await;
+
+    api.create_all([node("b", "1", "8Gi")]).await;
+    let workers = pods_that(api, 4, is_bound).await;
+    await_metric(&address, r#"berth_gang_attempts_total{result="scheduled"} 1"#).await;
+    assert_eq!(status_in_phase(api, TRAINING, "Scheduling").await["occupiedBy"], "default/training");
+    set_phase(api, &workers, "Running").await;
+    assert_eq!(status_in_phase(api, TRAINING, "Running").await["running"], 4);
+    set_phase(api, &workers, "Succeeded").await;
+    assert_eq!(status_in_phase(api, TRAINING, "Finished").await["succeeded"], 4);
+}
+
+#[tokio::test]
+async fn a_deployments_first_share_spreads_over_zones_and_the_rest_follows_the_scores() {
+    let plane = ControlPlane::with_controllers("deployment,replicaset").await;
+    let api = &plane.api;
+    let in_zone =
+        |name: &str, cpu: &str| node(name, cpu, "8Gi").with(json!({"metadata": {"labels": {ZONE: name}}}));
+    api.create_all([in_zone("a", "1"), in_zone("b", "64"), in_zone("c", "64")]).await;
+    // Left to these scores alone, every pod would go to the small node.
+    let profile = json!({
+        "schedulerName": "berth",
+        "plugins": {"multiPoint": {"enabled": [{"name": "PodSpread"}]}, "score": {"disabled": [{"name": "*"}], "enabled": [{"name": "NodeResourcesFit"}]}},
+        "pluginConfig": [{"name": "NodeResourcesFit", "args": {"scoringStrategy": {"type": "MostAllocated"}}}],
+    });
+    let settings = connecting_with(&plane.install_berth().await).with(json!({"profiles": [profile]}));
+    let _berth = Scheduler::berth(&plane, settings, &[]).await;
+    plane.kubectl(&["apply", "-f", &project_file("examples/pod-spread.yaml")]).await;
+
+    let pods = pods_that(api, 10, is_bound).await;
+    let on = |node: &str| pods.iter().filter(|pod| pod["spec"]["nodeName"] == node).count();
+    assert_eq!([on("a"), on("b"), on("c")], [6, 2, 2]);
+}
+
+/// As little of another project's CRD as it takes. Like Volcano's, it has no status subresource.
+fn loose_crd(group: &str, version: &str) -> Value {
+    let schema = json!({"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": true}});
+    json!({
+        "apiVersion": "apiextensions.k8s.io/v1",
+        "kind": "CustomResourceDefinition",
+        "metadata": {"name": format!("podgroups.{group}"), "annotations": {"api-approved.kubernetes.io": "unapproved, for a test"}},
+        "spec": {
+            "group": group,
+            "scope": "Namespaced",
+            "names": {"kind": "PodGroup", "plural": "podgroups"},
+            "versions": [{"name": version, "served": true, "storage": true, "schema": schema}],
+        },
+    })
+}
+
+/// `BERTH_TEST_CRDS` can name files or folders, separated by colons, with the projects' own CRDs.
+#[tokio::test]
+async fn every_flavour_is_scheduled_and_gets_its_own_kind_of_status() {
+    let plane = ControlPlane::start().await;
+    let api = &plane.api;
+    match std::env::var("BERTH_TEST_CRDS") {
+        Ok(paths) => {
+            for path in paths.split(':') {
+                plane.kubectl(&["create", "-f", path]).await;
+            }
+        }
+        Err(_) => {
+            plane.install_crds().await;
+            api.create_all([
+                loose_crd("scheduling.sigs.k8s.io", "v1alpha1"),
+                loose_crd("scheduling.volcano.sh", "v1beta1"),
+            ])
+            .await;
+        }
+    }
+    plane.kubectl(&["wait", "--for=condition=Established", "crd", "--all"]).await;
+    api.create_all([node("n", "7", "8Gi")]).await;
+    let args = json!({"manageVolcanoGroups": true, "holdAfterSeconds": 1});
+    let profile = json!({
+        "schedulerName": "berth",
+        "plugins": {"multiPoint": {"enabled": [{"name": "Coscheduling"}]}},
+        "pluginConfig": [{"name": "Coscheduling", "args": args}],
+    });
+    let settings = connecting_with(&plane.install_berth().await).with(json!({"profiles": [profile]}));
+    let mut berth = Scheduler::berth(&plane, settings, &[]).await;
+
+    let group = |api_version: &str, name: &str| {
+        let spec = json!({"minMember": 2, "minResources": {"cpu": 2}});
+        json!({"apiVersion": api_version, "kind": "PodGroup", "metadata": {"name": name, "namespace": "default"}, "spec": spec})
+    };
+    let members = |name: &str, joining: &Value| {
+        [0, 1].map(|number| pod(&format!("{name}{number}"), "1", "1Mi").with(json!({"metadata": joining})))
+    };
+    for (api_version, name, joining, before, after) in [
+        (
+            "scheduling.volcano.sh/v1beta1",
+            "v",
+            json!({"annotations": {"scheduling.k8s.io/group-name": "v"}}),
+            Some("Inqueue"),
+            "Running",
+        ),
+        (
+            "scheduling.sigs.k8s.io/v1alpha1",
+            "o",
+            json!({"labels": {"pod-group.scheduling.sigs.k8s.io": "o"}}),
+            None,
+            "Scheduled",
+        ),
+        (
+            "scheduling.x-k8s.io/v1alpha1",
+            "c",
+            json!({"labels": {"scheduling.x-k8s.io/pod-group": "c"}}),
+            None,
+            "Scheduling",
+        ),
+    ] {
+        let group = group(api_version, name);
+        api.create_all([group.clone()]).await;
+        if let Some(phase) = before {
+            status_in_phase(api, &object_path(&group), phase).await;
+        }
+        api.create_all(members(name, &joining)).await;
+        status_in_phase(api, &object_path(&group), after).await;
+    }
+    pods_that(api, 6, is_bound).await;
+
+    api.create_all([group("scheduling.x-k8s.io/v1alpha1", "late")]).await;
+    api.create_all(members("late", &json!({"labels": {"scheduling.x-k8s.io/pod-group": "late"}}))).await;
+    assert_eq!(
+        api.event_of("late", |event| event["reason"] == "CapacityHeld").await["regarding"]["kind"],
+        "PodGroup"
+    );
+    await_metric(&berth.address().await, "berth_gang_held_pods 2").await;
+    api.delete(&format!("{PODS}/c0")).await;
+    assert_eq!(api.node_of("late1").await, "n");
+
+    let malformed =
+        group("scheduling.x-k8s.io/v1alpha1", "bad").with(json!({"spec": {"scheduleTimeoutSeconds": -1}}));
+    api.create_all([malformed]).await;
+    api.create_all(members("bad", &json!({"labels": {"scheduling.x-k8s.io/pod-group": "bad"}}))).await;
+    api.event_of("bad0", |event| event["reason"] == "InvalidPodGroup").await;
+    assert!(!berth.log().contains("cannot write"), "{}", berth.log());
+}
