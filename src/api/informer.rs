@@ -10,7 +10,7 @@ use futures::{FutureExt, StreamExt};
 use kube::Api;
 use kube_runtime::watcher::{self, Event};
 use tokio::sync::mpsc;
-use tokio::time::{sleep, timeout};
+use tokio::time::{Instant, sleep, timeout};
 
 use super::watched::{Core, Custom, Door, Watched};
 use super::{Connection, with_causes};
@@ -21,6 +21,7 @@ use crate::model::{ApiKind, Kind, WatchEvent};
 const WATCH_SECONDS: u32 = 60;
 const PAGE_DEADLINE: Duration = Duration::from_secs(60);
 const FIRST_PAUSE: Duration = Duration::from_millis(250);
+const HEALTHY_AFTER: Duration = Duration::from_secs(30);
 const LONGEST_PAUSE: Duration = Duration::from_secs(8);
 
 /// The core's own kinds that have yet to be listed, each with the latest reason.
@@ -91,6 +92,7 @@ impl<T: From<WatchEvent> + Send + 'static> Informer<T> {
         };
         let mut stream = pin!(start());
         let (mut listing, mut pause, mut reported) = (true, FIRST_PAUSE, None);
+        let mut last_problem: Option<Instant> = None;
         loop {
             let next = if listing {
                 timeout(PAGE_DEADLINE, stream.next()).await.ok().flatten()
@@ -100,9 +102,6 @@ impl<T: From<WatchEvent> + Send + 'static> Informer<T> {
             let problem = match next {
                 Some(Ok(event)) => {
                     listing = matches!(event, Event::Init | Event::InitApply(_));
-                    if !listing {
-                        (pause, reported) = (FIRST_PAUSE, None);
-                    }
                     self.note(kind, &event);
                     self.send(D::translate(kind, event)).await?;
                     continue;
@@ -117,6 +116,10 @@ impl<T: From<WatchEvent> + Send + 'static> Informer<T> {
                 }
             };
 
+            // A list that succeeds is no sign of health, if the watch after it always fails.
+            if last_problem.replace(Instant::now()).is_some_and(|at| at.elapsed() > HEALTHY_AFTER) {
+                (pause, reported) = (FIRST_PAUSE, None);
+            }
             // A plugin's kind may never be installed or allowed, and that is worth saying only once.
             let is_lacking = matches!(problem.status, Some(403 | 404));
             let unavailable = D::unavailable(kind, &problem.message).filter(|_| is_lacking || listing);

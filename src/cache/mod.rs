@@ -29,7 +29,9 @@ pub(crate) use selector_index::SelectorIndex;
 pub use snapshot::Snapshot;
 use tallies::HeldTallies;
 
-use crate::model::{Change, Changes, Kind, Namespace, Node, NodeId, Object, ObjectId, Pod, Symbol, Uid};
+use crate::model::{
+    Change, Changes, Kind, Namespace, Node, NodeId, Object, ObjectId, PODS, Pod, Symbol, Uid,
+};
 
 #[derive(Debug, Default)]
 pub(crate) struct Cache {
@@ -173,9 +175,9 @@ impl Cache {
     fn count(&mut self, placed: &Placed, sign: i64) {
         let state = &mut self.state;
         state.nodes.charge(placed.node, &placed.pod.spec, sign);
-        let pods = state.priorities.entry(placed.pod.priority()).or_default();
-        *pods += sign;
-        if *pods == 0 {
+        let usage = state.priorities.entry(placed.pod.priority()).or_default();
+        usage.add(&placed.pod.spec, sign);
+        if usage.requested(&PODS) == 0 {
             state.priorities.remove(&placed.pod.priority());
         }
         state.demands.count(placed, sign);

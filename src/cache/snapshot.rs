@@ -7,6 +7,7 @@ use std::sync::Arc;
 
 use foldhash::HashSet;
 
+use super::columns::Usage;
 use super::demands::Demands;
 use super::namespaced::{Namespaces, Workloads};
 use super::nodes::NodeTable;
@@ -31,8 +32,8 @@ pub struct Snapshot {
     pub(super) workloads: Workloads,
     pub(super) nominations: Nominations,
     pub(super) doomed: HashSet<Uid>,
-    /// How many placed pods have each priority.
-    pub(super) priorities: BTreeMap<i32, i64>,
+    /// What the placed pods of each priority ask for in all.
+    pub(super) priorities: BTreeMap<i32, Usage>,
 }
 
 impl Snapshot {
@@ -79,6 +80,10 @@ impl Snapshot {
 
     pub(crate) fn has_pods_below(&self, priority: i32) -> bool {
         self.priorities.range(..priority).next().is_some()
+    }
+
+    pub(crate) fn taken_below(&self, priority: i32, resource: &Symbol) -> i128 {
+        self.priorities.range(..priority).map(|(_, usage)| usage.requested(resource)).sum()
     }
 
     /// The pod's controller, unless it is not known or its name has passed to another.

@@ -3,7 +3,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde_json::{Value, json};
 
 use super::*;
-use crate::model::{PodQuery, Shared};
+use crate::model::{CPU, PodQuery, Shared};
 use crate::testing::random::Random;
 use crate::testing::{With, decode, labels, node, on, pod};
 
@@ -63,7 +63,12 @@ fn describe(cache: &Cache, askers: &[Arc<Pod>]) -> BTreeSet<String> {
     facts.extend(
         state.nodes.images.iter().map(|(image, holders)| format!("image {image} {:?}", counted(holders))),
     );
-    facts.extend(state.priorities.iter().map(|entry| format!("priority {entry:?}")));
+    facts.extend(
+        state
+            .priorities
+            .iter()
+            .map(|(priority, usage)| format!("priority {priority} {}", usage.requested(&CPU))),
+    );
     facts.extend(state.pods.labels().map(|entry| format!("pod label {entry:?}")));
     facts.extend(
         state.demands.terms.iter().map(|(term, carriers)| format!("{term:?} {:?}", counted(carriers))),

@@ -82,6 +82,10 @@ pub(crate) struct Gang {
     pub quorum: i64,
     /// The members that it lacks, counting those reserved. Negative for members to spare.
     pub missing: Headcount,
+    /// Some members are bound, but too few.
+    pub is_broken: bool,
+    pub is_held: bool,
+    pub rests_until: Moment,
 }
 
 impl Gang {
@@ -104,7 +108,13 @@ impl Gang {
 /// How an attempt to place a gang ended.
 pub(crate) enum GangOutcome<'a> {
     Released,
-    Rejected { message: &'a str, is_held: bool, backoff: Duration },
+    /// Members are told of a `backoff`, but not of a `rest`, which only paces the core.
+    Rejected {
+        message: &'a str,
+        is_held: bool,
+        backoff: Duration,
+        rest: Duration,
+    },
 }
 
 /// The ledger that names pods' gangs and quorums. The core does the rest.
@@ -117,8 +127,8 @@ pub(crate) trait GangLedger {
     /// The members that berth could try, by name.
     fn waiting(&self, gang: &GangId) -> Vec<Uid>;
 
-    /// What the cluster as a whole lacks for the gang, as it is or once it has emptied.
-    fn resource_gap(&self, gang: &GangId, snapshot: &Snapshot, once_empty: bool) -> Option<Reason>;
+    /// What the cluster as a whole lacks for the gang, counting pods under some priority as free room.
+    fn resource_gap(&self, gang: &GangId, snapshot: &Snapshot, evicts_below: Option<i32>) -> Option<Reason>;
 
     fn attempted(&mut self, gang: &GangId, outcome: GangOutcome, now: Moment);
 }

@@ -59,7 +59,6 @@ pub(crate) enum Pace {
     #[default]
     Usual,
     AtOnce,
-    Patient,
 }
 
 #[derive(Debug, Default)]
@@ -224,11 +223,11 @@ impl Queue {
         self.launch(ticket)
     }
 
-    /// Takes a pod out of turn, as if it had been popped. Returns false if it is gated or in flight.
-    pub(crate) fn claim(&mut self, uid: &Uid) -> bool {
-        let is_free =
-            self.get(uid).is_some_and(|entry| !matches!(entry.place, Place::Gated | Place::InFlight));
-        is_free && self.tickets.get(uid).copied().and_then(|ticket| self.launch(ticket)).is_some()
+    /// Takes a pod out of turn, as if it had been popped. Only one that `is_claimable` may be.
+    pub(crate) fn claim(&mut self, uid: &Uid) {
+        if let Some(ticket) = self.tickets.get(uid) {
+            self.launch(*ticket);
+        }
     }
 
     fn launch(&mut self, ticket: Ticket) -> Option<&Entry> {
@@ -375,11 +374,18 @@ impl Queue {
 }
 
 impl Entry {
+    pub(crate) fn is_serving_back_off(&self) -> bool {
+        matches!(self.place, Place::Backoff { may_go_early: false })
+    }
+
+    pub(crate) fn is_claimable(&self) -> bool {
+        !matches!(self.place, Place::Gated | Place::InFlight) && !self.is_serving_back_off()
+    }
+
     fn woken(&self, now: Moment) -> Place {
         match self.place {
             _ if self.backoff_until <= now => Place::Active,
             Place::Parked { pace: Pace::AtOnce, .. } => Place::Active,
-            Place::Parked { pace: Pace::Patient, .. } => Place::Backoff { may_go_early: false },
             _ => Place::Backoff { may_go_early: true },
         }
     }

@@ -75,9 +75,12 @@ impl Scheduler {
 
     pub(super) fn evict(&mut self, preemptor: &Arc<Pod>, node: NodeId, victims: Vec<Arc<Pod>>) {
         let Some(node) = self.world.cache.snapshot().node(node).map(|node| node.name.clone()) else { return };
+        let own_gang = self.world.ledgers.gang_id_of(preemptor);
         // Whoever ranks lower may no longer fit there, and has to look again.
         let others = self.world.cache.snapshot().nominations().on(&node).iter();
-        let outranked = others.filter(|other| other.pod.priority() < preemptor.priority());
+        let outranked = others.filter(|other| {
+            other.pod.priority() < preemptor.priority() && (other.gang.is_none() || other.gang != own_gang)
+        });
         for uid in outranked.map(|other| other.pod.uid.clone()).collect::<Vec<_>>() {
             self.drop_nomination(&uid);
             self.activate(&uid);
@@ -124,9 +127,10 @@ impl Scheduler {
                 EventKind::Preempted { by: preemptor, node },
                 now,
             ))),
-            Err(error)
-                if error.status() == Some(404)
-                    || self.world.cache.snapshot().placed(&victim.uid).is_none() => {}
+            Err(error) if error.status() == Some(404) => {}
+            Err(_) if self.world.cache.snapshot().placed(&victim.uid).is_none() => {
+                self.set_doomed(&victim, false)
+            }
             Err(error) => {
                 self.set_doomed(&victim, false);
                 // Others may have counted on this pod leaving too.

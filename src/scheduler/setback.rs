@@ -37,6 +37,11 @@ impl Setback {
         Self { retry_on: Some(retry_on), ..Self::turned_back(message) }
     }
 
+    /// Puts the pod aside without a word, for at most `patience`.
+    pub(super) fn deferred(patience: Option<Duration>) -> Self {
+        Self { status: Status::Wait, patience, pace: Pace::AtOnce, ..Self::parked(String::new(), Vec::new()) }
+    }
+
     pub(super) fn unsupported(message: &str) -> Self {
         Self { status: Status::Error, ..Self::parked(message.to_owned(), Vec::new()) }
     }
@@ -54,10 +59,9 @@ impl From<Failure> for Setback {
                 Self::parked(reason.to_string(), vec![(Some(plugin), reason.retry_on | Changes::NODE_ADDED)])
             }
             Failure::NotYet { plugin, reason, patience } => Self {
-                status: Status::Wait,
-                patience: Some(patience),
-                pace: Pace::AtOnce,
-                ..Self::parked(reason.to_string(), vec![(Some(plugin), reason.retry_on)])
+                message: reason.to_string(),
+                retry_on: Some(vec![(Some(plugin), reason.retry_on)]),
+                ..Self::deferred(Some(patience))
             },
         }
     }

@@ -37,7 +37,7 @@ fn quantity(resource: &Symbol, amount: i128) -> String {
 }
 
 /// The group's own placed pods count as free.
-pub(super) fn resource_gap(group: &Group, snapshot: &Snapshot, once_empty: bool) -> Option<Reason> {
+pub(super) fn resource_gap(group: &Group, snapshot: &Snapshot, evicts_below: Option<i32>) -> Option<Reason> {
     let rules = group.rules()?;
     let needs = rules
         .min_resources
@@ -55,11 +55,8 @@ pub(super) fn resource_gap(group: &Group, snapshot: &Snapshot, once_empty: bool)
                 .iter()
                 .filter(|(uid, _)| is_on_a_counted_node(uid))
                 .map(|(_, member)| i128::from(member.pod.spec.takes(name)));
-            let supply = if once_empty {
-                total(&nodes, &column.allocatable)
-            } else {
-                total(&nodes, &column.free) + own.sum::<i128>()
-            };
+            let evictable = evicts_below.map_or(0, |priority| snapshot.taken_below(priority, name));
+            let supply = total(&nodes, &column.free) + own.sum::<i128>() + evictable;
             (supply < need.into()).then(|| format!("{name}={}", quantity(name, i128::from(need) - supply)))
         })
         .collect();
@@ -84,7 +81,7 @@ impl Gangs {
                 "Inqueue" => needs
                     .into_iter()
                     .for_each(|(name, need)| *promised.entry(name.clone()).or_default() += i128::from(need)),
-                "Pending" if self.policy_in_the_way(rules).is_none() && !group.history.is_admitted => {
+                "Pending" if self.flaw(id, group).is_none() && !group.history.is_admitted => {
                     let priority = self.class_priority(group).unwrap_or(0);
                     applicants.push((
                         (Reverse(priority), Reverse(group.census[Are::Bound] > 0), object.created, id),

@@ -100,8 +100,9 @@ impl Gangs {
         while self.chores.writes_outstanding < MOST_WRITES_OUTSTANDING
             && let Some(id) = self.chores.to_write.pop_front()
         {
+            let flaw = self.groups.get(&id).and_then(|group| self.flaw(&id, group));
             let Some(group) = self.groups.get_mut(&id) else { continue };
-            let wanted = group.object.as_ref().zip(status::wanted(group, out.now));
+            let wanted = group.object.as_ref().zip(status::wanted(group, flaw.as_deref(), out.now));
             let news = wanted.filter(|(object, wanted)| {
                 !status::are_alike(wanted, group.history.sent.as_ref().unwrap_or(&object.status))
             });

@@ -76,6 +76,7 @@ pub(super) struct History {
     pub last_failure: Option<(Moment, String)>,
     pub is_held: bool,
     pub backoff_until: Moment,
+    pub rests_until: Moment,
     /// Whether a member has named berth, which makes the status berth's to write.
     pub was_ours: bool,
     pub is_admitted: bool,

@@ -11,7 +11,7 @@ use super::capacity::resource_gap;
 use super::chores::{Chore, Chores, SETTLING_TIME};
 use super::flavour::{Flavour, group_named_by, role_of};
 use super::group::{Are, Group, History, Member};
-use super::resource::{PodGroup, Rules};
+use super::resource::PodGroup;
 use crate::cache::Snapshot;
 use crate::framework::{Effects, Gang, GangLedger, GangOutcome, Ledger, Reason, Standing};
 use crate::io::IoError;
@@ -88,8 +88,14 @@ impl Gangs {
         self.listings.get(kind.group).map_or(Some("they have not been listed yet"), Option::as_deref)
     }
 
-    pub(super) fn policy_in_the_way<'a>(&self, rules: &'a Rules) -> Option<&'a str> {
-        rules.foreign_policy.as_deref().filter(|_| self.ignores_volcano_policies != Some(true))
+    /// What in a group's own spec keeps it from being scheduled.
+    pub(super) fn flaw(&self, id: &GangId, group: &Group) -> Option<String> {
+        match &group.object.as_ref()?.rules {
+            Err(defect) => Some(format!("{id} is malformed: {defect}")),
+            Ok(rules) => rules.foreign_policy.as_ref().filter(|_| self.ignores_volcano_policies != Some(true)).map(|policy| {
+                format!("{id} uses {policy}, which berth does not enforce; set ignoreVolcanoPolicies to schedule it anyway")
+            }),
+        }
     }
 
     pub(super) fn class_priority(&self, group: &Group) -> Option<i32> {
@@ -313,7 +319,16 @@ impl GangLedger for Gangs {
         let id = group_named_by(pod)?;
         let group = self.groups.get(&id)?;
         let (object, quorum) = (group.object.as_ref()?.id.clone(), group.rules()?.quorum.total);
-        Some(Gang { id, object, role: role_of(pod), quorum, missing: group.short_of(Are::Assigned)? })
+        Some(Gang {
+            id,
+            object,
+            role: role_of(pod),
+            quorum,
+            missing: group.short_of(Are::Assigned)?,
+            is_broken: group.is_broken(),
+            is_held: group.history.is_held,
+            rests_until: group.history.rests_until,
+        })
     }
 
     fn waiting(&self, gang: &GangId) -> Vec<Uid> {
@@ -325,16 +340,16 @@ impl GangLedger for Gangs {
             .collect()
     }
 
-    fn resource_gap(&self, gang: &GangId, snapshot: &Snapshot, once_empty: bool) -> Option<Reason> {
-        resource_gap(self.groups.get(gang)?, snapshot, once_empty)
+    fn resource_gap(&self, gang: &GangId, snapshot: &Snapshot, evicts_below: Option<i32>) -> Option<Reason> {
+        resource_gap(self.groups.get(gang)?, snapshot, evicts_below)
     }
 
     fn attempted(&mut self, gang: &GangId, outcome: GangOutcome, now: Moment) {
         self.edit(gang, |Group { history, .. }| match outcome {
             GangOutcome::Released => (history.last_failure, history.is_held) = (None, false),
-            GangOutcome::Rejected { message, is_held, backoff } => {
+            GangOutcome::Rejected { message, is_held, backoff, rest } => {
                 (history.last_failure, history.is_held) = (Some((now, message.to_owned())), is_held);
-                history.backoff_until = now + backoff;
+                (history.backoff_until, history.rests_until) = (now + backoff, now + rest);
             }
         });
         self.touch(gang, now);

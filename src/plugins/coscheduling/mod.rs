@@ -141,20 +141,15 @@ impl PreFilter for Coscheduling {
         if let Some(why) = gangs.unlisted(id.kind) {
             return Err(refuse(format!("{id} cannot be read, nor can any of {}: {why}", id.kind.resource())));
         }
-        let object = group
-            .object
-            .as_ref()
-            .ok_or_else(|| refuse(format!("PodGroup not found: {}/{}", id.namespace, id.name)))?;
-        let rules = object.rules.as_ref().map_err(|defect| {
-            let message = format!("{id} is malformed: {defect}");
-            cycle.warn("InvalidPodGroup", message.clone());
-            refuse(message)
-        })?;
-        if let Some(policy) = gangs.policy_in_the_way(rules) {
-            return Err(refuse(format!(
-                "{id} uses {policy}, which berth does not enforce; set ignoreVolcanoPolicies to schedule it anyway"
-            )));
+        if let Some(flaw) = gangs.flaw(id, group) {
+            if group.rules().is_none() {
+                cycle.warn("InvalidPodGroup", flaw.clone());
+            }
+            return Err(refuse(flaw));
         }
+        let rules = group
+            .rules()
+            .ok_or_else(|| refuse(format!("PodGroup not found: {}/{}", id.namespace, id.name)))?;
         if cycle.now < group.history.backoff_until && !group.has_quorum() {
             let (id, until) = (id.clone(), group.history.backoff_until);
             gangs.chores.plan(&id, Chore::EndBackoff, until);

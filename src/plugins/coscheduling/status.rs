@@ -8,9 +8,19 @@ use super::resource::{PodGroup, PodGroupStatus, VolcanoCondition};
 use crate::io::{Request, Task};
 use crate::model::{Moment, ObjectRef};
 
-/// `None` if the group does not exist or is malformed.
-pub(super) fn wanted(group: &Group, now: Moment) -> Option<PodGroupStatus> {
-    let (PodGroup { status: stored, .. }, quorum) = (group.object.as_ref()?, group.rules()?.quorum.total);
+/// `None` if there is nothing to say. `flaw` is what in its spec keeps the group from being scheduled.
+pub(super) fn wanted(group: &Group, flaw: Option<&str>, now: Moment) -> Option<PodGroupStatus> {
+    let PodGroup { status: stored, .. } = group.object.as_ref()?;
+    // A Volcano group that is not admitted may never have a pod to carry the reason.
+    if let Some(flaw) = flaw.filter(|_| group.flavour == Flavour::Volcano && group.census[Are::Bound] == 0) {
+        let conditions = Some(vec![condition(stored, ("Unschedulable", "UnusableSpec", flaw), now)]);
+        return Some(PodGroupStatus {
+            phase: stored.phase.clone().or(Some("Pending".to_owned())),
+            conditions,
+            ..stored.clone()
+        });
+    }
+    let quorum = group.rules()?.quorum.total;
     let count = |what| Some(i32::try_from(group.census[what]).unwrap_or(i32::MAX));
     let phase = match group.flavour {
         Flavour::Volcano => volcano_phase(group, stored.phase.as_deref(), quorum),
@@ -24,8 +34,10 @@ pub(super) fn wanted(group: &Group, now: Moment) -> Option<PodGroupStatus> {
         ..stored.clone()
     };
     if group.flavour == Flavour::Volcano {
+        let condition = volcano_condition(group, stored, now);
+        // An empty list clears an earlier condition, and none at all leaves the field out.
         status.conditions =
-            volcano_condition(group, stored, now).map(|condition| vec![condition]).or(status.conditions);
+            condition.map(|condition| vec![condition]).or(stored.conditions.as_ref().map(|_| Vec::new()));
     } else if phase != "Pending" && status.occupied_by.is_none() {
         status.occupied_by = occupant(group);
     }
@@ -69,7 +81,7 @@ pub(super) fn volcano_phase(group: &Group, stored: Option<&str>, quorum: i64) ->
 
 fn volcano_condition(group: &Group, stored: &PodGroupStatus, now: Moment) -> Option<VolcanoCondition> {
     let is_met = |what| group.short_of(what).is_some_and(|missing| missing.is_met());
-    let (kind, reason, message) = match &group.history.last_failure {
+    let facts = match &group.history.last_failure {
         _ if group.census[Are::Existing] == 0 => return None,
         _ if is_met(Are::Bound) => ("Scheduled", "", ""),
         _ if !group.has_enough_members() => {
@@ -81,8 +93,16 @@ fn volcano_condition(group: &Group, stored: &PodGroupStatus, now: Moment) -> Opt
         Some((_, message)) => ("Unschedulable", "NotEnoughResources", message.as_str()),
         None => return None,
     };
+    Some(condition(stored, facts, now))
+}
+
+fn condition(
+    stored: &PodGroupStatus,
+    (kind, reason, message): (&str, &str, &str),
+    now: Moment,
+) -> VolcanoCondition {
     let earlier = stored.conditions.iter().flatten().find(|condition| condition.r#type == kind);
-    Some(VolcanoCondition {
+    VolcanoCondition {
         r#type: kind.to_owned(),
         status: "True".to_owned(),
         reason: reason.to_owned(),
@@ -90,7 +110,7 @@ fn volcano_condition(group: &Group, stored: &PodGroupStatus, now: Moment) -> Opt
         last_transition_time: earlier
             .and_then(|earlier| earlier.last_transition_time.clone())
             .or_else(|| Some(now.format(0))),
-    })
+    }
 }
 
 fn occupant(group: &Group) -> Option<String> {

@@ -1,22 +1,15 @@
 //! One attempt to place a gang's quorum.
 
 use std::cmp::Reverse;
-use std::time::Duration;
 
 use super::lineup::Lineup;
-use super::making_room::Way;
-use crate::cache::{Basis, Nomination, Seniority};
+use crate::cache::{Nomination, Seniority};
 use crate::framework::{Candidates, CycleState, Failure, Gang, GangOutcome, GangPolicy, Reason};
-use crate::model::{Changes, Event, GangId, Headcount, Remark, Symbol};
-use crate::queue::Pace;
+use crate::model::{GangId, Headcount, Moment, Symbol};
+use crate::scheduler::Scheduler;
 use crate::scheduler::cycle::{NoNode, Turn};
-use crate::scheduler::observe::Status;
 use crate::scheduler::reservation::Reservation;
 use crate::scheduler::setback::Setback;
-use crate::scheduler::{Command, Scheduler};
-
-/// A gang this large serves its back-off whatever happens, since each attempt holds up other pods.
-const LARGE: usize = 64;
 
 pub(super) struct Member {
     pub turn: Turn,
@@ -26,8 +19,10 @@ pub(super) struct Member {
 pub(super) struct GangAttempt {
     pub gang: Gang,
     pub members: Vec<Member>,
+    pub waiting_since: Moment,
     /// By position in `members`.
     pub reserved: Vec<(usize, Reservation)>,
+    pub failures: Vec<(usize, Setback)>,
     /// The room that was kept for members when the attempt began.
     pub earlier: Vec<Nomination>,
 }
@@ -73,6 +68,7 @@ impl Scheduler {
             }
             (Err(failure), _) => failure.into(),
         };
+        self.give_up_hold(turn, &setback.message);
         self.release_room_of(&id, turn);
         self.drop_nomination(&turn.pod.uid);
         self.set_back(turn, &setback);
@@ -80,39 +76,38 @@ impl Scheduler {
 
     /// Frees the room kept for a gang that cannot start or no longer needs to. Its pods look again.
     fn release_room_of(&mut self, gang: &GangId, except: &Turn) {
-        for uid in self
-            .world
-            .cache
-            .snapshot()
-            .nominations()
-            .of_gang(gang)
-            .iter()
-            .filter(|uid| **uid != except.pod.uid)
-        {
+        let holders = self.world.cache.snapshot().nominations().of_gang(gang);
+        for uid in holders.iter().filter(|uid| **uid != except.pod.uid) {
             self.drop_nomination(uid);
             self.activate(uid);
         }
     }
 
     fn attempt_gang(&mut self, popped: &Turn, gang: Gang, policy: GangPolicy) {
-        let mut attempt = self.gather(popped, gang);
-        let gap = self.resource_gap(&attempt.gang.id, false);
+        let rest = gang.rests_until.since(popped.started);
+        if !rest.is_zero() {
+            return self.set_back(popped, &Setback::deferred(Some(rest)));
+        }
+        let Some(mut attempt) = self.gather(popped, gang) else {
+            return self.set_back(popped, &Setback::deferred(None));
+        };
+        let gap = self.resource_gap(&attempt);
         if gap.is_none() {
             self.take_up_room_made(&mut attempt);
         }
-        let (mut lineup, mut failures) = (attempt.lineup(), Vec::new());
+        let mut lineup = attempt.lineup();
         while gap.is_none()
             && let Some(position) = lineup.next(&self.missing(&attempt))
         {
             match self.reserve_member(&attempt.members[position].turn) {
                 Ok(reservation) => attempt.reserved.push((position, reservation)),
-                Err(setback) => failures.push((position, setback)),
+                Err(setback) => attempt.failures.push((position, setback)),
             }
         }
         if self.missing(&attempt).is_met() {
             self.admit(attempt);
         } else {
-            self.reject(attempt, gap, failures, policy);
+            self.reject(attempt, gap, policy);
         }
     }
 
@@ -135,34 +130,54 @@ impl Scheduler {
         }
     }
 
-    /// Takes the gang's waiting members off the queue.
-    fn gather(&mut self, popped: &Turn, gang: Gang) -> GangAttempt {
-        let siblings = self
-            .world
-            .ledgers
-            .gangs
-            .iter()
-            .flat_map(|gangs| gangs.borrow().waiting(&gang.id))
-            .collect::<Vec<_>>();
-        let takes_part = |turn: &Turn| self.world.profiles[turn.profile].gang_policy().is_some();
-        let mut turns: Vec<Turn> =
-            siblings.iter().filter_map(|uid| self.turn_of(uid)).filter(takes_part).collect();
-        turns.retain(|turn| turn.pod.uid == popped.pod.uid || self.queue.claim(&turn.pod.uid));
-        if !turns.iter().any(|turn| turn.pod.uid == popped.pod.uid) {
-            turns.push(popped.clone());
+    /// Takes the gang's waiting members off the queue. Returns `None`, and takes none, if the quorum needs
+    /// one that is serving its back-off after an error. That one will bring the others.
+    fn gather(&mut self, popped: &Turn, gang: Gang) -> Option<GangAttempt> {
+        let gangs = self.world.ledgers.gangs.as_ref();
+        let mut siblings = gangs.map(|gangs| gangs.borrow().waiting(&gang.id)).unwrap_or_default();
+        if !siblings.contains(&popped.pod.uid) {
+            siblings.push(popped.pod.uid.clone());
         }
-        turns.sort_by_key(|turn| (turn.first_choice.is_none(), Reverse(turn.pod.priority())));
+        let (mut members, mut supply, mut someone_is_resting) = (Vec::new(), Headcount::default(), false);
+        for entry in siblings.iter().filter_map(|uid| self.queue.get(uid)) {
+            someone_is_resting |= entry.is_serving_back_off();
+            let takes_part =
+                entry.is_claimable() && self.world.profiles[entry.profile].gang_policy().is_some();
+            if (takes_part || entry.pod.uid == popped.pod.uid)
+                && let Some(turn) = self.turn_of(&entry.pod.uid)
+            {
+                let role = self.world.ledgers.gang_of(&turn.pod).map(|gang| gang.role).unwrap_or_default();
+                supply.add(&role, 1);
+                members.push(Member { turn, role });
+            }
+        }
+        if someone_is_resting && !gang.missing.is_met_by(&supply) {
+            return None;
+        }
+        members
+            .sort_by_key(|Member { turn, .. }| (turn.first_choice.is_none(), Reverse(turn.pod.priority())));
 
-        let oldest = turns.iter().map(|turn| turn.seniority.0).min().unwrap_or(popped.started);
-        let seniority = Seniority(oldest, Some(gang.id.clone()));
+        let waiting_since = members.iter().map(|member| member.turn.seniority.0).min()?;
+        // No hold may keep a half-bound gang from finishing: it could be waiting for that very gang to end.
+        let seniority =
+            Seniority(if gang.is_broken { Moment::default() } else { waiting_since }, Some(gang.id.clone()));
         let mut holders = self.world.cache.snapshot().nominations().of_gang(&gang.id);
-        holders.extend(turns.iter().map(|turn| turn.pod.uid.clone()));
+        for Member { turn, .. } in &mut members {
+            if turn.pod.uid != popped.pod.uid {
+                self.queue.claim(&turn.pod.uid);
+            }
+            turn.seniority = seniority.clone();
+            holders.push(turn.pod.uid.clone());
+        }
         let earlier = holders.iter().filter_map(|uid| self.world.cache.nominations().take(uid)).collect();
-        let member = |turn: Turn| Member {
-            role: self.world.ledgers.gang_of(&turn.pod).map(|gang| gang.role).unwrap_or_default(),
-            turn: Turn { seniority: seniority.clone(), ..turn },
-        };
-        GangAttempt { members: turns.into_iter().map(member).collect(), gang, reserved: Vec::new(), earlier }
+        Some(GangAttempt {
+            gang,
+            members,
+            waiting_since,
+            reserved: Vec::new(),
+            failures: Vec::new(),
+            earlier,
+        })
     }
 
     pub(super) fn missing(&self, attempt: &GangAttempt) -> Headcount {
@@ -170,11 +185,18 @@ impl Scheduler {
         gang.map_or_else(|| attempt.gang.missing.clone(), |gang| gang.missing)
     }
 
-    pub(super) fn resource_gap(&self, gang: &GangId, once_empty: bool) -> Option<Reason> {
+    /// What every member could evict counts as free, so that a gap does not rule out preemption.
+    pub(super) fn resource_gap(&self, attempt: &GangAttempt) -> Option<Reason> {
+        let evicts_below = |Member { turn, .. }: &Member| {
+            let may_evict =
+                !turn.pod.spec.never_preempts && self.world.profiles[turn.profile].preemptor().is_some();
+            may_evict.then_some(turn.pod.priority())
+        };
+        let lowest = attempt.members.iter().map(evicts_below).min().flatten();
         self.world.ledgers.gangs.as_ref()?.borrow().resource_gap(
-            gang,
+            &attempt.gang.id,
             self.world.cache.snapshot(),
-            once_empty,
+            lowest,
         )
     }
 
@@ -206,103 +228,11 @@ impl Scheduler {
             surplus[position] = None;
             self.commit(reservation);
         }
+        self.barriers.mark_as_attempt(&attempt.gang.id);
         self.announce_lapsed(attempt.earlier);
         for Member { turn, .. } in surplus.into_iter().flatten() {
             let rank = self.world.run(turn.profile, &turn.pod).rank();
             self.queue.give_back(&turn.pod.uid, rank);
-        }
-    }
-
-    fn reject(
-        &mut self,
-        mut attempt: GangAttempt,
-        gap: Option<Reason>,
-        failures: Vec<(usize, Setback)>,
-        policy: GangPolicy,
-    ) {
-        let Some(first) = attempt.members.first().map(|member| member.turn.clone()) else { return };
-        let (id, quorum, now) = (attempt.gang.id.clone(), attempt.gang.quorum, self.world.clock.now());
-        let reached = (quorum - self.missing(&attempt).total).clamp(0, quorum);
-        let mut setback = match (&gap, failures.first()) {
-            (Some(gap), _) => Setback::parked(format!("{gap}."), vec![(None, gap.retry_on)]),
-            (None, Some((position, setback))) => {
-                let pod = &attempt.members[*position].turn.pod;
-                Setback { message: format!("pod {pod} did not fit: {}", setback.message), ..setback.clone() }
-            }
-            (None, None) => Setback::parked(
-                "too few members that berth can place, in all or in some role.".to_owned(),
-                Vec::new(),
-            ),
-        };
-        setback.message = format!("{id} reached {reached} of {quorum} members; {}", setback.message);
-
-        let hold_from = policy.hold_after.map(|after| first.seniority.0 + after);
-        let way = self.make_room(&mut attempt, hold_from.is_some_and(|from| from <= now));
-        let was_held = attempt.earlier.iter().any(|nomination| matches!(nomination.basis, Basis::Hold(_)));
-        let is_held = way == Some(Way::Holding);
-        match way {
-            Some(Way::Evicting) => {
-                setback.message += " Pods of lower priority are being evicted to make room."
-            }
-            Some(Way::Holding) => setback.message += " Room is held for the group as it comes free.",
-            None => {}
-        }
-        if is_held != was_held && way != Some(Way::Evicting) {
-            let (reason, note) = if is_held {
-                (
-                    "CapacityHeld",
-                    format!(
-                        "{id} has waited long, so room is held for it against later work of equal or lower priority"
-                    ),
-                )
-            } else {
-                ("CapacityReleased", format!("{id} can no longer fit, so no room is held for it"))
-            };
-            let remark = Remark { about: Some(attempt.gang.object.clone()), is_warning: false, reason, note };
-            self.commands.push(Command::Event(Event::remark(&first.pod, remark, now)));
-        }
-        self.announce_lapsed(std::mem::take(&mut attempt.earlier));
-        if setback.status != Status::Wait {
-            // A back-off would give up the room that is being made.
-            let backoff = if way.is_some() { Duration::ZERO } else { policy.backoff };
-            self.tell_outcome(&id, GangOutcome::Rejected { message: &setback.message, is_held, backoff });
-        }
-
-        // The plugins' hints are about one pod. They hold for a gang only if any member would do.
-        let are_alike = attempt.members.iter().all(|member| {
-            member.turn.pod.spec == first.pod.spec && member.turn.pod.labels == first.pod.labels
-        });
-        if failures.iter().any(|(_, failure)| failure.retry_on.is_none()) {
-            setback.retry_on = None;
-        }
-        if let Some(retry_on) = &mut setback.retry_on {
-            let of_failures = failures.iter().flat_map(|(_, failure)| failure.retry_on.iter().flatten());
-            let kinds = of_failures
-                .chain(&*retry_on)
-                .fold(Changes::ROOM_FREED | Changes::ANY_TO_A_NODE, |all, (_, on)| all | *on);
-            if way.is_some() || !are_alike {
-                *retry_on = vec![(None, kinds)];
-            } else if hold_from.is_some_and(|from| from <= now) {
-                // A node that is full can still make a hold possible.
-                retry_on.push((None, Changes::ANY_TO_A_NODE | Changes::POD_REMOVED));
-            }
-        }
-        let until_hold = hold_from.filter(|from| now < *from).map(|from| from.since(now));
-        setback.patience = setback.patience.into_iter().chain(until_hold).min();
-        let is_urgent = self.world.run(first.profile, &first.pod).rank().is_urgent();
-        if setback.status != Status::Wait {
-            setback.pace = match (attempt.members.len() >= LARGE, is_urgent) {
-                (true, _) => Pace::Patient,
-                (false, true) => Pace::AtOnce,
-                (false, false) => Pace::Usual,
-            };
-        }
-
-        // One member stands watch, and brings the others when it wakes.
-        let watchman = failures.first().map_or(0, |(position, _)| *position);
-        let asleep = Setback { retry_on: Some(Vec::new()), patience: None, ..setback.clone() };
-        for (position, member) in attempt.members.iter().enumerate() {
-            self.set_back(&member.turn, if position == watchman { &setback } else { &asleep });
         }
     }
 }

@@ -20,6 +20,8 @@ pub(in crate::scheduler) struct Ticket {
 struct Barrier {
     /// One for the whole gang, from the first member that was told to wait until the release.
     deadline: Option<Moment>,
+    /// Whether an attempt at the quorum has yet to end here. Otherwise the members are surplus.
+    is_attempt: bool,
     ready: BTreeSet<Uid>,
     /// The members that have not finished prebind, with their roles.
     preparing: BTreeMap<Uid, Symbol>,
@@ -53,6 +55,10 @@ impl Barriers {
         barrier.preparing_count.add(&gang.role, 1);
         barrier.preparing.insert(uid.clone(), gang.role);
         Ticket { gang: gang.id, deadline: barrier.deadline }
+    }
+
+    pub(super) fn mark_as_attempt(&mut self, gang: &GangId) {
+        self.open.entry(gang.clone()).and_modify(|barrier| barrier.is_attempt = true);
     }
 
     pub(in crate::scheduler) fn arrive(&mut self, uid: &Uid, ticket: &Ticket) {
@@ -110,8 +116,10 @@ impl Scheduler {
             return;
         }
         let Some(mut barrier) = self.barriers.open.remove(id) else { return };
-        if barrier.deadline.take().is_some() {
+        if std::mem::take(&mut barrier.is_attempt) {
             self.tell_outcome(id, GangOutcome::Released);
+        }
+        if barrier.deadline.take().is_some() {
             barrier.preparing.keys().for_each(|uid| self.lift_deadline(uid));
         }
         if !barrier.preparing.is_empty() {
@@ -127,9 +135,12 @@ impl Scheduler {
         let message = format!("{id} lost its quorum before it was bound: {why}");
         let member = barrier.members().find_map(|uid| self.attempts.get(uid));
         let policy = member.and_then(|attempt| self.world.profiles[attempt.turn.profile].gang_policy());
-        if barrier.deadline.is_some() {
+        if barrier.is_attempt {
             let backoff = policy.map(|(_, policy)| policy.backoff).unwrap_or_default();
-            self.tell_outcome(id, GangOutcome::Rejected { message: &message, is_held: false, backoff });
+            self.tell_outcome(
+                id,
+                GangOutcome::Rejected { message: &message, is_held: false, backoff, rest: Duration::ZERO },
+            );
         }
         for uid in barrier.members() {
             self.turn_back_unsent(uid, Setback::turned_back(message.clone()));

@@ -36,9 +36,14 @@ struct Plan {
 
 impl Scheduler {
     /// Goes on from the members that are reserved, and leaves none reserved.
-    pub(super) fn make_room(&mut self, attempt: &mut GangAttempt, may_hold: bool) -> Option<Way> {
+    pub(super) fn make_room(
+        &mut self,
+        attempt: &mut GangAttempt,
+        has_gap: bool,
+        may_hold: bool,
+    ) -> Option<Way> {
         let top_priority = attempt.members.iter().map(|member| member.turn.pod.priority()).max()?;
-        let may_evict = self.world.cache.snapshot().has_pods_below(top_priority);
+        let may_evict = !has_gap && self.world.cache.snapshot().has_pods_below(top_priority);
         let ways = [(Way::Evicting, may_evict), (Way::Holding, may_hold)].into_iter().filter(|(_, may)| *may);
         let found = ways.into_iter().find_map(|(way, _)| Some((way, self.try_plan(attempt, way)?)));
         self.undo_from(attempt, 0);
@@ -96,8 +101,10 @@ impl Scheduler {
         }
 
         let succeeds = self.missing(attempt).is_met()
-            && self.resource_gap(&attempt.gang.id, way == Way::Holding).is_none()
-            && (way == Way::Holding || !plan.cleared.is_empty());
+            && match way {
+                Way::Evicting => !plan.cleared.is_empty(),
+                Way::Holding => self.resource_gap(attempt).is_none(),
+            };
         if succeeds && way == Way::Evicting {
             self.reprieve(attempt, &mut plan);
         }
@@ -132,8 +139,7 @@ impl Scheduler {
                     .map(|(_, reservation)| reservation)
                     .filter(|it| it.node_id == *node);
                 let can_stay = !reaches_other_nodes(victim)
-                    && here.all(|reservation| self.still_fits(&reservation.turn, *node))
-                    && self.resource_gap(&attempt.gang.id, false).is_none();
+                    && here.all(|reservation| self.still_fits(&reservation.turn, *node));
                 if !can_stay {
                     self.world.cache.unplace(&victim.uid);
                 }

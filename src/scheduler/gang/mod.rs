@@ -7,5 +7,6 @@ mod attempt;
 mod barrier;
 mod lineup;
 mod making_room;
+mod rejection;
 
 pub(super) use barrier::{Barriers, Ticket};

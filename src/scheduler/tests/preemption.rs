@@ -141,6 +141,18 @@ fn a_failed_eviction_is_reported_and_tried_again_after_the_back_off() {
 }
 
 #[test]
+fn a_victim_whose_bind_and_eviction_both_fail_is_not_taken_to_be_leaving() {
+    let mut harness = Harness::new();
+    harness.apply([node("n", "2"), pod("low", "2")]).run();
+    let eviction = harness.apply([urgent("p", "2")]).run().evictions.remove(0);
+    harness
+        .answer_bind(Err(IoError::answered(429, "busy")))
+        .finish(eviction, Err(IoError::answered(429, "busy")));
+    assert_eq!(harness.delete(&pod("p", "2")).advance(1).settle(), ["low@n"]);
+    assert_eq!(harness.apply([urgent("q", "2")]).evict(), ["low"]);
+}
+
+#[test]
 fn room_that_is_not_enough_by_itself_still_wakes_a_pod_that_can_preempt() {
     let mut harness = Harness::new();
     let equal = running("equal", "n", "1", 100);

@@ -2,7 +2,8 @@
 
 use serde_json::{Value, json};
 
-use super::{NOTHING, reserved};
+use super::{NOTHING, reserved, room_for};
+use crate::io::IoError;
 use crate::testing::gangs::*;
 use crate::testing::{Harness, With, node, on, pod, priority};
 
@@ -46,8 +47,8 @@ fn the_room_is_kept_for_the_gang_while_its_victims_leave_one_by_one() {
 }
 
 #[test]
-fn a_resource_gap_allows_preemption_only_if_the_evictions_close_it() {
-    for (cpu, victims) in [(2, 2), (3, 0)] {
+fn a_resource_gap_allows_preemption_only_if_evictions_could_close_it() {
+    for (cpu, victims) in [(2, 2), (3, 2), (4, 0)] {
         let mut harness = full(json!({}));
         harness
             .apply(urgent_gang(2))
@@ -137,6 +138,39 @@ fn a_hold_ends_when_the_gang_can_no_longer_fit() {
     let mut harness = holding();
     harness.apply([pod("later", "1")]).run();
     assert_eq!(harness.delete(&member("g", 1)).settle(), ["later@a"]);
+    assert_eq!(harness.remarks(), ["CapacityHeld", "CapacityReleased"]);
+}
+
+#[test]
+fn a_hold_never_keeps_a_running_gang_from_replacing_a_member() {
+    let mut harness = room_for(2);
+    harness
+        .apply([group("running", 2), group("g", 2)])
+        .apply(members("running", 2).into_iter().map(|member| member.with(on("n"))));
+    harness.advance(1).apply(members("g", 2)).run().advance(300).run().delete(&member("running", 0));
+    assert_eq!(harness.apply([member("running", 9)]).settle(), ["running9@n"]);
+}
+
+#[test]
+fn a_members_eviction_leaves_the_room_of_its_lower_ranking_siblings_alone() {
+    let mut harness = room_for(2);
+    harness.apply([
+        pod("victim", "2").with(on("n")),
+        group("g", 2),
+        member("g", 0).with(priority(9)),
+        member("g", 1).with(priority(5)),
+    ]);
+    harness.scheduler.decide();
+    assert_eq!((harness.room_kept_for("g0"), harness.room_kept_for("g1")), (Some("n"), Some("n")));
+}
+
+#[test]
+fn a_gang_whose_evictions_are_refused_serves_its_back_off() {
+    let mut harness = room_for(2);
+    let eviction =
+        harness.apply([pod("victim", "2").with(on("n"))]).apply(urgent_gang(2)).run().evictions.remove(0);
+    assert_eq!(harness.finish(eviction, Err(IoError::answered(403, "no"))).evict(), NOTHING);
+    assert_eq!(harness.advance(1).evict(), ["victim"]);
 }
 
 #[test]

@@ -162,6 +162,25 @@ fn a_member_whose_bind_failed_keeps_its_room_from_a_new_gang() {
 }
 
 #[test]
+fn a_spare_member_takes_the_place_of_one_whose_bind_is_refused() {
+    let mut harness = room_for(2);
+    harness.apply([group("g", 2)]).apply(members("g", 3)).run();
+    harness.answer_bind(Err(IoError::answered(403, "no"))).answer_bind(Ok(()));
+    assert_eq!(harness.settle(), ["g2@n"]);
+}
+
+#[test]
+fn members_that_keep_arriving_do_not_each_retry_a_large_gang() {
+    let mut harness = room_for(0);
+    harness.apply([group("g", 2)]).apply(members("g", 100)).run();
+    for number in 100..200 {
+        harness.apply([member("g", number)]).run();
+    }
+    assert_eq!(harness.events.len(), 100);
+    assert_eq!(harness.advance(1).run().messages().len(), 200);
+}
+
+#[test]
 fn a_half_bound_gang_is_repaired_first_after_a_restart_in_any_order() {
     let mut objects = vec![
         node("n", "2"),

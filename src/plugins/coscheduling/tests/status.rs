@@ -107,6 +107,21 @@ fn status_is_left_alone_where_it_is_not_berths() {
 }
 
 #[test]
+fn a_volcano_group_that_cannot_be_admitted_says_why_without_any_pod() {
+    for (fields, why) in
+        [(json!({"queue": "research"}), "uses the queue"), (json!({"minMember": -1}), "is malformed")]
+    {
+        let mut harness = coscheduling(json!({"manageVolcanoGroups": true}));
+        let status = writes(harness.apply([group_of(VOLCANO, "g", 1).with(spec(fields))])).remove(0);
+        assert!(
+            status["phase"] == "Pending"
+                && status["conditions"][0]["message"].as_str().unwrap().contains(why),
+            "{status}"
+        );
+    }
+}
+
+#[test]
 fn volcano_groups_are_admitted_in_order_while_they_fit_with_a_fifth_to_spare() {
     let needing = |name: &str, cpu: u32, age: u64| {
         group_of(VOLCANO, name, 1).with(spec(json!({"minResources": {"cpu": cpu}}))).with(created(age))
