@@ -173,3 +173,45 @@ pub(crate) fn as_events(
         .ok_or_else(|| decoded.defect.unwrap_or_default())?;
     Ok((WatchEvent::Applied(object.clone()), WatchEvent::Deleted(object.id())))
 }
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::testing::{With, config, node, pod, priority};
+
+    fn outcomes(simulation: &mut Simulation) -> Vec<(String, Option<String>)> {
+        simulation.settle().into_iter().map(|decision| (decision.name, decision.node)).collect()
+    }
+
+    #[test]
+    fn it_binds_evicts_and_reacts_to_deletions() {
+        let mut simulation = Simulation::new(&config(json!({})), &Registry::default(), 1).unwrap();
+        let bound = |name: &str| (name.to_owned(), Some("n".to_owned()));
+        simulation.apply(&format!("{}\n---\n{}", node("n", "1"), pod("low", "1"))).unwrap();
+        assert_eq!(outcomes(&mut simulation), [bound("low")]);
+
+        simulation.apply(&pod("high", "1").with(priority(1)).to_string()).unwrap();
+        let decisions = simulation.settle();
+        assert!(
+            decisions
+                .iter()
+                .any(|decision| decision.name == "low" && decision.message == "preempted by default/high")
+        );
+        assert_eq!(decisions.last().unwrap().node.as_deref(), Some("n"));
+
+        simulation.apply(&pod("late", "1").to_string()).unwrap();
+        assert_eq!(outcomes(&mut simulation), [("late".to_owned(), None)]);
+        simulation.delete("{kind: Pod, metadata: {name: high}}").unwrap();
+        assert_eq!(outcomes(&mut simulation), [bound("late")]);
+    }
+
+    #[test]
+    fn what_it_cannot_use_is_named() {
+        let mut simulation = Simulation::new(&config(json!({})), &Registry::default(), 1).unwrap();
+        let mut error = |manifest: &str| simulation.apply(manifest).unwrap_err().to_string();
+        assert!(error("kind: Secret").contains(r#"the kind "Secret""#));
+        assert!(error(&pod("p", "lots").to_string()).contains(r#""lots" is not a quantity"#));
+    }
+}
