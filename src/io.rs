@@ -18,11 +18,13 @@ pub struct Request {
     pub(crate) path: String,
     pub(crate) content_type: &'static str,
     pub(crate) body: Bytes,
+    /// Set for a gRPC call, which goes there and not to the API server.
+    pub(crate) grpc_address: Option<String>,
 }
 
 impl Request {
     fn new(method: Method, path: String, content_type: &'static str, body: String) -> Self {
-        Self { method, path, content_type, body: body.into() }
+        Self { method, path, content_type, body: body.into(), grpc_address: None }
     }
 
     /// Reads the object at `path`.
@@ -38,6 +40,16 @@ impl Request {
     /// Applies a JSON merge patch to the object at `path`.
     pub fn merge_patch(path: String, json: String) -> Self {
         Self::new(Method::PATCH, path, "application/merge-patch+json", json)
+    }
+
+    pub(crate) fn replace(path: String, json: String) -> Self {
+        Self::new(Method::PUT, path, "application/json", json)
+    }
+
+    /// A unary call to `method`, given as `/package.Service/Method`, with an encoded message.
+    pub(crate) fn grpc(address: String, method: &str, message: Vec<u8>) -> Self {
+        let call = Self::new(Method::POST, method.to_owned(), "application/grpc", String::new());
+        Self { body: message.into(), grpc_address: Some(address), ..call }
     }
 
     pub(crate) fn delete(path: String, options: String) -> Self {

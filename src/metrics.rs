@@ -1,10 +1,47 @@
 //! Prometheus metrics, under kube-scheduler's names where it has one.
 
+use std::collections::BTreeMap;
+use std::collections::btree_map::Entry;
+
 use prometheus::core::Collector;
 use prometheus::{
     Histogram, HistogramOpts, HistogramVec, IntCounter, IntCounterVec, IntGauge, IntGaugeVec, Opts, Registry,
     Result, TextEncoder, exponential_buckets,
 };
+
+use crate::model::Symbol;
+
+/// A gauge whose series come and go with the cluster's objects, and so are made when it is scraped.
+pub(crate) struct Family {
+    pub name: &'static str,
+    pub help: &'static str,
+    pub labels: &'static [&'static str],
+}
+
+/// The scheduling thread only collects them. They are formatted elsewhere.
+#[derive(Default)]
+pub(crate) struct Samples(Vec<(&'static Family, Vec<Symbol>, i64)>);
+
+impl Samples {
+    pub(crate) fn add(&mut self, family: &'static Family, labels: &[&Symbol], value: i64) {
+        self.0.push((family, labels.iter().map(|label| (*label).clone()).collect(), value));
+    }
+
+    fn into_registry(self) -> Result<Registry> {
+        let (new, mut gauges) = (Builder(Registry::new()), BTreeMap::new());
+        for (family, labels, value) in self.0 {
+            let gauge = match gauges.entry(family.name) {
+                Entry::Occupied(known) => known.into_mut(),
+                Entry::Vacant(unknown) => {
+                    unknown.insert(new.gauge(family.name, family.labels, family.help)?)
+                }
+            };
+            let labels: Vec<&str> = labels.iter().map(Symbol::as_str).collect();
+            gauge.get_metric_with_label_values(&labels)?.set(value);
+        }
+        Ok(new.0)
+    }
+}
 
 pub(crate) struct Metrics {
     registry: Registry,
@@ -174,7 +211,13 @@ impl Metrics {
         })
     }
 
-    pub(crate) fn render(&self) -> Result<String> {
-        TextEncoder::new().encode_to_string(&self.registry.gather())
+    pub(crate) fn register(&self, collector: Box<dyn Collector>) -> Result<()> {
+        self.registry.register(collector)
+    }
+
+    pub(crate) fn render(&self, samples: Samples) -> Result<String> {
+        let mut families = self.registry.gather();
+        families.extend(samples.into_registry()?.gather());
+        TextEncoder::new().encode_to_string(&families)
     }
 }

@@ -15,7 +15,7 @@ const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 
 #[derive(Clone)]
 pub(crate) struct Connection {
-    pub(super) client: Client,
+    pub client: Client,
     /// The API server's host and port.
     pub host: String,
 }

@@ -1,5 +1,6 @@
 //! Watches that feed the core, and recover from anything.
 
+use std::collections::BTreeMap;
 use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
@@ -15,7 +16,7 @@ use tokio::time::{Instant, sleep, timeout};
 use super::watched::{Core, Custom, Door, Watched};
 use super::{Connection, with_causes};
 use crate::metrics::Metrics;
-use crate::model::{ApiKind, Kind, WatchEvent};
+use crate::model::{ApiKind, Kind, Scope, WatchEvent};
 
 /// Also bounds how long a dead link can pass for a quiet one.
 const WATCH_SECONDS: u32 = 60;
@@ -44,7 +45,7 @@ impl<T: From<WatchEvent> + Send + 'static> Informer<T> {
     /// One watch for each of the core's kinds and of `custom`. They end only when `events` is closed.
     pub(crate) fn watches(
         self,
-        custom: Vec<&'static ApiKind>,
+        custom: BTreeMap<&'static ApiKind, Scope>,
         with_finished_pods: bool,
     ) -> Vec<BoxFuture<'static, ()>> {
         let this = Arc::new(self);
@@ -59,13 +60,16 @@ impl<T: From<WatchEvent> + Send + 'static> Informer<T> {
             this.core::<{ Kind::ReplicationController as usize }>(None),
         ];
         watches.extend(
-            custom.into_iter().map(|kind| Arc::clone(&this).watch::<Custom>(kind, None).map(drop).boxed()),
+            custom
+                .into_iter()
+                .map(|(kind, scope)| Arc::clone(&this).watch::<Custom>(kind, scope).map(drop).boxed()),
         );
         watches
     }
 
     fn core<const KIND: usize>(self: &Arc<Self>, fields: Option<&'static str>) -> BoxFuture<'static, ()> {
-        Arc::clone(self).watch::<Core<KIND>>(Kind::ALL[KIND].api(), fields).map(drop).boxed()
+        let scope = Scope { fields: fields.map(str::to_owned), ..Scope::default() };
+        Arc::clone(self).watch::<Core<KIND>>(Kind::ALL[KIND].api(), scope).map(drop).boxed()
     }
 
     async fn send(&self, event: Option<WatchEvent>) -> Option<()> {
@@ -75,21 +79,18 @@ impl<T: From<WatchEvent> + Send + 'static> Informer<T> {
         }
     }
 
-    async fn watch<D: Door>(
-        self: Arc<Self>,
-        kind: &'static ApiKind,
-        fields: Option<&'static str>,
-    ) -> Option<()> {
+    async fn watch<D: Door>(self: Arc<Self>, kind: &'static ApiKind, scope: Scope) -> Option<()> {
         let config = watcher::Config {
-            field_selector: fields.map(str::to_owned),
+            field_selector: scope.fields,
+            label_selector: scope.labels,
             ..watcher::Config::default().timeout(WATCH_SECONDS)
         };
-        let start = || {
-            watcher::watcher(
-                Api::<Watched<D>>::all_with(self.connection.client.clone(), &kind),
-                config.clone(),
-            )
+        let client = self.connection.client.clone();
+        let api: Api<Watched<D>> = match &scope.namespace {
+            Some(namespace) => Api::namespaced_with(client, namespace, &kind),
+            None => Api::all_with(client, &kind),
         };
+        let start = || watcher::watcher(api.clone(), config.clone());
         let mut stream = pin!(start());
         let (mut listing, mut pause, mut reported) = (true, FIRST_PAUSE, None);
         let mut last_problem: Option<Instant> = None;

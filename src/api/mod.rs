@@ -1,6 +1,7 @@
 //! Talking to the API server.
 
 mod connect;
+mod grpc;
 mod informer;
 mod reports;
 mod throttle;
@@ -8,8 +9,9 @@ mod transport;
 mod watched;
 
 pub(crate) use connect::{Connection, connect};
+pub(crate) use grpc::GrpcChannels;
 pub(crate) use informer::{Informer, ListProblems};
-pub(crate) use reports::{EventWriter, write_condition};
+pub(crate) use reports::{EventWriter, Report, write_condition};
 pub(crate) use throttle::{RateLimit, Throttle};
 pub(crate) use transport::LiveTransport;
 

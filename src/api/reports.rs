@@ -5,7 +5,9 @@ use std::time::Duration;
 use serde_json::{Value, json};
 
 use crate::io::{Io, IoError, Request};
-use crate::model::{Clock, ConditionWrite, Event, EventKind, PendingStatus, Pod, SystemClock};
+use crate::model::{
+    Bulletin, Clock, ConditionWrite, Event, EventKind, Moment, ObjectRef, PendingStatus, Pod, SystemClock,
+};
 
 const LONGEST_NOTE: usize = 1024;
 const LONGEST_NAME: usize = 253;
@@ -38,6 +40,21 @@ pub(crate) async fn write_condition(
     io.send(Request::strategic_patch(format!("{}/status", pod.path()), patch.to_string())).await.map(drop)
 }
 
+/// An Event that waits to be written.
+pub(crate) enum Report {
+    Event(Event),
+    Bulletin(Box<Bulletin>, Moment),
+}
+
+impl Report {
+    pub(crate) fn subject(&self) -> String {
+        match self {
+            Self::Event(event) => event.pod.to_string(),
+            Self::Bulletin(bulletin, _) => bulletin.about.path(),
+        }
+    }
+}
+
 pub(crate) struct EventWriter {
     pub io: Io,
     pub hostname: String,
@@ -45,10 +62,16 @@ pub(crate) struct EventWriter {
 
 impl EventWriter {
     /// An Event's name is fixed beforehand, so trying again after an unknown outcome cannot double it.
-    pub(crate) async fn write(&self, event: &Event) -> Result<(), IoError> {
+    pub(crate) async fn write(&self, report: &Report) -> Result<(), IoError> {
         let mut tries = 1;
         loop {
-            match self.write_once(event).await {
+            let result = match report {
+                Report::Event(event) => self.write_once(event).await,
+                Report::Bulletin(bulletin, at) => {
+                    self.io.send(self.announcement(bulletin, *at)).await.map(drop)
+                }
+            };
+            match result {
                 Err(error) if error.status() == Some(409) => return Ok(()),
                 Err(error) if error.is_uncertain() && tries < EVENT_TRIES => {
                     tokio::time::sleep(Duration::from_secs(1 << tries)).await;
@@ -72,6 +95,33 @@ impl EventWriter {
         self.io.send(Request::create(collection, self.body(event).to_string())).await.map(drop)
     }
 
+    fn instance(&self, controller: &str) -> String {
+        cut(&format!("{controller}-{}", self.hostname), LONGEST_INSTANCE).to_owned()
+    }
+
+    fn announcement(
+        &self,
+        Bulletin { about, source, is_warning, reason, note }: &Bulletin,
+        at: Moment,
+    ) -> Request {
+        let body = json!({
+            "apiVersion": "events.k8s.io/v1",
+            "kind": "Event",
+            "metadata": {"name": unique_name(&about.name, reason, at)},
+            "eventTime": at.format(6),
+            "reportingController": "berth",
+            "reportingInstance": self.instance("berth"),
+            "type": if *is_warning { "Warning" } else { "Normal" },
+            "reason": reason,
+            "action": source,
+            "note": shortened(note),
+            "regarding": object_reference(about),
+        });
+        // Events about cluster-wide objects live in the default namespace.
+        let namespace = if about.namespace.is_empty() { "default" } else { &about.namespace };
+        Request::create(format!("/apis/events.k8s.io/v1/namespaces/{namespace}/events"), body.to_string())
+    }
+
     fn body(&self, event: &Event) -> Value {
         let pod = &event.pod;
         let (mut regarding, mut related, mut scheduler) = (reference(pod), None, &pod.spec.scheduler_name);
@@ -93,13 +143,7 @@ impl EventWriter {
             }
             EventKind::Remark(remark) => {
                 if let Some(about) = &remark.about {
-                    regarding = json!({
-                        "apiVersion": about.kind.api_version(),
-                        "kind": about.kind.kind,
-                        "namespace": about.namespace.as_str(),
-                        "name": about.name.as_str(),
-                        "uid": about.uid.as_str(),
-                    });
+                    regarding = object_reference(about);
                 }
                 (
                     if remark.is_warning { "Warning" } else { "Normal" },
@@ -109,8 +153,6 @@ impl EventWriter {
                 )
             }
         };
-        let note =
-            if note.len() > LONGEST_NOTE { format!("{} ...", cut(&note, LONGEST_NOTE - 4)) } else { note };
         let controller = scheduler.as_str();
         json!({
             "apiVersion": "events.k8s.io/v1",
@@ -119,11 +161,11 @@ impl EventWriter {
             "eventTime": event.first_at.format(6),
             "series": series(event),
             "reportingController": controller,
-            "reportingInstance": cut(&format!("{controller}-{}", self.hostname), LONGEST_INSTANCE),
+            "reportingInstance": self.instance(controller),
             "type": severity,
             "reason": reason,
             "action": action,
-            "note": note,
+            "note": shortened(&note),
             "regarding": regarding,
             "related": related,
         })
@@ -145,14 +187,27 @@ fn series(event: &Event) -> Option<Value> {
     (event.count > 1).then(|| json!({"count": event.count, "lastObservedTime": event.last_at.format(6)}))
 }
 
+fn object_reference(object: &ObjectRef) -> Value {
+    json!({
+        "apiVersion": object.kind.api_version(),
+        "kind": object.kind.kind,
+        "namespace": object.namespace.as_str(),
+        "name": object.name.as_str(),
+        "uid": object.uid.as_str(),
+    })
+}
+
+fn shortened(note: &str) -> String {
+    if note.len() > LONGEST_NOTE { format!("{} ...", cut(note, LONGEST_NOTE - 4)) } else { note.to_owned() }
+}
+
 fn name(event: &Event) -> String {
     // A remark can be made at the same instant as the pod's own Event.
-    let mark = if let EventKind::Remark(remark) = &event.kind {
-        remark.reason.to_lowercase()
-    } else {
-        String::new()
-    };
-    let suffix = format!(".{mark}{:x}", event.first_at.unix().as_nanos());
-    let pod = cut(event.pod.name(), LONGEST_NAME - suffix.len()).trim_end_matches(['.', '-']);
-    format!("{pod}{suffix}")
+    let mark = if let EventKind::Remark(remark) = &event.kind { remark.reason } else { "" };
+    unique_name(event.pod.name(), mark, event.first_at)
+}
+
+fn unique_name(subject: &str, mark: &str, at: Moment) -> String {
+    let suffix = format!(".{}{:x}", mark.to_lowercase(), at.unix().as_nanos());
+    format!("{}{suffix}", cut(subject, LONGEST_NAME - suffix.len()).trim_end_matches(['.', '-']))
 }

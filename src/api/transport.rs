@@ -12,7 +12,7 @@ use http_body_util::BodyExt;
 use kube::client::Body;
 use tokio::time::{Instant, sleep, timeout};
 
-use super::{Connection, Throttle, with_causes};
+use super::{Connection, GrpcChannels, Throttle, with_causes};
 use crate::io::{IoError, Request, Transport};
 use crate::metrics::Metrics;
 
@@ -25,6 +25,7 @@ const LONGEST_RETRY_AFTER: Duration = Duration::from_secs(10);
 #[derive(Clone)]
 pub(crate) struct LiveTransport {
     pub connection: Connection,
+    pub grpc: Arc<GrpcChannels>,
     pub throttle: Arc<Throttle>,
     pub metrics: Arc<Metrics>,
     /// Whether the caller has already taken the first try from the rate limit.
@@ -34,6 +35,9 @@ pub(crate) struct LiveTransport {
 impl Transport for LiveTransport {
     fn send(&self, request: Request) -> BoxFuture<'_, Result<Bytes, IoError>> {
         async move {
+            if let Some(address) = &request.grpc_address {
+                return self.grpc.call(address, &request).await;
+            }
             let mut tries = 0;
             loop {
                 if tries > 0 || !self.prepaid {

@@ -63,7 +63,7 @@ pub(super) struct Custom(CustomObject);
 
 impl Door for Custom {
     fn decode(json: &str) -> (Self, String) {
-        static UNKNOWN: ApiKind = ApiKind { group: "", version: "", kind: "", plural: "" };
+        static UNKNOWN: ApiKind = ApiKind::namespaced("", "", "", "");
         let object = wire::decode_custom(&UNKNOWN, json.into());
         let version = object.resource_version.to_string();
         (Self(object), version)
@@ -74,10 +74,8 @@ impl Door for Custom {
     }
 
     fn translate(kind: &'static ApiKind, event: Event<Watched<Self>>) -> Option<WatchEvent> {
-        let of_kind = |Watched { content: Self(mut object), .. }| {
-            object.id.kind = kind;
-            object
-        };
+        let of_kind =
+            |Watched { content: Self(object), .. }| CustomObject { id: object.id.of_kind(kind), ..object };
         let event = match event {
             Event::Init => CustomEvent::ListStarted,
             Event::InitDone => CustomEvent::ListEnded,

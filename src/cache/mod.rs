@@ -17,6 +17,8 @@ mod tallies;
 #[cfg(test)]
 mod tests;
 
+use std::cell::RefCell;
+use std::rc::Rc;
 use std::sync::Arc;
 
 pub(crate) use columns::Column;
@@ -33,12 +35,26 @@ use crate::model::{
     Change, Changes, Kind, Namespace, Node, NodeId, Object, ObjectId, PODS, Pod, Symbol, Uid,
 };
 
-#[derive(Debug, Default)]
+/// Follows the cache step by step, trials included, to keep counts of its own.
+pub(crate) trait Observer {
+    /// A pod with volumes takes room on a node, or with a `sign` of -1 gives it back.
+    fn pod_counted(&mut self, pod: &Arc<Pod>, node: &Symbol, sign: i64);
+
+    /// A node has joined under this id, or with `None` has left.
+    fn node_identified(&mut self, name: &Symbol, id: Option<NodeId>);
+}
+
+#[derive(Default)]
 pub(crate) struct Cache {
     state: Snapshot,
+    observers: Vec<Rc<RefCell<dyn Observer>>>,
 }
 
 impl Cache {
+    pub(crate) fn observed_by(observers: Vec<Rc<RefCell<dyn Observer>>>) -> Self {
+        Self { state: Snapshot::default(), observers }
+    }
+
     pub(crate) fn snapshot(&self) -> &Snapshot {
         &self.state
     }
@@ -181,12 +197,16 @@ impl Cache {
             state.priorities.remove(&placed.pod.priority());
         }
         state.demands.count(placed, sign);
+        if !placed.pod.volumes.is_empty() {
+            let node = &state.nodes.rows[placed.node.index()].name;
+            self.observers.iter().for_each(|it| it.borrow_mut().pod_counted(&placed.pod, node, sign));
+        }
         state.tallies.get_mut().count(placed, state.namespaces.labels(&placed.pod.namespace), sign);
     }
 
     fn change_at(&self, id: NodeId, kinds: Changes, pods: impl IntoIterator<Item = Arc<Pod>>) -> Change {
         let node = self.state.shared_node(id).map(|node| (id, Arc::clone(node)));
-        Change { kinds, node, pods: pods.into_iter().collect() }
+        Change { kinds, node, pods: pods.into_iter().collect(), object: None }
     }
 
     fn apply_node(&mut self, node: Arc<Node>) -> Option<Change> {
@@ -196,11 +216,15 @@ impl Cache {
         }
         let mut kinds = Changes::empty();
         match self.state.nodes.replace(id, Some(Arc::clone(&node))) {
-            None => kinds = Changes::NODE_ADDED,
+            None => {
+                kinds = Changes::NODE_ADDED;
+                self.observers.iter().for_each(|it| it.borrow_mut().node_identified(&node.name, Some(id)));
+            }
             Some(old) => {
                 kinds.set(Changes::NODE_LABELS, old.labels != node.labels);
                 kinds.set(Changes::NODE_TAINTS, old.taints != node.taints || old.cordoned != node.cordoned);
                 kinds.set(Changes::NODE_ALLOCATABLE, old.allocatable != node.allocatable);
+                kinds.set(Changes::NODE_ADDRESS, old.internal_ip != node.internal_ip);
             }
         }
         (!kinds.is_empty()).then(|| self.change_at(id, kinds, []))
@@ -210,6 +234,7 @@ impl Cache {
         let id = self.state.nodes.id(&gone.name)?;
         self.state.node(id).filter(|node| node.uid == gone.uid)?;
         self.state.nodes.replace(id, None);
+        self.observers.iter().for_each(|it| it.borrow_mut().node_identified(&gone.name, None));
         self.state.nodes.drop_row_if_unused(id);
         Some(Change::of(Changes::NODE_REMOVED))
     }

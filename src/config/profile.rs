@@ -1,10 +1,12 @@
 //! kube-scheduler's rules for merging a profile's plugin lists with the defaults.
 
+use std::collections::VecDeque;
+
 use serde_json::{Map, Value};
 
 use super::file::{PluginSet, ProfileFile};
 use crate::document::{FieldError, unknown, within};
-use crate::framework::{Instance, Ledgers, Profile, Registry, Setup, Stage};
+use crate::framework::{Instance, Ledgers, Precedence, Profile, Registry, Setup, Stage};
 use crate::model::Symbol;
 use crate::plugins::MISSING;
 
@@ -23,15 +25,25 @@ pub(super) fn build(
     merge.check_plugin_lists()?;
     merge.check_plugin_config()?;
 
-    let multi_point = merge.multi_point();
+    let mut multi_point = merge.multi_point();
     let named_at_a_stage =
         Stage::ALL.iter().flat_map(|(_, label)| &set(file, label).enabled).map(|entry| entry.name.as_str());
+    let mut wanted: VecDeque<&str> =
+        multi_point.iter().map(|(name, _)| *name).chain(named_at_a_stage).collect();
     let mut plugins: Vec<Instance> = Vec::new();
-    for name in multi_point.iter().map(|(name, _)| *name).chain(named_at_a_stage) {
-        if !plugins.iter().any(|plugin| plugin.name == name) {
-            let (plugin, warnings) = merge.instantiate(name, ledgers)?;
-            plugins.extend(plugin);
-            merge.warnings.extend(warnings);
+    while let Some(name) = wanted.pop_front() {
+        if plugins.iter().any(|plugin| plugin.name == name) {
+            continue;
+        }
+        let built = merge.instantiate(name, ledgers)?;
+        plugins.extend(built.plugin);
+        merge.warnings.extend(built.warnings);
+        for required in built.required {
+            merge.check_not_disabled(required, name)?;
+            if !multi_point.iter().any(|(name, _)| *name == required) {
+                multi_point.push((required, 1));
+                wanted.push_back(required);
+            }
         }
     }
 
@@ -98,6 +110,14 @@ fn order_at(
     if stage == Stage::QueueSort && order.iter().any(|plugin| plugins[*plugin].gang_policy.is_some()) {
         order.retain(|plugin| plugins[*plugin].gang_policy.is_some() || named_here.contains(plugin));
     }
+    for Precedence { first, then, .. } in
+        plugins.iter().flat_map(|it| &it.precedences).filter(|it| it.stage == stage)
+    {
+        let place = |name: &str| order.iter().position(|plugin| plugins[*plugin].name == name);
+        if let Some((first, then)) = place(first).zip(place(then)).filter(|(first, then)| first > then) {
+            order[then..=first].rotate_right(1);
+        }
+    }
     match (stage, order.len()) {
         (Stage::QueueSort, count) if count != 1 => {
             Err(FieldError::new("", format!("needs exactly one plugin, but has {count}")))
@@ -105,6 +125,13 @@ fn order_at(
         (Stage::Bind, 0) => Err(FieldError::new("", "needs at least one plugin")),
         _ => Ok(order),
     }
+}
+
+struct Built {
+    /// `None` for one of kube-scheduler's that berth lacks.
+    plugin: Option<Instance>,
+    warnings: Vec<FieldError>,
+    required: Vec<&'static str>,
 }
 
 struct Merge<'a> {
@@ -172,6 +199,19 @@ impl<'a> Merge<'a> {
         Ok(())
     }
 
+    fn check_not_disabled(&self, required: &str, by: &str) -> Result<(), FieldError> {
+        let listed = set(self.file, MULTI_POINT);
+        match listed.disabled.iter().position(|entry| entry.name == required) {
+            Some(index) if !listed.enabled.iter().any(|entry| entry.name == required) => {
+                Err(FieldError::new(
+                    format!("plugins.{MULTI_POINT}.disabled[{index}].name"),
+                    format!("{by} does not work without {required}"),
+                ))
+            }
+            _ => Ok(()),
+        }
+    }
+
     /// Args are checked even for a plugin that is not enabled.
     fn check_plugin_config(&mut self) -> Result<(), FieldError> {
         let configs = &self.file.plugin_config;
@@ -186,11 +226,7 @@ impl<'a> Merge<'a> {
         Ok(())
     }
 
-    fn instantiate(
-        &self,
-        name: &str,
-        ledgers: &mut Ledgers,
-    ) -> Result<(Option<Instance>, Vec<FieldError>), FieldError> {
+    fn instantiate(&self, name: &str, ledgers: &mut Ledgers) -> Result<Built, FieldError> {
         let configs = &self.file.plugin_config;
         let (path, mut args) = match configs.iter().position(|config| config.name == name) {
             Some(index) => (format!("pluginConfig[{index}].args"), configs[index].args.clone()),
@@ -201,9 +237,10 @@ impl<'a> Merge<'a> {
         if let Some(found) = args.remove("kind").filter(|found| *found != *kind) {
             return Err(FieldError::new("kind", format!("expected {kind:?}, found {found}")).under(&path));
         }
-        let mut setup = Setup { profile: self.profile, ledgers, warnings: Vec::new() };
+        let mut setup = Setup { profile: self.profile, ledgers, warnings: Vec::new(), required: Vec::new() };
         let plugin = self.registry.build(name, &Value::Object(args), &mut setup).transpose();
         let plugin = plugin.map_err(|error| error.under(&path))?;
-        Ok((plugin, setup.warnings.into_iter().map(|warning| warning.under(&path)).collect()))
+        let warnings = setup.warnings.into_iter().map(|warning| warning.under(&path)).collect();
+        Ok(Built { plugin, warnings, required: setup.required })
     }
 }

@@ -2,6 +2,8 @@
 
 use std::any::Any;
 use std::cell::RefCell;
+use std::collections::BTreeMap;
+use std::rc::Rc;
 
 use super::Reason;
 use crate::cache::Snapshot;
@@ -13,6 +15,8 @@ pub struct Cycle<'a> {
     pub(super) snapshot: &'a Snapshot,
     pub(super) plugin: &'static str,
     pub(super) signals: &'a Signals,
+    /// `None` outside an attempt.
+    pub(super) board: Option<&'a Board>,
     pub(crate) now: Moment,
     pub(crate) first_queued: Moment,
 }
@@ -52,6 +56,36 @@ impl<'a> Cycle<'a> {
     pub fn reject(&self, waiting: &Uid, reason: Reason) {
         self.signals.borrow_mut().push(Signal::Reject { pod: waiting.clone(), reason });
     }
+
+    /// Leaves a value for the other plugins of this attempt, in place of any earlier one of its type.
+    pub(crate) fn share<T: 'static>(&self, value: Rc<T>) {
+        let Some(board) = self.board else { return };
+        let mut values = board.values.borrow_mut();
+        values.retain(|known| !known.is::<T>());
+        values.push(value);
+    }
+
+    pub(crate) fn shared<T: 'static>(&self) -> Option<Rc<T>> {
+        self.board?.values.borrow().iter().find_map(|value| Rc::clone(value).downcast().ok())
+    }
+
+    /// Has the annotation land on the pod in the same write as its node.
+    pub(crate) fn annotate_binding(&self, key: &'static str, value: String) {
+        if let Some(board) = self.board {
+            board.annotations.borrow_mut().insert(key, value);
+        }
+    }
+
+    pub(crate) fn binding_annotations(&self) -> BTreeMap<&'static str, String> {
+        self.board.map(|board| board.annotations.borrow().clone()).unwrap_or_default()
+    }
+}
+
+/// What the plugins of one attempt leave for each other.
+#[derive(Default)]
+pub(super) struct Board {
+    values: RefCell<Vec<Rc<dyn Any>>>,
+    annotations: RefCell<BTreeMap<&'static str, String>>,
 }
 
 /// One plugin's state, with its type erased.
@@ -67,15 +101,21 @@ impl Slot {
     }
 }
 
-/// The state of every plugin in a profile, for one attempt.
 #[derive(Default)]
-pub(crate) struct CycleState(Vec<Slot>);
+pub(super) struct Slots(Vec<Slot>);
 
-impl CycleState {
+impl Slots {
     pub(super) fn of(&mut self, plugin: usize) -> &mut Slot {
         if self.0.len() <= plugin {
             self.0.resize_with(plugin + 1, Slot::default);
         }
         &mut self.0[plugin]
     }
+}
+
+/// The state of every plugin in a profile, for one attempt.
+#[derive(Default)]
+pub(crate) struct CycleState {
+    pub(super) slots: Slots,
+    pub(super) board: Board,
 }

@@ -5,8 +5,8 @@ use std::rc::Rc;
 use super::cycle::Slot;
 use super::{
     Approval, Bind, Candidates, Cycle, Dependence, Diagnosis, Filter, GangPolicy, Narrow, Permit, Plugin,
-    PostBind, PostFilter, PreBind, PreEnqueue, PreFilter, Preempt, QueueSort, Rejection, Remedy, Reserve,
-    Score, Scores, Trial,
+    PostBind, PostFilter, PreBind, PreEnqueue, PreFilter, Preempt, Prepare, QueueSort, Rejection, Remedy,
+    Reserve, Score, Scores, Step, Trial,
 };
 use crate::io::Task;
 use crate::model::{Change, Node, NodeId, Rank};
@@ -53,12 +53,20 @@ type OnScores = Option<Box<dyn Fn(&Cycle, &mut Slot, &mut Scores)>>;
 type OnTrial = Option<Box<dyn Fn(&mut Trial, &Diagnosis, Option<NodeId>, usize) -> Remedy>>;
 type OnChange = Option<Box<dyn Fn(&Cycle, &Change) -> bool>>;
 
+/// At one stage, this plugin runs before that one, whatever the configuration's order.
+pub(crate) struct Precedence {
+    pub stage: Stage,
+    pub first: &'static str,
+    pub then: &'static str,
+}
+
 /// A plugin built for one profile.
 #[derive(Default)]
 pub(crate) struct Instance {
     pub name: &'static str,
     /// Set for a plugin that makes gangs wait at the permit stage. It sorts the queue too.
     pub gang_policy: Option<GangPolicy>,
+    pub precedences: Vec<Precedence>,
     pub(super) may_help: OnChange,
     pub(super) pre_enqueue: OnPod<bool>,
     pub(super) queue_sort: OnPod<Rank>,
@@ -73,7 +81,7 @@ pub(crate) struct Instance {
     pub(super) reserve: OnNode<Result<(), Rejection>>,
     pub(super) unreserve: OnNode<()>,
     pub(super) permit: OnNode<Result<Approval, Rejection>>,
-    pub(super) pre_bind: OnNode<Option<Task>>,
+    pub(super) prepare: OnNode<Step>,
     pub(super) bind: OnNode<Option<Task>>,
     pub(super) post_bind: OnNode<()>,
 }
@@ -98,7 +106,7 @@ impl Instance {
             Stage::Score => self.score.is_some(),
             Stage::Reserve => self.reserve.is_some(),
             Stage::Permit => self.permit.is_some(),
-            Stage::PreBind => self.pre_bind.is_some(),
+            Stage::PreBind => self.prepare.is_some(),
             Stage::Bind => self.bind.is_some(),
             Stage::PostBind => self.post_bind.is_some(),
         }
@@ -192,6 +200,33 @@ impl<P: Plugin> Stages<P> {
         })
     }
 
+    /// Takes part as [`PreBind`].
+    pub fn pre_bind(self) -> Self
+    where
+        P: PreBind,
+    {
+        self.hook(|hooks, plugin| {
+            hooks.prepare = Some(Box::new(move |cycle, slot, node| {
+                slot.with(|state| plugin.pre_bind(cycle, state, node)).map_or(Step::Done, Step::Finish)
+            }));
+        })
+    }
+
+    pub(crate) fn prepare(self) -> Self
+    where
+        P: Prepare,
+    {
+        self.hook(stage!(@closure prepare))
+    }
+
+    pub(crate) fn before(self, stage: Stage, other: &'static str) -> Self {
+        self.hook(|hooks, _| hooks.precedences.push(Precedence { stage, first: P::NAME, then: other }))
+    }
+
+    pub(crate) fn after(self, stage: Stage, other: &'static str) -> Self {
+        self.hook(|hooks, _| hooks.precedences.push(Precedence { stage, first: other, then: P::NAME }))
+    }
+
     pub(crate) fn depending_on(self, dependence: fn(&P, &Cycle) -> Dependence) -> Self {
         self.hook(|hooks, plugin| hooks.dependence = Some(Box::new(move |cycle| dependence(&plugin, cycle))))
     }
@@ -226,7 +261,6 @@ impl<P: Plugin> Stages<P> {
     stage!(PostFilter: post_filter);
     stage!(Reserve: reserve, unreserve);
     stage!(Permit: permit);
-    stage!(PreBind: pre_bind);
     stage!(Bind: bind);
     stage!(PostBind: post_bind);
 }

@@ -2,16 +2,18 @@
 
 use std::any::Any;
 use std::cell::RefCell;
+use std::collections::BTreeMap;
 use std::rc::Rc;
 use std::sync::Arc;
-use std::time::Duration;
 
-use super::Reason;
-use crate::cache::Snapshot;
+use prometheus::core::Collector;
+
+use super::{Gang, GangLedger, Job, Service};
+use crate::cache::{Observer, Snapshot};
 use crate::document::FieldError;
 use crate::io::{IoError, Task};
-use crate::metrics::Metrics;
-use crate::model::{ApiKind, CustomObject, GangId, Headcount, Moment, ObjectRef, Pod, Symbol, Uid};
+use crate::metrics::{Metrics, Samples};
+use crate::model::{ApiKind, Bulletin, Change, CustomObject, GangId, Moment, ObjectRef, Pod, Scope, Uid};
 
 /// What the core has decided about a pod, ahead of the watch. A trial says each and then its opposite.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -27,117 +29,86 @@ pub(crate) enum Standing {
 #[derive(Default)]
 pub(crate) struct Effects {
     pub now: Moment,
-    /// Pods to rank afresh and try again.
+    /// Whether the cache can be relied on: false during the first lists and during a relist.
+    pub is_synced: bool,
+    /// Pods to rank afresh and try again. One that waits in a prebind step is asked again.
     pub activate: Vec<Uid>,
+    /// Each wakes the parked pods that it may help.
+    pub changes: Vec<Change>,
     /// Each is answered through `Ledger::write_finished`.
     pub writes: Vec<(ObjectRef, Task)>,
+    /// They start at once and take no slot, so the ledger limits how many it has under way. A standby
+    /// hears the watches too, so only `tick` and letters may add any.
+    pub jobs: Vec<Job>,
+    pub bulletins: Vec<Bulletin>,
 }
 
 /// Only the scheduling thread calls these, and none of them calls back into a plugin.
 pub(crate) trait Ledger {
-    fn kinds(&self) -> Vec<&'static ApiKind>;
+    fn kinds(&self) -> Vec<&'static ApiKind> {
+        Vec::new()
+    }
+
+    /// How much of one of its kinds it needs. It may be shown more.
+    fn scope(&self, _kind: &ApiKind) -> Scope {
+        Scope::default()
+    }
 
     /// Finished pods are left out of the watch unless some ledger wants them.
     fn wants_finished_pods(&self) -> bool {
         false
     }
 
+    /// Events of this kind are missing until `availability` is called.
+    fn list_started(&mut self, _kind: &'static ApiKind) {}
+
     /// Says that a kind has been listed, or why it cannot be.
-    fn availability(&mut self, kind: &'static ApiKind, listed: Result<(), &str>, out: &mut Effects);
+    fn availability(&mut self, _kind: &'static ApiKind, _listed: Result<(), &str>, _out: &mut Effects) {}
 
-    fn applied(&mut self, object: &CustomObject, out: &mut Effects);
+    fn applied(&mut self, _object: &CustomObject, _out: &mut Effects) {}
 
-    fn deleted(&mut self, id: &ObjectRef, out: &mut Effects);
+    /// After a relist, the name may have passed to another UID already.
+    fn deleted(&mut self, _id: &ObjectRef, _out: &mut Effects) {}
 
     /// `is_ours` if the pod names one of the profiles.
-    fn pod_seen(&mut self, pod: &Arc<Pod>, is_ours: bool, out: &mut Effects);
+    fn pod_seen(&mut self, _pod: &Arc<Pod>, _is_ours: bool, _out: &mut Effects) {}
 
-    fn pod_gone(&mut self, uid: &Uid, out: &mut Effects);
+    fn pod_gone(&mut self, _uid: &Uid, _out: &mut Effects) {}
 
     /// The pods that it remembers and that neither the cache nor the queue may hold, for a relist to sweep.
     fn pods(&self) -> Vec<Uid> {
         Vec::new()
     }
 
-    fn standing(&mut self, pod: &Pod, standing: Standing, now: Moment);
+    fn standing(&mut self, _pod: &Pod, _standing: Standing, _now: Moment) {}
 
     /// The room in the cluster may have grown.
     fn room_freed(&mut self, _now: Moment) {}
 
-    fn next_timer(&self) -> Option<Moment>;
+    fn next_timer(&self) -> Option<Moment> {
+        None
+    }
 
-    /// Called when `next_timer` is due, and only while the caches are synced.
-    fn tick(&mut self, snapshot: &Snapshot, out: &mut Effects);
+    /// Called when `next_timer` is due, and only on the leader while the caches are synced.
+    fn tick(&mut self, _snapshot: &Snapshot, _out: &mut Effects) {}
 
     fn write_finished(&mut self, _id: &ObjectRef, _result: Result<(), IoError>, _out: &mut Effects) {}
 
+    /// Called at every turn of the loop, so it must be quick.
     fn publish(&self, _metrics: &Metrics) {}
-}
 
-/// A gang as it stands, seen from one member.
-pub(crate) struct Gang {
-    pub id: GangId,
-    pub object: ObjectRef,
-    pub role: Symbol,
-    pub quorum: i64,
-    /// The members that it lacks, counting those reserved. Negative for members to spare.
-    pub missing: Headcount,
-    /// Some members are bound, but too few.
-    pub is_broken: bool,
-    pub is_held: bool,
-    pub rests_until: Moment,
-}
+    /// Called when the metrics are scraped.
+    fn sample(&self, _samples: &mut Samples) {}
 
-impl Gang {
-    /// Whether the gang would be short without this member.
-    pub(crate) fn needs_member(&self) -> bool {
-        self.missing.total >= 0
-            || self.missing.roles.iter().any(|(role, missing)| *role == self.role && *missing >= 0)
+    /// Metrics of its own, registered once.
+    fn collectors(&self) -> Vec<Box<dyn Collector>> {
+        Vec::new()
     }
 
-    pub(crate) fn lose_member(&mut self) {
-        self.missing.total += 1;
-        self.missing
-            .roles
-            .iter_mut()
-            .filter(|(role, _)| *role == self.role)
-            .for_each(|(_, missing)| *missing += 1);
+    /// Asked once, when all profiles are built.
+    fn services(&self) -> Vec<Service> {
+        Vec::new()
     }
-}
-
-/// How an attempt to place a gang ended.
-pub(crate) enum GangOutcome<'a> {
-    Released,
-    /// Members are told of a `backoff`, but not of a `rest`, which only paces the core.
-    Rejected {
-        message: &'a str,
-        is_held: bool,
-        backoff: Duration,
-        rest: Duration,
-    },
-}
-
-/// The ledger that names pods' gangs and quorums. The core does the rest.
-pub(crate) trait GangLedger {
-    /// The group that the pod names, whether or not it exists.
-    fn id_of(&self, pod: &Pod) -> Option<GangId>;
-
-    fn gang_of(&self, pod: &Pod) -> Option<Gang>;
-
-    /// The members that berth could try, by name.
-    fn waiting(&self, gang: &GangId) -> Vec<Uid>;
-
-    /// What the cluster as a whole lacks for the gang, counting pods under some priority as free room.
-    fn resource_gap(&self, gang: &GangId, snapshot: &Snapshot, evicts_below: Option<i32>) -> Option<Reason>;
-
-    fn attempted(&mut self, gang: &GangId, outcome: GangOutcome, now: Moment);
-}
-
-/// A profile's settings for the gangs that it schedules.
-#[derive(Clone, Copy)]
-pub(crate) struct GangPolicy {
-    pub hold_after: Option<Duration>,
-    pub backoff: Duration,
 }
 
 #[derive(Default)]
@@ -145,11 +116,40 @@ pub(crate) struct Ledgers {
     by_type: Vec<Rc<dyn Any>>,
     pub all: Vec<Rc<RefCell<dyn Ledger>>>,
     pub gangs: Option<Rc<RefCell<dyn GangLedger>>>,
+    pub observers: Vec<Rc<RefCell<dyn Observer>>>,
 }
 
 impl Ledgers {
+    pub(super) fn find<L: 'static>(&self) -> Option<Rc<RefCell<L>>> {
+        self.by_type.iter().find_map(|ledger| Rc::clone(ledger).downcast().ok())
+    }
+
+    /// Each kind once. If two ledgers want different parts of it, both get the whole.
+    pub(crate) fn watches(&self) -> BTreeMap<&'static ApiKind, Scope> {
+        let mut watches = BTreeMap::new();
+        for ledger in self.all.iter().map(|ledger| ledger.borrow()) {
+            for kind in ledger.kinds() {
+                let scope = watches.entry(kind).or_insert_with(|| ledger.scope(kind));
+                if *scope != ledger.scope(kind) {
+                    *scope = Scope::default();
+                }
+            }
+        }
+        watches
+    }
+
     pub(crate) fn kinds(&self) -> Vec<&'static ApiKind> {
-        self.all.iter().flat_map(|ledger| ledger.borrow().kinds()).collect()
+        self.watches().into_keys().collect()
+    }
+
+    pub(crate) fn services(&self) -> Vec<Service> {
+        self.all.iter().flat_map(|ledger| ledger.borrow().services()).collect()
+    }
+
+    pub(crate) fn samples(&self) -> Samples {
+        let mut samples = Samples::default();
+        self.all.iter().for_each(|ledger| ledger.borrow().sample(&mut samples));
+        samples
     }
 
     pub(crate) fn want_finished_pods(&self) -> bool {
@@ -174,6 +174,7 @@ pub struct Setup<'a> {
     pub(crate) profile: &'a str,
     pub(crate) ledgers: &'a mut Ledgers,
     pub(crate) warnings: Vec<FieldError>,
+    pub(crate) required: Vec<&'static str>,
 }
 
 impl Setup<'_> {
@@ -187,13 +188,26 @@ impl Setup<'_> {
         self.warnings.push(warning);
     }
 
+    /// Enables another plugin in this profile too. A profile that disables it by name is an error.
+    pub(crate) fn require(&mut self, plugin: &'static str) {
+        self.required.push(plugin);
+    }
+
     /// The process's one ledger of this type.
     pub(crate) fn ledger<L: Ledger + Default + 'static>(&mut self) -> Rc<RefCell<L>> {
-        let existing = self.ledgers.by_type.iter().find_map(|ledger| Rc::clone(ledger).downcast().ok());
-        existing.unwrap_or_else(|| {
+        self.ledgers.find().unwrap_or_else(|| {
             let ledger = Rc::new(RefCell::new(L::default()));
             self.ledgers.by_type.push(ledger.clone());
             self.ledgers.all.push(ledger.clone());
+            ledger
+        })
+    }
+
+    /// The same, for a ledger that also follows the cache.
+    pub(crate) fn observer<L: Ledger + Observer + Default + 'static>(&mut self) -> Rc<RefCell<L>> {
+        self.ledgers.find().unwrap_or_else(|| {
+            let ledger = self.ledger::<L>();
+            self.ledgers.observers.push(ledger.clone());
             ledger
         })
     }

@@ -1,10 +1,13 @@
 //! The plugin framework: stage traits, verdicts, the registry and profiles. It names no plugin.
 
+mod background;
 mod candidates;
 mod cycle;
 mod diagnosis;
+mod gang;
 mod hooks;
 mod ledger;
+mod listings;
 mod profile;
 mod registry;
 mod scores;
@@ -12,15 +15,18 @@ mod stages;
 mod trial;
 mod verdict;
 
+pub(crate) use background::{Job, Letter, Mailbox, Service, Surroundings};
 pub use candidates::Candidates;
 pub use cycle::Cycle;
 pub(crate) use cycle::{CycleState, Signal, Signals};
 pub use diagnosis::Diagnosis;
 pub(crate) use diagnosis::sentence;
+pub(crate) use gang::{Gang, GangLedger, GangOutcome, GangPolicy};
 pub use hooks::Stages;
-pub(crate) use hooks::{Instance, Stage};
+pub(crate) use hooks::{Instance, Precedence, Stage};
 pub use ledger::Setup;
-pub(crate) use ledger::{Effects, Gang, GangLedger, GangOutcome, GangPolicy, Ledger, Ledgers, Standing};
+pub(crate) use ledger::{Effects, Ledger, Ledgers, Standing};
+pub(crate) use listings::Listings;
 pub(crate) use profile::{Failure, Profile, Run};
 pub use registry::Registry;
 pub use scores::{MAX_SCORE, Scores};
@@ -29,6 +35,6 @@ pub use stages::{
     Bind, Filter, Permit, Plugin, PostBind, PostFilter, PreBind, PreEnqueue, PreFilter, QueueSort, Reserve,
     Score,
 };
-pub(crate) use stages::{Narrow, Preempt};
+pub(crate) use stages::{Narrow, Preempt, Prepare, Step};
 pub(crate) use trial::{Clearing, Dependence, Need, Remedy, Trial};
 pub use verdict::{Approval, Reason, Rejection};

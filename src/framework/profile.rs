@@ -3,9 +3,10 @@
 use std::fmt::Write;
 use std::time::Duration;
 
+use super::cycle::Board;
 use super::{
     Approval, Candidates, Cycle, CycleState, Dependence, Diagnosis, GangPolicy, Instance, MAX_SCORE, Need,
-    Ranking, Reason, Rejection, Remedy, Scores, Signals, Stage, Trial,
+    Ranking, Reason, Rejection, Remedy, Scores, Signals, Stage, Step, Trial,
 };
 use crate::cache::{NodeSet, Snapshot};
 use crate::io::Task;
@@ -96,15 +97,16 @@ impl Run<'_> {
         &'s self,
         stage: Stage,
         hook: fn(&Instance) -> &Option<H>,
+        board: Option<&'s Board>,
     ) -> impl DoubleEndedIterator<Item = (usize, Cycle<'s>, &'s H)> {
-        self.profile
-            .at(stage)
-            .filter_map(move |(index, plugin)| Some((index, self.cycle(plugin), hook(plugin).as_ref()?)))
+        self.profile.at(stage).filter_map(move |(index, plugin)| {
+            Some((index, Cycle { board, ..self.cycle(plugin) }, hook(plugin).as_ref()?))
+        })
     }
 
     fn cycle(&self, plugin: &Instance) -> Cycle<'_> {
         let Self { pod, snapshot, signals, now, first_queued, .. } = *self;
-        Cycle { pod, snapshot, plugin: plugin.name, signals, now, first_queued }
+        Cycle { pod, snapshot, plugin: plugin.name, signals, board: None, now, first_queued }
     }
 
     pub(crate) fn may_help(&self, plugin: usize, change: &Change) -> bool {
@@ -113,11 +115,12 @@ impl Run<'_> {
     }
 
     pub(crate) fn is_gated(&self) -> bool {
-        self.each(Stage::PreEnqueue, |plugin| &plugin.pre_enqueue).any(|(_, cycle, admits)| !admits(&cycle))
+        self.each(Stage::PreEnqueue, |plugin| &plugin.pre_enqueue, None)
+            .any(|(_, cycle, admits)| !admits(&cycle))
     }
 
     pub(crate) fn rank(&self) -> Rank {
-        let sorter = self.each(Stage::QueueSort, |plugin| &plugin.queue_sort).next();
+        let sorter = self.each(Stage::QueueSort, |plugin| &plugin.queue_sort, None).next();
         sorter.map_or(Rank::by_priority(0), |(_, cycle, rank)| rank(&cycle))
     }
 
@@ -140,11 +143,11 @@ impl Run<'_> {
         state: &mut CycleState,
         nodes: &mut Candidates,
     ) -> Result<(), Failure> {
-        self.each(Stage::PreFilter, |plugin| &plugin.pre_filter)
+        self.each(Stage::PreFilter, |plugin| &plugin.pre_filter, Some(&state.board))
             .filter(|(index, ..)| runs(&self.profile.plugins[*index]))
             .try_for_each(|(index, cycle, pre_filter)| {
                 nodes.plugin = index;
-                pre_filter(&cycle, state.of(index), nodes)
+                pre_filter(&cycle, state.slots.of(index), nodes)
                     .map_err(|no| self.profile.failure(Stage::PreFilter, index, no))
             })
     }
@@ -168,22 +171,23 @@ impl Run<'_> {
     }
 
     pub(crate) fn narrow(&self, state: &mut CycleState, nodes: &mut Candidates) {
-        for (index, cycle, narrow) in self.each(Stage::Filter, |plugin| &plugin.narrow) {
+        for (index, cycle, narrow) in self.each(Stage::Filter, |plugin| &plugin.narrow, Some(&state.board)) {
             nodes.plugin = index;
-            narrow(&cycle, state.of(index), nodes);
+            narrow(&cycle, state.slots.of(index), nodes);
         }
     }
 
     /// One pass over the cluster as it is, leaving out the plugin `except`.
     pub(crate) fn filter(&self, state: &mut CycleState, nodes: &mut Candidates, except: Option<usize>) {
-        for (index, cycle, filter) in
-            self.each(Stage::Filter, |plugin| &plugin.filter).filter(|(index, ..)| Some(*index) != except)
+        for (index, cycle, filter) in self
+            .each(Stage::Filter, |plugin| &plugin.filter, Some(&state.board))
+            .filter(|(index, ..)| Some(*index) != except)
         {
             if nodes.left.is_empty() {
                 break;
             }
             nodes.plugin = index;
-            filter(&cycle, state.of(index), nodes);
+            filter(&cycle, state.slots.of(index), nodes);
         }
     }
 
@@ -199,8 +203,8 @@ impl Run<'_> {
         on_preemption: Option<String>,
     ) -> String {
         let remarks: Vec<String> = self
-            .each(Stage::PostFilter, |plugin| &plugin.post_filter)
-            .filter_map(|(index, cycle, post_filter)| post_filter(&cycle, state.of(index), diagnosis))
+            .each(Stage::PostFilter, |plugin| &plugin.post_filter, Some(&state.board))
+            .filter_map(|(index, cycle, post_filter)| post_filter(&cycle, state.slots.of(index), diagnosis))
             .chain(on_preemption)
             .collect();
         if remarks.is_empty() { diagnosis.to_string() } else { format!("{diagnosis} {}", remarks.join(", ")) }
@@ -216,9 +220,9 @@ impl Run<'_> {
         let mut trace: Vec<(i64, String)> = vec![(0, String::new()); if traced { nodes.len() } else { 0 }];
         let mut scratch = std::mem::take(&mut ranking.scratch);
         ranking.reset(nodes);
-        for (index, cycle, score) in self.each(Stage::Score, |plugin| &plugin.score) {
+        for (index, cycle, score) in self.each(Stage::Score, |plugin| &plugin.score, Some(&state.board)) {
             let mut scores = Scores::new(nodes, &mut scratch);
-            score(&cycle, state.of(index), &mut scores);
+            score(&cycle, state.slots.of(index), &mut scores);
             if let Some(score) = scores.first_out_of_range() {
                 let message = format!("the score {score} is not between 0 and {MAX_SCORE}");
                 return Err(self.profile.error(Stage::Score, index, &message));
@@ -239,15 +243,19 @@ impl Run<'_> {
     }
 
     pub(crate) fn reserve(&self, state: &mut CycleState, node: &Node) -> Result<(), Failure> {
-        self.each(Stage::Reserve, |plugin| &plugin.reserve).try_for_each(|(index, cycle, reserve)| {
-            reserve(&cycle, state.of(index), node)
-                .map_err(|no| self.profile.failure(Stage::Reserve, index, no))
-        })
+        self.each(Stage::Reserve, |plugin| &plugin.reserve, Some(&state.board)).try_for_each(
+            |(index, cycle, reserve)| {
+                reserve(&cycle, state.slots.of(index), node)
+                    .map_err(|no| self.profile.failure(Stage::Reserve, index, no))
+            },
+        )
     }
 
     pub(crate) fn unreserve(&self, state: &mut CycleState, node: &Node) {
-        for (index, cycle, unreserve) in self.each(Stage::Reserve, |plugin| &plugin.unreserve).rev() {
-            unreserve(&cycle, state.of(index), node);
+        for (index, cycle, unreserve) in
+            self.each(Stage::Reserve, |plugin| &plugin.unreserve, Some(&state.board)).rev()
+        {
+            unreserve(&cycle, state.slots.of(index), node);
         }
     }
 
@@ -258,8 +266,8 @@ impl Run<'_> {
         node: &Node,
     ) -> Result<Vec<(&'static str, Duration)>, Failure> {
         let mut waits = Vec::new();
-        for (index, cycle, permit) in self.each(Stage::Permit, |plugin| &plugin.permit) {
-            match permit(&cycle, state.of(index), node)
+        for (index, cycle, permit) in self.each(Stage::Permit, |plugin| &plugin.permit, Some(&state.board)) {
+            match permit(&cycle, state.slots.of(index), node)
                 .map_err(|no| self.profile.failure(Stage::Permit, index, no))?
             {
                 Approval::Allow => {}
@@ -269,28 +277,25 @@ impl Run<'_> {
         Ok(waits)
     }
 
-    /// The next prebind task and its plugin, starting after the plugin `done`.
-    pub(crate) fn pre_bind(
-        &self,
-        state: &mut CycleState,
-        node: &Node,
-        done: Option<usize>,
-    ) -> Option<(usize, Task)> {
-        let mut plugins = self.each(Stage::PreBind, |plugin| &plugin.pre_bind);
-        if let Some(done) = done {
-            plugins.find(|(index, ..)| *index == done);
-        }
-        plugins.find_map(|(index, cycle, pre_bind)| Some((index, pre_bind(&cycle, state.of(index), node)?)))
+    /// The next prebind step, with its plugin's position in the stage. It skips the first `done` plugins.
+    pub(crate) fn prepare(&self, state: &mut CycleState, node: &Node, done: usize) -> (usize, Step) {
+        let plugins = self.each(Stage::PreBind, |plugin| &plugin.prepare, Some(&state.board));
+        let mut steps = plugins.enumerate().skip(done).map(|(position, (index, cycle, prepare))| {
+            (position, prepare(&cycle, state.slots.of(index), node))
+        });
+        steps.find(|(_, step)| !matches!(step, Step::Done)).unwrap_or((done, Step::Done))
     }
 
     pub(crate) fn bind(&self, state: &mut CycleState, node: &Node) -> Option<(usize, Task)> {
-        let mut plugins = self.each(Stage::Bind, |plugin| &plugin.bind);
-        plugins.find_map(|(index, cycle, bind)| Some((index, bind(&cycle, state.of(index), node)?)))
+        let mut plugins = self.each(Stage::Bind, |plugin| &plugin.bind, Some(&state.board));
+        plugins.find_map(|(index, cycle, bind)| Some((index, bind(&cycle, state.slots.of(index), node)?)))
     }
 
     pub(crate) fn post_bind(&self, state: &mut CycleState, node: &Node) {
-        for (index, cycle, post_bind) in self.each(Stage::PostBind, |plugin| &plugin.post_bind) {
-            post_bind(&cycle, state.of(index), node);
+        for (index, cycle, post_bind) in
+            self.each(Stage::PostBind, |plugin| &plugin.post_bind, Some(&state.board))
+        {
+            post_bind(&cycle, state.slots.of(index), node);
         }
     }
 }

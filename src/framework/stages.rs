@@ -4,10 +4,10 @@
 
 use serde::de::DeserializeOwned;
 
-use super::{Approval, Candidates, Cycle, Diagnosis, Rejection, Remedy, Scores, Setup, Stages, Trial};
+use super::{Approval, Candidates, Cycle, Diagnosis, Job, Rejection, Remedy, Scores, Setup, Stages, Trial};
 use crate::document::FieldError;
 use crate::io::Task;
-use crate::model::{Change, Node, NodeId, Rank};
+use crate::model::{Change, Moment, Node, NodeId, Rank};
 
 /// A scheduling plugin. Each profile that enables it gets an instance of its own.
 pub trait Plugin: Sized + 'static {
@@ -112,6 +112,24 @@ pub trait Permit: Plugin {
 pub trait PreBind: Plugin {
     /// A pod's tasks run one after another and hold up no other pod. One that fails undoes the attempt.
     fn pre_bind(&self, cycle: &Cycle, state: &mut Self::State, node: &Node) -> Option<Task>;
+}
+
+/// What a plugin wants next before the pod is bound.
+pub(crate) enum Step {
+    Done,
+    /// Done once this has succeeded.
+    Finish(Task),
+    /// A few calls to the API server, which take a bind's slot. The plugin is asked again after the letter.
+    Run(Job),
+    /// Takes no slot. The plugin is asked again at this time, or when a ledger activates the pod.
+    Wait(Moment),
+    Fail(String),
+}
+
+/// A prebind of several steps. It runs where the plugin is enabled as a prebind.
+pub(crate) trait Prepare: Plugin {
+    /// The attempt can be undone at any point, even while a job runs. That job's letter still arrives.
+    fn prepare(&self, cycle: &Cycle, state: &mut Self::State, node: &Node) -> Step;
 }
 
 /// Binds the pod. The first plugin that returns a task does it.

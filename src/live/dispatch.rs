@@ -10,10 +10,10 @@ use tokio::sync::mpsc;
 use tokio::time::{sleep, timeout};
 
 use super::outbox::{Lane, Outbox, Traffic};
-use crate::api::{EventWriter, LiveTransport, Throttle, write_condition};
+use crate::api::{EventWriter, LiveTransport, Report, Throttle, write_condition};
 use crate::io::Io;
 use crate::metrics::Metrics;
-use crate::model::Event;
+use crate::model::{Clock, SystemClock};
 use crate::scheduler::{Command, Errand, Input};
 
 const LONGEST_FLUSH: Duration = Duration::from_secs(2);
@@ -112,11 +112,25 @@ impl Dispatcher {
                     .statuses
                     .push_back(write.map(|result| Input::ConditionWritten(uid, result)).boxed());
             }
-            Command::Event(event) => {
-                if !self.outbox.offer_event(event) {
-                    self.metrics.events.with_label_values(&["dropped"]).inc();
+            Command::Start(step, job) => {
+                let (is_step, io) = (step.is_some(), self.io.clone());
+                let work = async move { Input::Letter(step, job.run(io).await) };
+                if is_step {
+                    self.outbox.binds.push_back(work.boxed());
+                } else {
+                    self.running.push(work.map(|input| (None, Some(input))).boxed());
                 }
             }
+            Command::Event(event) => self.queue_event(Report::Event(event)),
+            Command::Bulletin(bulletin) => {
+                self.queue_event(Report::Bulletin(Box::new(bulletin), SystemClock::new().now()))
+            }
+        }
+    }
+
+    fn queue_event(&mut self, report: Report) {
+        if !self.outbox.offer_event(report) {
+            self.metrics.events.with_label_values(&["dropped"]).inc();
         }
     }
 
@@ -156,10 +170,10 @@ impl Dispatcher {
     }
 }
 
-async fn deliver(event: Event, writer: Arc<EventWriter>, metrics: Arc<Metrics>) {
+async fn deliver(event: Report, writer: Arc<EventWriter>, metrics: Arc<Metrics>) {
     let result = writer.write(&event).await;
     if let Err(error) = &result {
-        tracing::warn!(pod = %event.pod, error = error.to_string(), "cannot write an Event");
+        tracing::warn!(subject = event.subject(), error = error.to_string(), "cannot write an Event");
     }
     metrics.events.with_label_values(&[if result.is_ok() { "delivered" } else { "failed" }]).inc();
 }

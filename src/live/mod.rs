@@ -8,7 +8,8 @@ use std::net::SocketAddr;
 use std::rc::Rc;
 use std::sync::Arc;
 
-use anyhow::{Context, bail};
+use anyhow::{Context, anyhow};
+use futures::FutureExt;
 use tokio::net::TcpListener;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::{mpsc, watch};
@@ -16,9 +17,11 @@ use tokio::task::JoinSet;
 
 use crate::api::{self, Informer, LiveTransport, Throttle};
 use crate::config::Config;
+use crate::framework::{Letter, Mailbox, Surroundings};
+use crate::io::Io;
 use crate::metrics::Metrics;
 use crate::model::{Clock, SystemClock};
-use crate::scheduler::Scheduler;
+use crate::scheduler::{Input, Scheduler};
 use crate::server::{self, Health};
 use core_loop::CoreLoop;
 use dispatch::Dispatcher;
@@ -59,22 +62,40 @@ async fn serve_and_schedule(config: Config, listen: SocketAddr) -> anyhow::Resul
         metrics: Arc::clone(&metrics),
     };
     let throttle = Arc::new(Throttle::new(config.rate_limit));
-    let transport = LiveTransport { connection, throttle, metrics: Arc::clone(&metrics), prepaid: false };
+    let client = connection.client.clone();
+    let transport = LiveTransport {
+        connection,
+        grpc: Arc::default(),
+        throttle,
+        metrics: Arc::clone(&metrics),
+        prepaid: false,
+    };
+    let (mailbox, letters) = Mailbox::new();
 
-    let mut tasks: JoinSet<()> =
-        informer.watches(config.ledgers.kinds(), config.ledgers.want_finished_pods()).into_iter().collect();
-    tasks.spawn(server::serve(listener, Arc::clone(&health), Arc::clone(&metrics)));
+    let mut tasks: JoinSet<anyhow::Error> = JoinSet::new();
+    for watch in informer.watches(config.ledgers.watches(), config.ledgers.want_finished_pods()) {
+        tasks.spawn(watch.map(|()| anyhow!("a watch failed")));
+    }
+    let server = server::serve(listener, Arc::clone(&health), Arc::clone(&metrics), mailbox.clone());
+    tasks.spawn(server.map(|()| anyhow!("the HTTP server failed")));
+    let surroundings = Surroundings { client, io: Io::new(Arc::new(transport.clone())), mailbox };
+    for service in config.ledgers.services() {
+        let name = service.name;
+        let running = service.run(surroundings.clone());
+        tasks.spawn(running.map(move |end| end.err().unwrap_or_else(|| anyhow!("it ended")).context(name)));
+    }
+    tokio::spawn(forward(letters, input_sender.clone()));
     let writes = tokio::spawn(Dispatcher::new(transport, input_sender).run(command_receiver));
     let (stop, stopping) = watch::channel(false);
     let supervisor = tokio::spawn(async move {
-        let asked_to_stop = tokio::select! {
-            _ = terminate.recv() => true,
-            _ = interrupt.recv() => true,
-            _ = tasks.join_next() => false,
+        let outcome = tokio::select! {
+            _ = terminate.recv() => Ok(()),
+            _ = interrupt.recv() => Ok(()),
+            Some(ended) = tasks.join_next() => Err(ended.unwrap_or_else(Into::into)),
         };
         stop.send_replace(true);
         tasks.detach_all();
-        asked_to_stop
+        outcome
     });
 
     let clock: Rc<dyn Clock> = Rc::new(SystemClock::new());
@@ -88,9 +109,13 @@ async fn serve_and_schedule(config: Config, listen: SocketAddr) -> anyhow::Resul
     );
     CoreLoop { scheduler, clock, inputs, commands, stopping, health }.run().await;
     writes.await.context("the task that writes to the API server failed")?;
-    if !supervisor.await? {
-        bail!("a watch or the HTTP server failed");
-    }
+    supervisor.await??;
     tracing::info!("stopped");
     Ok(())
+}
+
+async fn forward(mut letters: mpsc::Receiver<Letter>, inputs: mpsc::Sender<Input>) {
+    while let Some(letter) = letters.recv().await
+        && inputs.send(Input::Letter(None, letter)).await.is_ok()
+    {}
 }

@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 
 use futures::future::BoxFuture;
 
-use crate::model::Event;
+use crate::api::Report;
 use crate::scheduler::Input;
 
 /// The core bounds the other writes itself. Past this many, new Events are dropped.
@@ -12,7 +12,7 @@ const MOST_EVENTS: usize = 100_000;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Lane {
-    /// Binds and evictions.
+    /// Binds, evictions and the writes that come before a bind.
     Bind,
     /// Conditions, and the status of other objects.
     Status,
@@ -26,12 +26,12 @@ pub(super) type Write = BoxFuture<'static, Input>;
 pub(super) struct Outbox {
     pub binds: VecDeque<Write>,
     pub statuses: VecDeque<Write>,
-    pub events: VecDeque<Event>,
+    pub events: VecDeque<Report>,
 }
 
 impl Outbox {
     /// Returns false if there was no room.
-    pub(super) fn offer_event(&mut self, event: Event) -> bool {
+    pub(super) fn offer_event(&mut self, event: Report) -> bool {
         let has_room = self.events.len() < MOST_EVENTS;
         if has_room {
             self.events.push_back(event);

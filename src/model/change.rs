@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use smallvec::SmallVec;
 
-use super::{Node, NodeId, Pod};
+use super::{Node, NodeId, ObjectRef, Pod};
 
 bitflags::bitflags! {
     /// Kinds of change to the cluster.
@@ -34,6 +34,12 @@ bitflags::bitflags! {
         const WORKLOAD = 1 << 10;
         /// A kind that some plugin watches for itself can now be read.
         const KIND_LISTED = 1 << 11;
+        /// A node's internal IP address changed.
+        const NODE_ADDRESS = 1 << 12;
+        /// A volume, a claim, a class or a node's disks changed.
+        const STORAGE = 1 << 13;
+        /// An address for a pod came free, or the rules for giving them out changed.
+        const POD_ADDRESSES = 1 << 14;
     }
 }
 
@@ -50,7 +56,7 @@ impl Changes {
 
     /// kube-scheduler's name for the first of these changes, as its metrics use it.
     pub(crate) fn event_name(self) -> &'static str {
-        const NAMES: [(Changes, &str); 11] = [
+        const NAMES: [(Changes, &str); 14] = [
             (Changes::NODE_ADDED, "NodeAdd"),
             (Changes::NODE_REMOVED, "NodeDelete"),
             (Changes::NODE_LABELS, "NodeUpdateNodeLabel"),
@@ -62,6 +68,9 @@ impl Changes {
             (Changes::POD_UPDATED, "AssignedPodUpdate"),
             (Changes::NAMESPACE_LABELS, "NamespaceUpdate"),
             (Changes::WORKLOAD, "WorkloadUpdate"),
+            (Changes::NODE_ADDRESS, "NodeUpdateNodeAddress"),
+            (Changes::STORAGE, "StorageUpdate"),
+            (Changes::POD_ADDRESSES, "PodAddressUpdate"),
         ];
         NAMES.iter().find(|(kind, _)| self.contains(*kind)).map_or("KindListed", |(_, name)| name)
     }
@@ -73,11 +82,17 @@ pub struct Change {
     pub(crate) kinds: Changes,
     pub(crate) node: Option<(NodeId, Arc<Node>)>,
     pub(crate) pods: SmallVec<[Arc<Pod>; 2]>,
+    /// The object that changed, if it is of a kind that a plugin watches.
+    pub(crate) object: Option<ObjectRef>,
 }
 
 impl Change {
     pub(crate) fn of(kinds: Changes) -> Self {
-        Self { kinds, node: None, pods: SmallVec::new() }
+        Self { kinds, node: None, pods: SmallVec::new(), object: None }
+    }
+
+    pub(crate) fn to(object: &ObjectRef, kinds: Changes) -> Self {
+        Self { object: Some(object.clone()), ..Self::of(kinds) }
     }
 
     /// What kind of change it was.

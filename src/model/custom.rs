@@ -13,9 +13,46 @@ pub(crate) struct ApiKind {
     pub version: &'static str,
     pub kind: &'static str,
     pub plural: &'static str,
+    pub is_namespaced: bool,
+}
+
+/// The part of a kind to watch. The default is all of it.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Scope {
+    pub namespace: Option<String>,
+    pub fields: Option<String>,
+    pub labels: Option<String>,
 }
 
 impl ApiKind {
+    pub(crate) const fn namespaced(
+        group: &'static str,
+        version: &'static str,
+        kind: &'static str,
+        plural: &'static str,
+    ) -> Self {
+        Self { group, version, kind, plural, is_namespaced: true }
+    }
+
+    pub(crate) const fn cluster_wide(
+        group: &'static str,
+        version: &'static str,
+        kind: &'static str,
+        plural: &'static str,
+    ) -> Self {
+        Self { group, version, kind, plural, is_namespaced: false }
+    }
+
+    /// Where its objects are created. A cluster-wide kind ignores `namespace`.
+    pub(crate) fn collection(&self, namespace: &str) -> String {
+        let (root, version) = (if self.group.is_empty() { "api" } else { "apis" }, self.api_version());
+        if self.is_namespaced {
+            format!("/{root}/{version}/namespaces/{namespace}/{}", self.plural)
+        } else {
+            format!("/{root}/{version}/{}", self.plural)
+        }
+    }
+
     pub(crate) fn api_version(&self) -> String {
         if self.group.is_empty() {
             self.version.to_owned()
@@ -40,13 +77,13 @@ pub(crate) struct ObjectRef {
 
 impl ObjectRef {
     pub(crate) fn path(&self) -> String {
-        format!(
-            "/apis/{}/namespaces/{}/{}/{}",
-            self.kind.api_version(),
-            self.namespace,
-            self.kind.plural,
-            self.name
-        )
+        format!("{}/{}", self.kind.collection(&self.namespace), self.name)
+    }
+
+    /// The same identity as an object of `kind`, whose namespace is empty if it has none.
+    pub(crate) fn of_kind(self, kind: &'static ApiKind) -> Self {
+        let namespace = if kind.is_namespaced { self.namespace } else { Symbol::default() };
+        Self { kind, namespace, ..self }
     }
 }
 

@@ -10,8 +10,15 @@ pub(crate) static ZONE_LABEL: LazyLock<Symbol> = LazyLock::new(|| Symbol::new("t
 type Pairs = Box<[(Symbol, Symbol)]>;
 
 /// An interned map, so the pods of one template hold one copy.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Labels(Shared<Pairs>);
+
+impl Default for Labels {
+    fn default() -> Self {
+        static EMPTY: LazyLock<Labels> = LazyLock::new(|| Labels::new(Vec::new()));
+        EMPTY.clone()
+    }
+}
 
 impl Labels {
     pub(crate) fn new(mut pairs: Vec<(Symbol, Symbol)>) -> Self {

@@ -16,10 +16,11 @@ mod resources;
 mod selector;
 mod taint;
 mod time;
+mod volume;
 pub(crate) mod wire;
 
 pub use change::{Change, Changes};
-pub(crate) use custom::{ApiKind, CustomEvent, CustomObject, ObjectRef};
+pub(crate) use custom::{ApiKind, CustomEvent, CustomObject, ObjectRef, Scope};
 pub(crate) use gang::{GangId, Headcount};
 pub(crate) use intern::{Shared, Symbol};
 pub(crate) use labels::{HOSTNAME_LABEL, Labels, ZONE_LABEL};
@@ -28,11 +29,12 @@ pub(crate) use object::{Kind, Namespace, Object, ObjectId, WatchEvent, Workload}
 pub(crate) use placement::{
     AffinityRole, AffinityTerm, NamespaceScope, NodeAffinity, NodeTerm, PodQuery, Spread, SpreadRule,
 };
-pub(crate) use pod::{HostPort, Owner, Phase, PodSpec};
+pub(crate) use pod::{FirstOwner, HostPort, Owner, Phase, PodSpec};
 pub use pod::{Pod, Uid};
 pub use rank::Rank;
-pub(crate) use report::{Condition, ConditionWrite, Event, EventKind, PendingStatus, Remark};
+pub(crate) use report::{Bulletin, Condition, ConditionWrite, Event, EventKind, PendingStatus, Remark};
 pub(crate) use resources::{CPU, MEMORY, PODS, Resources, ScoringRequests, is_extended, is_optional};
 pub(crate) use selector::{Requirement, Selector, Test};
 pub(crate) use taint::{Effect, Taint, Toleration};
 pub(crate) use time::{Clock, ManualClock, Moment, SystemClock};
+pub(crate) use volume::{Disk, DiskKind, Volume, VolumeSource, Volumes};

@@ -1,5 +1,7 @@
 //! Nodes.
 
+use compact_str::CompactString;
+
 use super::{Labels, Resources, Symbol, Taint, Uid};
 
 /// A node's place in the snapshot's columns. It holds for one cycle: a later node may reuse it.
@@ -25,6 +27,8 @@ pub struct Node {
     /// Sorted and distinct.
     pub(crate) taints: Box<[Taint]>,
     pub(crate) cordoned: bool,
+    /// The first address of that type.
+    pub(crate) internal_ip: Option<CompactString>,
     pub(crate) allocatable: Resources,
     /// Each name of each image, sorted and distinct, with the image's size in bytes.
     pub(crate) images: Box<[(Symbol, i64)]>,

@@ -30,12 +30,12 @@ impl Kind {
 
     pub(crate) const fn api(self) -> &'static ApiKind {
         const fn v1(group: &'static str, kind: &'static str, plural: &'static str) -> ApiKind {
-            ApiKind { group, version: "v1", kind, plural }
+            ApiKind::namespaced(group, "v1", kind, plural)
         }
         match self {
             Self::Pod => &const { v1("", "Pod", "pods") },
-            Self::Node => &const { v1("", "Node", "nodes") },
-            Self::Namespace => &const { v1("", "Namespace", "namespaces") },
+            Self::Node => &const { ApiKind::cluster_wide("", "v1", "Node", "nodes") },
+            Self::Namespace => &const { ApiKind::cluster_wide("", "v1", "Namespace", "namespaces") },
             Self::Service => &const { v1("", "Service", "services") },
             Self::ReplicaSet => &const { v1("apps", "ReplicaSet", "replicasets") },
             Self::StatefulSet => &const { v1("apps", "StatefulSet", "statefulsets") },

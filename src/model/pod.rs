@@ -9,7 +9,7 @@ use serde::Deserialize;
 use super::intern::Interner;
 use super::{
     AffinityTerm, Condition, Effect, Kind, Labels, Moment, NodeAffinity, PODS, PodQuery, Resources,
-    ScoringRequests, Selector, Shared, Spread, Symbol, Taint, Toleration,
+    ScoringRequests, Selector, Shared, Spread, Symbol, Taint, Toleration, Volumes,
 };
 
 /// An object's identity. Names are reused; this never is.
@@ -34,6 +34,23 @@ pub(crate) struct Owner {
     pub uid: Symbol,
 }
 
+/// A pod's first owner reference, of whatever kind.
+#[derive(Debug, PartialEq, Eq, Hash)]
+pub(crate) struct FirstOwner {
+    pub api_version: CompactString,
+    pub kind: CompactString,
+    pub name: Symbol,
+    pub uid: Symbol,
+    pub is_the_only_one: bool,
+}
+
+impl FirstOwner {
+    pub(super) fn share(self) -> Shared<Self> {
+        static OWNERS: LazyLock<Interner<FirstOwner>> = LazyLock::new(Interner::new);
+        OWNERS.intern(self)
+    }
+}
+
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
 pub(crate) enum Phase {
     Running,
@@ -56,6 +73,7 @@ pub struct Pod {
     pub(crate) annotations: Labels,
     /// The workload that controls the pod, if it is of a kind that berth watches.
     pub(crate) owner: Option<Owner>,
+    pub(crate) first_owner: Option<Shared<FirstOwner>>,
     /// The names of all its owners, sorted and joined by commas.
     pub(crate) owner_names: Symbol,
     /// Whether it stays for as long as its node does, as a DaemonSet's or a static pod does.
@@ -63,6 +81,7 @@ pub struct Pod {
     pub(crate) created: Option<Moment>,
     pub(crate) started: Option<Moment>,
     pub(crate) spec: Shared<PodSpec>,
+    pub(crate) volumes: Volumes,
     pub(crate) node_name: Option<Symbol>,
     pub(crate) terminating: bool,
     /// Whether it is terminating because a scheduler evicted it.
@@ -124,6 +143,8 @@ impl Pod {
             && self.labels == other.labels
             && self.annotations == other.annotations
             && self.owner == other.owner
+            && self.first_owner == other.first_owner
+            && self.volumes == other.volumes
     }
 }
 
@@ -143,6 +164,8 @@ pub(crate) struct PodSpec {
     /// Why berth must not bind this pod, if it needs something that berth lacks.
     pub unsupported: Option<String>,
     pub requests: Resources,
+    /// The extended resources that its regular containers name in their requests, in any amount.
+    pub extended_resources: Vec<Symbol>,
     /// How the pod counts in NodeResourcesFit's score once it is on a node.
     pub scoring_placed: ScoringRequests,
     /// How it counts in that score while it is the pod being scheduled.

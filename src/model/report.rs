@@ -69,3 +69,14 @@ impl Event {
         Self::once(pod, EventKind::Remark(Box::new(remark)), now)
     }
 }
+
+/// An Event about an object other than a pod that is being scheduled.
+#[derive(Debug)]
+pub(crate) struct Bulletin {
+    pub about: ObjectRef,
+    /// The plugin that reports it.
+    pub source: &'static str,
+    pub is_warning: bool,
+    pub reason: &'static str,
+    pub note: String,
+}

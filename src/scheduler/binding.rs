@@ -30,15 +30,21 @@ use crate::model::{Event, EventKind, Moment, Node, Pod, Uid};
 #[derive(Clone, Debug)]
 pub(crate) struct TaskId {
     pub pod: Uid,
-    serial: u64,
+    pub(super) serial: u64,
 }
 
 pub(super) enum Phase {
     /// The permit plugins that hold the pod, with their deadlines.
     Waiting(Vec<(&'static str, Moment)>),
+    /// `position` is the plugin's among those of the stage.
     PreBinding {
         task: u64,
-        plugin: usize,
+        position: usize,
+    },
+    /// A prebind plugin waits for news.
+    Paused {
+        until: Moment,
+        position: usize,
     },
     AtBarrier,
     Binding {
@@ -53,9 +59,9 @@ pub(super) enum Phase {
 pub(super) struct Attempt {
     pub turn: Turn,
     pub phase: Phase,
-    node: Arc<Node>,
-    state: CycleState,
-    ticket: Option<Ticket>,
+    pub node: Arc<Node>,
+    pub state: CycleState,
+    pub ticket: Option<Ticket>,
     phase_started: Moment,
     unanswered_binds: u32,
 }
@@ -64,7 +70,7 @@ impl Attempt {
     fn timer(&self) -> Option<Moment> {
         let own = match &self.phase {
             Phase::Waiting(holds) => holds.iter().map(|(_, deadline)| *deadline).min(),
-            Phase::Unsure { resend_at } => Some(*resend_at),
+            Phase::Unsure { resend_at: due } | Phase::Paused { until: due, .. } => Some(*due),
             Phase::PreBinding { .. } | Phase::AtBarrier | Phase::Binding { .. } => None,
         };
         own.into_iter().chain(self.ticket.as_ref().and_then(|ticket| ticket.deadline)).min()
@@ -105,21 +111,14 @@ impl Scheduler {
     pub(super) fn go_on_if_allowed(&mut self, mut attempt: Attempt) {
         if matches!(&attempt.phase, Phase::Waiting(holds) if holds.is_empty()) {
             attempt.phase_started = self.world.clock.now();
-            self.pre_bind(attempt, None);
+            self.prepare(attempt, 0);
         } else {
             self.store(attempt);
         }
     }
 
-    /// Starts the prebind task that follows plugin `done`, or goes on if none is left.
-    fn pre_bind(&mut self, mut attempt: Attempt, done: Option<usize>) {
-        let run = self.world.run(attempt.turn.profile, &attempt.turn.pod);
-        if let Some((plugin, task)) = run.pre_bind(&mut attempt.state, &attempt.node, done) {
-            let id = self.new_task(&attempt);
-            attempt.phase = Phase::PreBinding { task: id.serial, plugin };
-            self.commands.push(Command::Run(Errand::PreBind(id), task));
-            return self.store(attempt);
-        }
+    /// Every prebind plugin is done.
+    pub(super) fn prepared(&mut self, attempt: Attempt) {
         self.time_phase(&attempt, "PreBind", Status::Success);
         if let Some(ticket) = &attempt.ticket {
             self.barriers.arrive(&attempt.turn.pod.uid, ticket);
@@ -175,13 +174,11 @@ impl Scheduler {
         let Some(attempt) = self.take_attempt(&id.pod) else { return };
         let profile = &self.world.profiles[attempt.turn.profile];
         match (&attempt.phase, result) {
-            (&Phase::PreBinding { task, plugin }, Ok(())) if task == id.serial => {
-                self.pre_bind(attempt, Some(plugin))
+            (&Phase::PreBinding { task, position }, Ok(())) if task == id.serial => {
+                self.prepare(attempt, position + 1)
             }
-            (&Phase::PreBinding { task, plugin }, Err(error)) if task == id.serial => {
-                let message = profile.error(Stage::PreBind, plugin, &error.to_string());
-                self.time_phase(&attempt, "PreBind", Status::Error);
-                self.undo(attempt, &Setback::error(message));
+            (&Phase::PreBinding { task, position }, Err(error)) if task == id.serial => {
+                self.preparing_failed(attempt, position, &error.to_string())
             }
             (&Phase::Binding { task, .. }, Ok(())) if task == id.serial => self.bound(attempt),
             (&Phase::Binding { task, plugin }, Err(error)) if task == id.serial => {
@@ -258,7 +255,7 @@ impl Scheduler {
         }
     }
 
-    fn undo(&mut self, mut attempt: Attempt, setback: &Setback) {
+    pub(super) fn undo(&mut self, mut attempt: Attempt, setback: &Setback) {
         self.withdraw(&mut attempt, &setback.message);
         let change = self.world.cache.unplace(&attempt.turn.pod.uid);
         self.wake(change);
@@ -289,6 +286,12 @@ impl Scheduler {
         while self.attempt_timers.first().is_some_and(|(due, _)| *due <= now) {
             let Some((due, uid)) = self.attempt_timers.pop_first() else { break };
             let Some(attempt) = self.take_attempt(&uid) else { continue };
+            if let Phase::Paused { until, position } = attempt.phase
+                && until == due
+            {
+                self.prepare(attempt, position);
+                continue;
+            }
             let holds = if let Phase::Waiting(holds) = &attempt.phase { holds.as_slice() } else { &[] };
             let message = match (holds.iter().find(|(_, deadline)| *deadline == due), &attempt.ticket) {
                 (Some((plugin, _)), _) => {
@@ -307,16 +310,16 @@ impl Scheduler {
         }
     }
 
-    fn new_task(&mut self, attempt: &Attempt) -> TaskId {
+    pub(super) fn new_task(&mut self, attempt: &Attempt) -> TaskId {
         self.tasks_issued += 1;
         TaskId { pod: attempt.turn.pod.uid.clone(), serial: self.tasks_issued }
     }
 
-    fn time_phase(&self, attempt: &Attempt, stage: &str, status: Status) {
+    pub(super) fn time_phase(&self, attempt: &Attempt, stage: &str, status: Status) {
         self.stopwatch(attempt.turn.profile).since(attempt.phase_started).lap(stage, status);
     }
 
-    fn store(&mut self, attempt: Attempt) {
+    pub(super) fn store(&mut self, attempt: Attempt) {
         self.attempt_timers.extend(attempt.timer().map(|due| (due, attempt.turn.pod.uid.clone())));
         self.attempts.insert(attempt.turn.pod.uid.clone(), attempt);
     }

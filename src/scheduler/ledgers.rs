@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use super::{Command, Errand, Scheduler};
-use crate::framework::{Effects, Ledger};
+use crate::framework::{Effects, Ledger, Letter};
 use crate::model::{ApiKind, Change, Changes, CustomEvent, Moment, ObjectRef, Uid};
 
 /// How long decisions wait for a plugin's kinds once the others are listed. After that, only the pods
@@ -42,7 +42,7 @@ impl CustomKinds {
 
 impl Scheduler {
     pub(super) fn tell_ledgers(&mut self, mut tell: impl FnMut(&mut dyn Ledger, &mut Effects)) {
-        let mut effects = Effects { now: self.world.clock.now(), ..Effects::default() };
+        let mut effects = self.no_effects();
         self.world.ledgers.all.iter().for_each(|ledger| tell(&mut *ledger.borrow_mut(), &mut effects));
         self.apply_effects(effects);
     }
@@ -59,8 +59,24 @@ impl Scheduler {
         });
     }
 
+    pub(super) fn deliver(&mut self, letter: Letter) {
+        let mut effects = self.no_effects();
+        letter.deliver(&self.world.ledgers, self.world.cache.snapshot(), &mut effects);
+        self.apply_effects(effects);
+    }
+
+    fn no_effects(&self) -> Effects {
+        Effects { now: self.world.clock.now(), is_synced: self.is_synced(), ..Effects::default() }
+    }
+
     fn apply_effects(&mut self, effects: Effects) {
-        effects.activate.iter().for_each(|uid| self.activate(uid));
+        for uid in &effects.activate {
+            self.activate(uid);
+            self.resume_preparing(uid);
+        }
+        effects.changes.into_iter().for_each(|change| self.wake(Some(change)));
+        self.commands.extend(effects.jobs.into_iter().map(|job| Command::Start(None, job)));
+        self.commands.extend(effects.bulletins.into_iter().map(Command::Bulletin));
         self.commands
             .extend(effects.writes.into_iter().map(|(id, task)| Command::Run(Errand::Write(id), task)));
     }
@@ -75,7 +91,10 @@ impl Scheduler {
     pub(super) fn custom_watched(&mut self, kind: &'static ApiKind, event: CustomEvent) {
         let Some(tracked) = self.custom_kinds.kinds.get_mut(kind) else { return };
         match event {
-            CustomEvent::ListStarted => tracked.unseen = tracked.known.clone(),
+            CustomEvent::ListStarted => {
+                tracked.unseen = tracked.known.clone();
+                self.tell_watchers_of(kind, |ledger, _| ledger.list_started(kind));
+            }
             CustomEvent::Applied(object) => {
                 tracked.unseen.remove(&object.id);
                 tracked.known.insert(object.id.clone());
@@ -109,7 +128,7 @@ impl Scheduler {
         if self.next_ledger_timer().is_none_or(|due| now < due) {
             return;
         }
-        let mut effects = Effects { now, ..Effects::default() };
+        let mut effects = self.no_effects();
         for ledger in &self.world.ledgers.all {
             ledger.borrow_mut().tick(self.world.cache.snapshot(), &mut effects);
         }

@@ -8,6 +8,7 @@ mod informed;
 mod ledgers;
 mod notices;
 mod observe;
+mod preparing;
 mod reservation;
 mod setback;
 #[cfg(test)]
@@ -21,7 +22,8 @@ use foldhash::HashMap;
 use rand::SeedableRng;
 use rand::rngs::Xoshiro256PlusPlus;
 
-use binding::{Attempt, TaskId};
+use binding::Attempt;
+pub(crate) use binding::TaskId;
 use cycle::Turn;
 use eviction::Eviction;
 use gang::Barriers;
@@ -30,10 +32,12 @@ use ledgers::CustomKinds;
 use notices::Notices;
 
 use crate::cache::Cache;
-use crate::framework::{Ledgers, Profile, Ranking, Run, Signals, Standing, Trial};
+use crate::framework::{Job, Ledgers, Letter, Profile, Ranking, Run, Signals, Standing, Trial};
 use crate::io::{IoError, Task};
 use crate::metrics::Metrics;
-use crate::model::{Change, Changes, Clock, ConditionWrite, Event, Moment, ObjectRef, Pod, Uid, WatchEvent};
+use crate::model::{
+    Bulletin, Change, Changes, Clock, ConditionWrite, Event, Moment, ObjectRef, Pod, Uid, WatchEvent,
+};
 use crate::queue::{Backoff, Queue};
 
 /// With this many binds and evictions outstanding the core stops deciding, so that a pod that arrives
@@ -52,6 +56,8 @@ pub(crate) enum Errand {
 
 pub(crate) enum Input {
     Watch(WatchEvent),
+    /// From a job, with the prebind step that it was if it was one, or from a mailbox.
+    Letter(Option<TaskId>, Letter),
     Finished(Errand, Result<(), IoError>),
     ConditionWritten(Uid, Result<(), IoError>),
 }
@@ -62,11 +68,13 @@ impl From<WatchEvent> for Input {
     }
 }
 
-/// Every command but `Event` must be answered by exactly one input.
+/// Every command but the Events must be answered by exactly one input.
 pub(crate) enum Command {
     Run(Errand, Task),
+    Start(Option<TaskId>, Job),
     WriteCondition(ConditionWrite),
     Event(Event),
+    Bulletin(Bulletin),
 }
 
 /// The cluster and the plugins: all that it takes to run a stage.
@@ -136,9 +144,15 @@ impl Scheduler {
         seed: u64,
         metrics: Arc<Metrics>,
     ) -> Self {
+        for collector in ledgers.all.iter().flat_map(|ledger| ledger.borrow().collectors()) {
+            if let Err(error) = metrics.register(collector) {
+                tracing::warn!(error = error.to_string(), "cannot export a plugin's metric");
+            }
+        }
+        let cache = Cache::observed_by(ledgers.observers.clone());
         Self {
             custom_kinds: CustomKinds::new(ledgers.kinds()),
-            world: World { profiles, ledgers, cache: Cache::default(), signals: Signals::default(), clock },
+            world: World { profiles, ledgers, cache, signals: Signals::default(), clock },
             queue: Queue::new(backoff),
             lists: Lists::default(),
             attempts: HashMap::default(),
@@ -159,6 +173,8 @@ impl Scheduler {
     pub(crate) fn handle(&mut self, input: Input) {
         match input {
             Input::Watch(event) => self.watched(event),
+            Input::Letter(None, letter) => self.deliver(letter),
+            Input::Letter(Some(task), letter) => self.step_finished(&task, letter),
             Input::Finished(Errand::PreBind(task), result) => self.task_finished(&task, result),
             Input::Finished(Errand::Bind(task), result) => {
                 self.binds_outstanding = self.binds_outstanding.saturating_sub(1);
@@ -238,6 +254,11 @@ impl Scheduler {
     #[cfg(test)]
     pub(crate) fn snapshot(&self) -> &crate::cache::Snapshot {
         self.world.cache.snapshot()
+    }
+
+    #[cfg(test)]
+    pub(crate) fn render_metrics(&self) -> String {
+        self.metrics.render(self.world.ledgers.samples()).unwrap()
     }
 
     /// Undoing one pod may undo its gang, and make plugins say more.

@@ -3,6 +3,7 @@
 mod health;
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use axum::Router;
 use axum::routing::get;
@@ -12,17 +13,32 @@ use tokio::net::TcpListener;
 
 pub(crate) use health::Health;
 
+use crate::framework::Mailbox;
 use crate::metrics::Metrics;
 
+/// A scrape does without the plugins' gauges if the scheduling thread is stuck.
+const LONGEST_WAIT_FOR_SAMPLES: Duration = Duration::from_secs(2);
+
 /// Returns only if the listener fails.
-pub(crate) async fn serve(listener: TcpListener, health: Arc<Health>, metrics: Arc<Metrics>) {
+pub(crate) async fn serve(
+    listener: TcpListener,
+    health: Arc<Health>,
+    metrics: Arc<Metrics>,
+    mailbox: Mailbox,
+) {
     let probe = |check: fn(&Health) -> Result<(), String>| {
         let health = Arc::clone(&health);
         get(async move || check(&health).map(|()| "ok").map_err(|why| (StatusCode::SERVICE_UNAVAILABLE, why)))
     };
-    let scrape = get(async move || match metrics.render() {
-        Ok(text) => Ok(([(CONTENT_TYPE, prometheus::TEXT_FORMAT)], text)),
-        Err(error) => Err((StatusCode::INTERNAL_SERVER_ERROR, error.to_string())),
+    let scrape = get(async move || {
+        let samples =
+            tokio::time::timeout(LONGEST_WAIT_FOR_SAMPLES, mailbox.samples()).await.unwrap_or_default();
+        // Tens of thousands of series take a while to format, and binds share this thread.
+        match tokio::task::spawn_blocking(move || metrics.render(samples)).await {
+            Ok(Ok(text)) => Ok(([(CONTENT_TYPE, prometheus::TEXT_FORMAT)], text)),
+            Ok(Err(error)) => Err((StatusCode::INTERNAL_SERVER_ERROR, error.to_string())),
+            Err(error) => Err((StatusCode::INTERNAL_SERVER_ERROR, error.to_string())),
+        }
     });
     let routes = Router::new()
         .route("/healthz", probe(Health::live))

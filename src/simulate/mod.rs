@@ -125,6 +125,10 @@ impl Simulation {
                             .into_iter()
                             .for_each(|victim| self.scheduler.handle(WatchEvent::Deleted(victim).into()));
                     }
+                    Command::Start(step, job) => {
+                        self.scheduler.handle(Input::Letter(step, block_on(job.run(self.io.clone()))))
+                    }
+                    Command::Bulletin(_) => {}
                     Command::WriteCondition(write) => {
                         self.scheduler.handle(Input::ConditionWritten(write.pod.uid.clone(), Ok(())))
                     }

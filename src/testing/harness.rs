@@ -138,6 +138,7 @@ impl Harness {
                     let name = |part: &str| binding[part]["name"].as_str().unwrap().to_owned();
                     self.binds.push(SentBind { id, pod: name("metadata"), node: name("target") });
                 }
+                Command::Start(..) | Command::Bulletin(_) => panic!("this takes a `World`"),
                 Command::WriteCondition(write) => self.conditions.push(write),
                 Command::Event(event) => self.events.push(event),
             }

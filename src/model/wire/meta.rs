@@ -8,7 +8,7 @@ use serde::Deserialize;
 use serde::de::{Deserializer, IgnoredAny, MapAccess, Visitor};
 use serde_json::Value;
 
-use crate::model::{Kind, Moment, Owner, Requirement, Symbol, Uid};
+use crate::model::{FirstOwner, Kind, Moment, Owner, Requirement, Shared, Symbol, Uid};
 
 /// A copy of the whole object that `kubectl apply` leaves behind. No plugin reads it.
 const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
@@ -125,6 +125,18 @@ impl Meta {
             _ => return None,
         };
         Some(Owner { kind, name: owner.name.clone(), uid: owner.uid.clone() })
+    }
+
+    pub(super) fn first_owner(&self) -> Option<Shared<FirstOwner>> {
+        let (first, others) = self.owner_references.split_first()?;
+        let owner = FirstOwner {
+            api_version: first.api_version.clone(),
+            kind: first.kind.clone(),
+            name: first.name.clone(),
+            uid: first.uid.clone(),
+            is_the_only_one: others.is_empty(),
+        };
+        Some(owner.share())
     }
 
     pub(super) fn owner_names(&self) -> Symbol {

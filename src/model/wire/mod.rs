@@ -7,6 +7,7 @@ mod pod;
 mod requests;
 #[cfg(test)]
 mod tests;
+mod volume;
 mod workload;
 
 use std::sync::Arc;
@@ -15,6 +16,7 @@ use compact_str::CompactString;
 use serde::Deserialize;
 
 pub(crate) use placement::{LabelSelector, WireNodeAffinity, WireSpread};
+pub(crate) use volume::WireVolume;
 
 use super::{ApiKind, CustomObject, Kind, Object, ObjectRef, Symbol};
 
@@ -65,7 +67,7 @@ pub(crate) fn decode_custom(kind: &'static ApiKind, json: Box<str>) -> CustomObj
         uid: meta.uid(),
     };
     CustomObject {
-        id,
+        id: id.of_kind(kind),
         created: meta.created().unwrap_or_default(),
         resource_version: meta.resource_version,
         json,

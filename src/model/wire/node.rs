@@ -29,6 +29,14 @@ struct Spec {
 struct Status {
     allocatable: Pairs<Quantity>,
     images: Vec<Image>,
+    addresses: Vec<Address>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Address {
+    r#type: CompactString,
+    address: CompactString,
 }
 
 #[derive(Default, Deserialize)]
@@ -61,6 +69,7 @@ pub(super) fn convert(WireNode { metadata, mut spec, status }: WireNode) -> (Com
         labels: Labels::new(metadata.labels.0),
         taints: spec.taints.into(),
         cordoned: spec.unschedulable,
+        internal_ip: status.addresses.into_iter().find(|it| it.r#type == "InternalIP").map(|it| it.address),
         allocatable: Resources::allocatable(status.allocatable.0),
         images: images.into(),
     };

@@ -10,10 +10,11 @@ use serde_json::Value;
 use super::meta::{Meta, Pairs, nullable};
 use super::placement::{WireNodeAffinity, WirePodAffinity, WireSpread};
 use super::requests;
+use super::volume::WireVolume;
 use crate::model::quantity::Quantity;
 use crate::model::{
     AffinityRole, AffinityTerm, Condition, HostPort, Labels, Moment, Object, Phase, Pod, PodQuery, PodSpec,
-    Shared, Symbol, Toleration,
+    Shared, Symbol, Toleration, Volumes, is_extended,
 };
 
 #[derive(Default, Deserialize)]
@@ -41,7 +42,7 @@ pub(super) struct Spec {
     node_selector: Pairs<Symbol>,
     affinity: Affinity,
     topology_spread_constraints: Vec<WireSpread>,
-    volumes: Vec<Volume>,
+    volumes: Vec<WireVolume>,
     resource_claims: Vec<IgnoredAny>,
     workload_ref: Option<IgnoredAny>,
     scheduling_group: Option<IgnoredAny>,
@@ -78,19 +79,6 @@ struct Port {
     #[serde(rename = "hostIP")]
     host_ip: CompactString,
     protocol: CompactString,
-}
-
-/// The volume sources that limit where a pod can run.
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-struct Volume {
-    name: CompactString,
-    persistent_volume_claim: Option<IgnoredAny>,
-    ephemeral: Option<IgnoredAny>,
-    aws_elastic_block_store: Option<IgnoredAny>,
-    gce_persistent_disk: Option<IgnoredAny>,
-    iscsi: Option<IgnoredAny>,
-    rbd: Option<IgnoredAny>,
 }
 
 #[derive(Default, Deserialize)]
@@ -182,20 +170,25 @@ impl Spec {
             .collect()
     }
 
+    fn extended_resources(&self) -> Vec<Symbol> {
+        let requests = self.containers.iter().flat_map(|container| &container.resources.requests.0);
+        requests.map(|(name, _)| name).filter(|name| is_extended(name)).cloned().collect()
+    }
+
     fn unsupported(&self) -> Option<String> {
         let fields = [
             (!self.resource_claims.is_empty(), "dynamic resource allocation (spec.resourceClaims)"),
             (self.workload_ref.is_some(), "native gang scheduling (spec.workloadRef)"),
             (self.scheduling_group.is_some(), "native gang scheduling (spec.schedulingGroup)"),
         ];
-        let field = fields.iter().find(|(used, _)| *used).map(|(_, feature)| (*feature).to_owned());
-        let feature = field.or_else(|| self.volumes.iter().find_map(Volume::unsupported))?;
+        let (_, feature) = fields.iter().find(|(used, _)| *used)?;
         Some(format!("berth does not support {feature}, so it will not bind this pod"))
     }
 
     fn compile(self, status: &Status, namespace: &Symbol, labels: &Labels) -> PodSpec {
         let requests = requests::of_pod(&self, status);
         let (unsupported, host_ports) = (self.unsupported(), self.host_ports());
+        let extended_resources = self.extended_resources();
         let Affinity { node_affinity, pod_affinity, pod_anti_affinity } = self.affinity;
         let affinity_terms: Vec<_> = pod_affinity
             .compile(true, namespace)
@@ -209,6 +202,7 @@ impl Spec {
             gated: !self.scheduling_gates.is_empty(),
             unsupported,
             requests: requests.actual,
+            extended_resources,
             scoring_placed: requests.scoring_placed,
             scoring_incoming: requests.scoring_incoming,
             tolerations: self.tolerations,
@@ -224,17 +218,6 @@ impl Spec {
             spread: constraints.map(|constraint| constraint.compile(namespace, labels)).collect(),
             required_partners: required_partners(&affinity_terms),
             affinity_terms,
-        }
-    }
-}
-
-impl Volume {
-    fn unsupported(&self) -> Option<String> {
-        let disks = [&self.aws_elastic_block_store, &self.gce_persistent_disk, &self.iscsi, &self.rbd];
-        if self.persistent_volume_claim.is_some() || self.ephemeral.is_some() {
-            Some(format!("persistent volume claims (volume {:?})", self.name))
-        } else {
-            disks.iter().any(|disk| disk.is_some()).then(|| format!("inline disks (volume {:?})", self.name))
         }
     }
 }
@@ -267,11 +250,16 @@ fn assemble(WirePod { metadata, mut spec, status }: WirePod, defect: Option<&str
     let (uid, namespace) = (metadata.uid(), metadata.namespace_or_default());
     let (owner, owner_names) = (metadata.controlling_workload(), metadata.owner_names());
     let (is_fixture, created) = (metadata.is_owned_by_a_node_or_daemon_set(), metadata.created());
-    let terminating = metadata.deletion_timestamp.is_some();
+    let (first_owner, terminating) = (metadata.first_owner(), metadata.deletion_timestamp.is_some());
     let labels = Labels::new(metadata.labels.0);
     let node_name = spec.node_name.take().filter(|name| !name.is_empty());
+    let volumes = Volumes::new(spec.volumes.drain(..).filter_map(WireVolume::compile).collect());
     let mut spec = spec.compile(&status, &namespace, &labels);
-    spec.unsupported = defect.map(str::to_owned).or(spec.unsupported);
+    let has_disks =
+        volumes.iter().any(|volume| !matches!(volume.source, crate::model::VolumeSource::Csi { .. }));
+    let disks =
+        has_disks.then(|| "berth does not support persistent volume claims or inline disks".to_owned());
+    spec.unsupported = defect.map(str::to_owned).or(spec.unsupported).or(disks);
     Pod {
         uid,
         namespace,
@@ -281,11 +269,13 @@ fn assemble(WirePod { metadata, mut spec, status }: WirePod, defect: Option<&str
         labels,
         annotations: Labels::new(metadata.annotations.0),
         owner,
+        first_owner,
         owner_names,
         is_fixture,
         created,
         started: status.start_time.as_deref().and_then(Moment::parse),
         spec: spec.share(),
+        volumes,
         node_name,
         terminating,
         preempted: terminating && status.shows_preemption(),

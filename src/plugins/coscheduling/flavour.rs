@@ -5,7 +5,7 @@ use std::sync::LazyLock;
 use crate::model::{ApiKind, GangId, Pod, Symbol};
 
 const fn pod_groups(group: &'static str, version: &'static str) -> ApiKind {
-    ApiKind { group, version, kind: "PodGroup", plural: "podgroups" }
+    ApiKind::namespaced(group, version, "PodGroup", "podgroups")
 }
 
 static KINDS: [ApiKind; 3] = [

@@ -19,7 +19,7 @@ use crate::metrics::Metrics;
 use crate::model::{ApiKind, CustomObject, GangId, Headcount, Moment, ObjectRef, Pod, Symbol, Uid};
 
 static PRIORITY_CLASSES: ApiKind =
-    ApiKind { group: "scheduling.k8s.io", version: "v1", kind: "PriorityClass", plural: "priorityclasses" };
+    ApiKind::cluster_wide("scheduling.k8s.io", "v1", "PriorityClass", "priorityclasses");
 
 /// The values of the `state` label of `berth_gangs`.
 const STATES: [&str; 4] = ["incomplete", "waiting", "held", "scheduled"];

@@ -109,7 +109,7 @@ fn widen_wake_ups(setback: &mut Setback, attempt: &GangAttempt, way: Option<Way>
     let Some(retry_on) = &mut setback.retry_on else { return };
     let are_alike = attempt.members.windows(2).all(|pair| {
         let (left, right) = (&pair[0].turn.pod, &pair[1].turn.pod);
-        left.spec == right.spec && left.labels == right.labels
+        left.spec == right.spec && left.labels == right.labels && left.volumes == right.volumes
     });
     if way.is_some() || !are_alike {
         let of_failures = attempt.failures.iter().flat_map(|(_, failure)| failure.retry_on.iter().flatten());

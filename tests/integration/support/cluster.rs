@@ -68,7 +68,21 @@ impl Api {
 impl ControlPlane {
     /// Applies `manifests/`, and returns a kubeconfig for the ServiceAccount there.
     pub async fn install_berth(&self) -> PathBuf {
-        self.kubectl(&["apply", "--warnings-as-errors", "-k", &project_file("manifests")]).await;
+        self.install_berth_with(&[]).await
+    }
+
+    /// The same, with these folders of `manifests/components`.
+    pub async fn install_berth_with(&self, components: &[&str]) -> PathBuf {
+        let overlay = self.dir().join("overlay");
+        fs::create_dir_all(&overlay).unwrap();
+        // kustomize takes only relative paths.
+        let up = "../".repeat(overlay.canonicalize().unwrap().components().count() - 1);
+        let base = format!("{up}{}", project_file("manifests").trim_start_matches('/'));
+        let components: Vec<String> =
+            components.iter().map(|name| format!("{base}/components/{name}")).collect();
+        let kustomization = json!({"resources": [base], "components": components});
+        fs::write(overlay.join("kustomization.yaml"), kustomization.to_string()).unwrap();
+        self.kubectl(&["apply", "--warnings-as-errors", "-k", overlay.to_str().unwrap()]).await;
         let token = self.kubectl(&["create", "token", "berth", "--namespace", "berth-system"]).await;
         let mut kubeconfig: Value = serde_json::from_slice(&fs::read(self.kubeconfig()).unwrap()).unwrap();
         kubeconfig["users"][0]["user"]["token"] = token.trim().into();

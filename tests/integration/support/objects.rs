@@ -60,15 +60,18 @@ pub fn pod(name: &str, cpu: &str, memory: &str) -> Value {
     })
 }
 
-/// The path to which `object` is posted. Its kind must form its plural with `s` or `es`.
+/// The path to which `object` is posted.
 pub fn collection_path(object: &Value) -> String {
     let version = object["apiVersion"].as_str().expect("the object has an apiVersion");
     let kind = object["kind"].as_str().expect("the object has a kind").to_lowercase();
     let root = if version == "v1" { "api" } else { "apis" };
-    let plural = if kind.ends_with('s') { "es" } else { "s" };
+    let plural = match kind.strip_suffix('y') {
+        Some(stem) => format!("{stem}ies"),
+        None => format!("{kind}{}", if kind.ends_with('s') { "es" } else { "s" }),
+    };
     match object["metadata"]["namespace"].as_str() {
-        Some(namespace) => format!("/{root}/{version}/namespaces/{namespace}/{kind}{plural}"),
-        None => format!("/{root}/{version}/{kind}{plural}"),
+        Some(namespace) => format!("/{root}/{version}/namespaces/{namespace}/{plural}"),
+        None => format!("/{root}/{version}/{plural}"),
     }
 }
 

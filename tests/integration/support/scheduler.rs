@@ -65,6 +65,12 @@ impl Scheduler {
         berth
     }
 
+    /// Starts berth with `settings`, under the ServiceAccount that `manifests/` and these components make.
+    pub async fn installed_with(plane: &ControlPlane, components: &[&str], settings: Value) -> Self {
+        let kubeconfig = plane.install_berth_with(components).await;
+        Self::berth(plane, json!({"clientConnection": {"kubeconfig": kubeconfig}}).with(settings), &[]).await
+    }
+
     pub fn pid(&self) -> u32 {
         self.child.id()
     }

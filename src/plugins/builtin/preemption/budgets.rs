@@ -17,8 +17,7 @@ use crate::framework::{Effects, Ledger, Standing};
 use crate::model::wire::LabelSelector;
 use crate::model::{ApiKind, CustomObject, Moment, ObjectRef, Pod, Selector, Uid};
 
-static BUDGETS: ApiKind =
-    ApiKind { group: "policy", version: "v1", kind: "PodDisruptionBudget", plural: "poddisruptionbudgets" };
+static BUDGETS: ApiKind = ApiKind::namespaced("policy", "v1", "PodDisruptionBudget", "poddisruptionbudgets");
 
 /// For a status that never changes, as when the victim was not healthy to begin with.
 const LONGEST_DEBIT: Duration = Duration::from_secs(120);
