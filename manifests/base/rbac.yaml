@@ -26,26 +26,16 @@ rules:
   - apiGroups: [""]
     resources: [pods/status]
     verbs: [patch]
-  # Preemption.
-  - apiGroups: [""]
-    resources: [pods]
-    verbs: [delete]
-  - apiGroups: [policy]
-    resources: [poddisruptionbudgets]
-    verbs: [list, watch]
-  # Coscheduling. Some versions of the CRDs have no status subresource, so the group itself is patched.
-  - apiGroups: [scheduling.x-k8s.io, scheduling.sigs.k8s.io, scheduling.volcano.sh]
-    resources: [podgroups]
-    verbs: [list, watch, patch]
-  - apiGroups: [scheduling.x-k8s.io, scheduling.sigs.k8s.io, scheduling.volcano.sh]
-    resources: [podgroups/status]
-    verbs: [patch]
-  - apiGroups: [scheduling.k8s.io]
-    resources: [priorityclasses]
-    verbs: [list, watch]
   - apiGroups: [events.k8s.io]
     resources: [events]
     verbs: [create, patch]
+  # To learn who calls berth over HTTPS, and whether they may.
+  - apiGroups: [authentication.k8s.io]
+    resources: [tokenreviews]
+    verbs: [create]
+  - apiGroups: [authorization.k8s.io]
+    resources: [subjectaccessreviews]
+    verbs: [create]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
@@ -54,6 +44,37 @@ metadata:
 roleRef:
   apiGroup: rbac.authorization.k8s.io
   kind: ClusterRole
+  name: berth
+subjects:
+  - kind: ServiceAccount
+    name: berth
+    namespace: berth-system
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: berth
+  namespace: kube-system
+rules:
+  # berth creates its Lease with a PUT, so even that right can be limited to one name.
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    resourceNames: [berth]
+    verbs: [get, create, update]
+  # It holds the authority for client certificates.
+  - apiGroups: [""]
+    resources: [configmaps]
+    resourceNames: [extension-apiserver-authentication]
+    verbs: [get]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: berth
+  namespace: kube-system
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: Role
   name: berth
 subjects:
   - kind: ServiceAccount

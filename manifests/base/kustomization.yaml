@@ -1,0 +1,26 @@
+apiVersion: kustomize.config.k8s.io/v1beta1
+kind: Kustomization
+resources:
+  - namespace.yaml
+  - rbac.yaml
+  - flow-schemas.yaml
+  - deployment.yaml
+  - disruption-budget.yaml
+  - service.yaml
+# The rights that one plugin needs. Take a line out if config.yaml leaves that plugin out.
+components:
+  - ../components/coscheduling
+  - ../components/preemption
+# The name ends in a hash of the content, so a change rolls the Deployment.
+configMapGenerator:
+  - name: berth
+    namespace: berth-system
+    files: [config.yaml]
+labels:
+  - pairs:
+      app.kubernetes.io/name: berth
+# Build the Dockerfile, push the image, and name it here.
+images:
+  - name: berth
+    newName: registry.example/berth
+    newTag: 0.1.0

@@ -1,0 +1,19 @@
+apiVersion: kubescheduler.config.k8s.io/v1
+kind: KubeSchedulerConfiguration
+leaderElection:
+  resourceName: berth
+profiles:
+  - schedulerName: berth
+    plugins:
+      multiPoint:
+        enabled:
+          - name: Coscheduling
+          - name: PodSpread
+    pluginConfig:
+      - name: NodeAffinity
+        args:
+          addedAffinity:
+            requiredDuringSchedulingIgnoredDuringExecution:
+              nodeSelectorTerms:
+                - matchExpressions:
+                    - {key: pool, operator: In, values: [berth]}

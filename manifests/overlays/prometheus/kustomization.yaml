@@ -1,0 +1,7 @@
+# The default install, scraped by the Prometheus Operator.
+apiVersion: kustomize.config.k8s.io/v1beta1
+kind: Kustomization
+resources:
+  - ../../base
+components:
+  - ../../components/prometheus
