@@ -1,5 +1,7 @@
 apiVersion: kubescheduler.config.k8s.io/v1
 kind: KubeSchedulerConfiguration
+leaderElection:
+  resourceName: berth
 profiles:
   - schedulerName: berth
     plugins:

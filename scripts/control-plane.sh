@@ -4,6 +4,7 @@
 #
 # Writes DIR/kubeconfig (JSON, cluster admin) and DIR/<component>.{log,pid}, then prints
 # "ready". Stops when stdin closes or on a signal, so it cannot outlive its caller.
+# The line "restart" on stdin kills kube-apiserver, starts another and prints "ready" again.
 set -euo pipefail
 
 start_timeout_seconds=120
@@ -149,6 +150,23 @@ JSON
 
 api_serves() { "$bin/kubectl" --kubeconfig="$dir/kubeconfig" --request-timeout=5s get --raw "$1"; }
 
+await_api() {
+  local path
+  for path in /readyz /api/v1/namespaces/default; do
+    await kube-apiserver api_serves "$path" || fail_with_log kube-apiserver "exited"
+  done
+}
+
+restart_apiserver() {
+  local pid
+  pid=$(<"$dir/kube-apiserver.pid")
+  { kill -KILL "$pid" && wait "$pid"; } 2>/dev/null || true
+  deadline=$((SECONDS + start_timeout_seconds))
+  launch_apiserver
+  await_log kube-apiserver 'Serving securely on' || fail_with_log kube-apiserver "exited"
+  await_api
+}
+
 etcd_data=$(mktemp -d "$(etcd_data_parent)/berth-etcd.XXXXXX")
 launch_on_free_port etcd launch_etcd 'ready to serve client requests'
 etcd_url=http://127.0.0.1:$port
@@ -156,9 +174,7 @@ etcd_url=http://127.0.0.1:$port
 echo "$token,admin,admin,system:masters" >"$dir/tokens.csv"
 launch_on_free_port kube-apiserver launch_apiserver 'Serving securely on'
 write_kubeconfig
-for path in /readyz /api/v1/namespaces/default; do
-  await kube-apiserver api_serves "$path" || fail_with_log kube-apiserver "exited"
-done
+await_api
 
 if [[ -n $controllers ]]; then
   launch kube-controller-manager \
@@ -169,4 +185,12 @@ if [[ -n $controllers ]]; then
 fi
 
 echo ready
-while true; do pause; done
+order=
+while true; do
+  pause
+  order+=${REPLY-} # a read that times out may have taken part of the line
+  [[ $order == *restart ]] || continue
+  order=
+  restart_apiserver
+  echo ready
+done

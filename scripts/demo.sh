@@ -138,7 +138,8 @@ kubectl wait --for=condition=Established crd --all >/dev/null
 kubectl apply --filename "$root/examples/demo" >/dev/null
 
 echo "Running berth"
-"${berth[@]}" run --kubeconfig "$dir/kubeconfig" --listen 127.0.0.1:0 </dev/null >"$dir/berth.log" 2>&1 &
+"${berth[@]}" run --kubeconfig "$dir/kubeconfig" --listen 127.0.0.1:0 --secure-port=0 \
+  </dev/null >"$dir/berth.log" 2>&1 &
 berth_pid=$!
 await_decisions
 

@@ -63,6 +63,8 @@ pub(crate) struct Metrics {
     pub requests: IntCounterVec,
     pub events: IntCounterVec,
     pub watch_errors: IntCounterVec,
+    pub cache_drift: IntCounterVec,
+    pub leader: IntGaugeVec,
     pub unreadable_objects: IntCounterVec,
     pub write_concurrency: IntGauge,
 }
@@ -197,6 +199,16 @@ impl Metrics {
                 "berth_watch_errors_total",
                 &["resource"],
                 "Lists and watches that failed.",
+            )?,
+            cache_drift: new.counter(
+                "berth_cache_drift_total",
+                &["resource"],
+                "Objects that differed from the API server's because a watch missed a change.",
+            )?,
+            leader: new.gauge(
+                "leader_election_master_status",
+                &["name"],
+                "1 while this process holds the named Lease or needs none, and otherwise 0.",
             )?,
             unreadable_objects: new.counter(
                 "berth_unreadable_objects_total",

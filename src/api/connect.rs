@@ -1,15 +1,19 @@
 //! From a kubeconfig to a client.
 
 use std::path::Path;
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::anyhow;
 use http::HeaderValue;
 use http::header::USER_AGENT;
+use kube::client::ClientBuilder;
 use kube::config::{KubeConfigOptions, Kubeconfig, KubeconfigError};
 use kube::{Client, Config};
+use tower::layer::layer_fn;
 
-use super::with_causes;
+use super::guard::Guard;
+use super::{Fence, with_causes};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 
@@ -20,29 +24,45 @@ pub(crate) struct Connection {
     pub host: String,
 }
 
-/// With no path, tries `$KUBECONFIG`, `~/.kube/config` and the pod's service account. Sends nothing.
-pub(crate) async fn connect(kubeconfig: Option<&Path>) -> anyhow::Result<Connection> {
-    let source = kubeconfig
-        .map_or_else(|| "the kubeconfig".to_owned(), |path| format!("kubeconfig {}", path.display()));
-    let mut config = match kubeconfig {
-        Some(path) => {
-            load(path).await.map_err(|error| anyhow!("cannot use {source}: {}", describe(&error)))?
-        }
-        None => Config::infer().await.map_err(|error| {
-            anyhow!(
-                "no cluster to connect to; pass --kubeconfig or run berth in a pod: {}",
-                first_line(&error.to_string())
-            )
-        })?,
-    };
-    config.connect_timeout = Some(CONNECT_TIMEOUT);
-    // The client would resend a bind on 503 and 504, unseen and minutes later.
-    config.default_retry = false;
-    config.headers.push((USER_AGENT, HeaderValue::from_static(concat!("berth/", env!("CARGO_PKG_VERSION")))));
-    let host = config.cluster_url.authority().map(ToString::to_string).unwrap_or_default();
-    let client =
-        Client::try_from(config).map_err(|error| anyhow!("cannot use {source}: {}", with_causes(&error)))?;
-    Ok(Connection { client, host })
+/// Where an API server is, and the credentials for it.
+pub(crate) struct Cluster {
+    config: Config,
+    source: String,
+}
+
+impl Cluster {
+    /// With no path, tries `$KUBECONFIG`, `~/.kube/config` and the pod's service account. Sends nothing.
+    pub(crate) async fn find(kubeconfig: Option<&Path>) -> anyhow::Result<Self> {
+        let source = kubeconfig
+            .map_or_else(|| "the kubeconfig".to_owned(), |path| format!("kubeconfig {}", path.display()));
+        let mut config = match kubeconfig {
+            Some(path) => {
+                load(path).await.map_err(|error| anyhow!("cannot use {source}: {}", describe(&error)))?
+            }
+            None => Config::infer().await.map_err(|error| {
+                anyhow!(
+                    "no cluster to connect to; pass --kubeconfig or run berth in a pod: {}",
+                    first_line(&error.to_string())
+                )
+            })?,
+        };
+        config.connect_timeout = Some(CONNECT_TIMEOUT);
+        // The client would resend a bind on 503 and 504, unseen and minutes later.
+        config.default_retry = false;
+        let agent = HeaderValue::from_static(concat!("berth/", env!("CARGO_PKG_VERSION")));
+        config.headers.push((USER_AGENT, agent));
+        Ok(Self { config, source })
+    }
+
+    /// A client with a pool of its own. Its writes go out only while `fence` is open, if there is one.
+    pub(crate) fn connect(&self, fence: Option<&Arc<Fence>>) -> anyhow::Result<Connection> {
+        let builder = ClientBuilder::try_from(self.config.clone())
+            .map_err(|error| anyhow!("cannot use {}: {}", self.source, with_causes(&error)))?;
+        Ok(Connection {
+            client: builder.with_layer(&layer_fn(|inner| Guard { inner, fence: fence.cloned() })).build(),
+            host: self.config.cluster_url.authority().map(ToString::to_string).unwrap_or_default(),
+        })
+    }
 }
 
 async fn load(path: &Path) -> Result<Config, KubeconfigError> {

@@ -11,16 +11,16 @@ use futures::{FutureExt, StreamExt};
 use kube::Api;
 use kube_runtime::watcher::{self, Event};
 use tokio::sync::mpsc;
-use tokio::time::{Instant, sleep, timeout};
+use tokio::time::{Instant, sleep};
 
+use super::mirror::{Delivery, Mirror};
 use super::watched::{Core, Custom, Door, Watched};
 use super::{Connection, with_causes};
 use crate::metrics::Metrics;
 use crate::model::{ApiKind, Kind, Scope, WatchEvent};
 
 /// Also bounds how long a dead link can pass for a quiet one.
-const WATCH_SECONDS: u32 = 60;
-const PAGE_DEADLINE: Duration = Duration::from_secs(60);
+const WATCH_SECONDS: u32 = 20;
 const FIRST_PAUSE: Duration = Duration::from_millis(250);
 const HEALTHY_AFTER: Duration = Duration::from_secs(30);
 const LONGEST_PAUSE: Duration = Duration::from_secs(8);
@@ -35,6 +35,9 @@ pub(crate) struct Informer<T> {
     pub metrics: Arc<Metrics>,
 }
 
+/// What a watch has delivered, and the work of watching.
+pub(crate) type Watch = (Arc<Mirror>, BoxFuture<'static, ()>);
+
 struct Problem {
     message: String,
     can_resume: bool,
@@ -47,7 +50,7 @@ impl<T: From<WatchEvent> + Send + 'static> Informer<T> {
         self,
         custom: BTreeMap<&'static ApiKind, Scope>,
         with_finished_pods: bool,
-    ) -> Vec<BoxFuture<'static, ()>> {
+    ) -> Vec<Watch> {
         let this = Arc::new(self);
         let unfinished = (!with_finished_pods).then_some("status.phase!=Succeeded,status.phase!=Failed");
         let mut watches = vec![
@@ -59,17 +62,44 @@ impl<T: From<WatchEvent> + Send + 'static> Informer<T> {
             this.core::<{ Kind::StatefulSet as usize }>(None),
             this.core::<{ Kind::ReplicationController as usize }>(None),
         ];
-        watches.extend(
-            custom
-                .into_iter()
-                .map(|(kind, scope)| Arc::clone(&this).watch::<Custom>(kind, scope).map(drop).boxed()),
-        );
+        watches.extend(custom.into_iter().map(|(kind, scope)| this.watch::<Custom>(kind, scope)));
         watches
     }
 
-    fn core<const KIND: usize>(self: &Arc<Self>, fields: Option<&'static str>) -> BoxFuture<'static, ()> {
+    fn core<const KIND: usize>(self: &Arc<Self>, fields: Option<&'static str>) -> Watch {
         let scope = Scope { fields: fields.map(str::to_owned), ..Scope::default() };
-        Arc::clone(self).watch::<Core<KIND>>(Kind::ALL[KIND].api(), scope).map(drop).boxed()
+        self.watch::<Core<KIND>>(Kind::ALL[KIND].api(), scope)
+    }
+
+    fn watch<D: Door>(self: &Arc<Self>, kind: &'static ApiKind, scope: Scope) -> Watch {
+        let (this, mirror) =
+            (Arc::clone(self), Mirror::new(kind, scope.clone(), self.connection.client.clone()));
+        let shared = Arc::clone(&mirror);
+        let work = async move {
+            tokio::select! {
+                _ = this.follow::<D>(kind, scope, &mirror) => {}
+                () = mirror.audit(&this.metrics) => {}
+            }
+        };
+        (shared, work.boxed())
+    }
+
+    async fn deliver<D: Door>(
+        &self,
+        kind: &'static ApiKind,
+        event: Event<Watched<D>>,
+        mirror: &Mirror,
+    ) -> Option<()> {
+        let delivery = match &event {
+            Event::Init => Delivery::ListStarted,
+            Event::InitDone => Delivery::ListEnded,
+            Event::Apply(watched) | Event::InitApply(watched) => Delivery::Applied(watched.stamp()),
+            Event::Delete(watched) => Delivery::Deleted(watched.stamp()),
+        };
+        self.note(kind, &event);
+        self.send(D::translate(kind, event)).await?;
+        mirror.record(delivery);
+        Some(())
     }
 
     async fn send(&self, event: Option<WatchEvent>) -> Option<()> {
@@ -79,7 +109,7 @@ impl<T: From<WatchEvent> + Send + 'static> Informer<T> {
         }
     }
 
-    async fn watch<D: Door>(self: Arc<Self>, kind: &'static ApiKind, scope: Scope) -> Option<()> {
+    async fn follow<D: Door>(&self, kind: &'static ApiKind, scope: Scope, mirror: &Mirror) -> Option<()> {
         let config = watcher::Config {
             field_selector: scope.fields,
             label_selector: scope.labels,
@@ -90,30 +120,22 @@ impl<T: From<WatchEvent> + Send + 'static> Informer<T> {
             Some(namespace) => Api::namespaced_with(client, namespace, &kind),
             None => Api::all_with(client, &kind),
         };
-        let start = || watcher::watcher(api.clone(), config.clone());
+        // It ends only when a fresh list is called for.
+        let start = || watcher::watcher(api.clone(), config.clone()).take_until(mirror.relist.notified());
         let mut stream = pin!(start());
         let (mut listing, mut pause, mut reported) = (true, FIRST_PAUSE, None);
         let mut last_problem: Option<Instant> = None;
         loop {
-            let next = if listing {
-                timeout(PAGE_DEADLINE, stream.next()).await.ok().flatten()
-            } else {
-                stream.next().await
-            };
-            let problem = match next {
+            let problem = match stream.next().await {
                 Some(Ok(event)) => {
                     listing = matches!(event, Event::Init | Event::InitApply(_));
-                    self.note(kind, &event);
-                    self.send(D::translate(kind, event)).await?;
+                    self.deliver(kind, event, mirror).await?;
                     continue;
                 }
                 Some(Err(error)) => self.diagnose(kind, &error),
                 None => {
-                    let message = format!(
-                        "the API server at {} did not answer in {PAGE_DEADLINE:?}",
-                        self.connection.host
-                    );
-                    Problem { message, can_resume: false, status: None }
+                    stream.set(start());
+                    continue;
                 }
             };
 
@@ -133,8 +155,9 @@ impl<T: From<WatchEvent> + Send + 'static> Informer<T> {
             if !problem.can_resume || is_routine {
                 stream.set(start());
                 // Events are missing from here on, so decisions stop now and not after the pause.
-                self.send(D::translate(kind, Event::Init)).await?;
+                self.deliver::<D>(kind, Event::Init, mirror).await?;
             }
+            mirror.record(Delivery::Failed);
             sleep(pause).await;
             pause = (pause * 2).min(LONGEST_PAUSE);
         }

@@ -1,16 +1,23 @@
 //! Talking to the API server.
 
 mod connect;
+mod election;
+mod fence;
 mod grpc;
+mod guard;
 mod informer;
+mod mirror;
 mod reports;
 mod throttle;
 mod transport;
 mod watched;
 
-pub(crate) use connect::{Connection, connect};
+pub(crate) use connect::{Cluster, Connection};
+pub(crate) use election::{Election, Elector};
+pub(crate) use fence::Fence;
 pub(crate) use grpc::GrpcChannels;
 pub(crate) use informer::{Informer, ListProblems};
+pub(crate) use mirror::Mirror;
 pub(crate) use reports::{EventWriter, Report, write_condition};
 pub(crate) use throttle::{RateLimit, Throttle};
 pub(crate) use transport::LiveTransport;
@@ -18,7 +25,7 @@ pub(crate) use transport::LiveTransport;
 use std::error::Error;
 
 /// An error with its causes. The outer layers of a connection error say nothing on their own.
-fn with_causes(error: &(dyn Error + 'static)) -> String {
+pub(crate) fn with_causes(error: &(dyn Error + 'static)) -> String {
     let mut text = String::new();
     for cause in std::iter::successors(Some(error), |error| (*error).source()).map(ToString::to_string) {
         if !text.contains(&cause) {

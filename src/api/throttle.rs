@@ -17,8 +17,8 @@ const BETWEEN_CUTS: Duration = Duration::from_secs(1);
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) struct RateLimit {
-    per_second: f64,
-    burst: f64,
+    pub per_second: f64,
+    pub burst: f64,
 }
 
 impl RateLimit {

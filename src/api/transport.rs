@@ -10,21 +10,19 @@ use http::header::{ACCEPT, CONTENT_TYPE, RETRY_AFTER};
 use http::{Response, StatusCode};
 use http_body_util::BodyExt;
 use kube::client::Body;
-use tokio::time::{Instant, sleep, timeout};
+use tokio::time::{Instant, sleep};
 
-use super::{Connection, GrpcChannels, Throttle, with_causes};
+use super::{Connection, Fence, GrpcChannels, Throttle, with_causes};
 use crate::io::{IoError, Request, Transport};
 use crate::metrics::Metrics;
 
-/// The API server is told to give up first, so that a request rarely outlives berth's wait for it.
-const SERVER_DEADLINE: &str = "timeout=10s";
-const DEADLINE: Duration = Duration::from_secs(15);
 const TRIES_WHEN_PUSHED_BACK: usize = 5;
 const LONGEST_RETRY_AFTER: Duration = Duration::from_secs(10);
 
 #[derive(Clone)]
 pub(crate) struct LiveTransport {
     pub connection: Connection,
+    pub fence: Arc<Fence>,
     pub grpc: Arc<GrpcChannels>,
     pub throttle: Arc<Throttle>,
     pub metrics: Arc<Metrics>,
@@ -36,7 +34,9 @@ impl Transport for LiveTransport {
     fn send(&self, request: Request) -> BoxFuture<'_, Result<Bytes, IoError>> {
         async move {
             if let Some(address) = &request.grpc_address {
-                return self.grpc.call(address, &request).await;
+                self.fence.opened().await;
+                let pending = self.fence.begin_write();
+                return self.grpc.call(address, &request).await.inspect(|_| pending.answered());
             }
             let mut tries = 0;
             loop {
@@ -44,6 +44,8 @@ impl Transport for LiveTransport {
                     self.throttle.take().await;
                 }
                 tries += 1;
+                // The client would refuse it. A leader that is late in renewing mostly still is the leader.
+                self.fence.opened().await;
                 let response = self.send_once(&request).await?;
                 match response.status() {
                     status if status.is_success() => return Ok(response.into_body()),
@@ -60,10 +62,9 @@ impl Transport for LiveTransport {
 
 impl LiveTransport {
     async fn send_once(&self, request: &Request) -> Result<Response<Bytes>, IoError> {
-        let separator = if request.path.contains('?') { '&' } else { '?' };
         let outgoing = http::Request::builder()
             .method(request.method.clone())
-            .uri(format!("{}{separator}{SERVER_DEADLINE}", request.path))
+            .uri(&request.path)
             .header(CONTENT_TYPE, request.content_type)
             .header(ACCEPT, "application/json")
             .body(Body::from(request.body.clone()))
@@ -74,11 +75,9 @@ impl LiveTransport {
         };
 
         let (host, started) = (&self.connection.host, Instant::now());
-        let result = match timeout(DEADLINE, exchange).await {
-            Ok(reply) => reply
-                .map_err(|error| format!("no answer from the API server at {host}: {}", with_causes(&error))),
-            Err(_) => Err(format!("no answer from the API server at {host} in {DEADLINE:?}")),
-        };
+        let result = exchange
+            .await
+            .map_err(|error| format!("no answer from the API server at {host}: {}", with_causes(&error)));
         let status = result.as_ref().ok().map(Response::status);
         self.throttle
             .observe(started.elapsed(), status.is_none_or(|status| status == StatusCode::TOO_MANY_REQUESTS));

@@ -10,6 +10,7 @@ use kube_runtime::watcher::Event;
 use serde::{Deserialize, Deserializer};
 use serde_json::value::RawValue;
 
+use super::mirror::Stamp;
 use crate::model::wire::{self, Decoded};
 use crate::model::{ApiKind, CustomEvent, CustomObject, Kind, WatchEvent};
 
@@ -17,6 +18,8 @@ use crate::model::{ApiKind, CustomEvent, CustomObject, Kind, WatchEvent};
 pub(super) trait Door: Clone + Debug + Send + Sync + 'static {
     /// The object and its resource version.
     fn decode(json: &str) -> (Self, String);
+
+    fn uid(&self) -> &str;
 
     fn defect(&self) -> Option<&str>;
 
@@ -35,6 +38,10 @@ impl<const KIND: usize> Door for Core<KIND> {
         let decoded = wire::decode(Kind::ALL[KIND], json);
         let version = decoded.resource_version.to_string();
         (Self(decoded), version)
+    }
+
+    fn uid(&self) -> &str {
+        self.0.object.as_ref().map_or("", |object| object.uid().as_str())
     }
 
     fn defect(&self) -> Option<&str> {
@@ -69,6 +76,10 @@ impl Door for Custom {
         (Self(object), version)
     }
 
+    fn uid(&self) -> &str {
+        self.0.id.uid.as_str()
+    }
+
     fn defect(&self) -> Option<&str> {
         None
     }
@@ -97,6 +108,12 @@ pub(super) struct Watched<D> {
     /// Holds the resource version and nothing else.
     meta: ObjectMeta,
     pub content: D,
+}
+
+impl<D: Door> Watched<D> {
+    pub(super) fn stamp(&self) -> Stamp {
+        Stamp::new(self.content.uid(), self.meta.resource_version.as_deref().unwrap_or_default())
+    }
 }
 
 impl<'de, D: Door> Deserialize<'de> for Watched<D> {

@@ -1,7 +1,10 @@
 //! The command line.
 
+mod election;
+mod inert;
 mod logging;
 mod run;
+mod serving;
 
 use std::io::Write;
 use std::path::{Path, PathBuf};
@@ -15,7 +18,7 @@ use run::RunArgs;
 
 /// A Kubernetes scheduler. With no command, it runs.
 #[derive(Parser)]
-#[command(name = "berth", version, args_conflicts_with_subcommands = true)]
+#[command(name = "berth", version, args_conflicts_with_subcommands = true, args_override_self = true)]
 struct Cli {
     #[command(subcommand)]
     command: Option<Command>,
@@ -26,7 +29,7 @@ struct Cli {
 #[derive(Subcommand)]
 enum Command {
     /// Schedule the pods that name one of the profiles
-    Run(RunArgs),
+    Run(Box<RunArgs>),
     /// Validate a configuration file and print the resulting profiles
     CheckConfig {
         /// A KubeSchedulerConfiguration, as YAML or JSON
@@ -37,8 +40,8 @@ enum Command {
 /// Runs the `berth` command line on the process's arguments, with the plugins in `registry`.
 pub fn run_cli(registry: &Registry) -> ExitCode {
     let cli = Cli::parse();
-    let outcome = match cli.command.unwrap_or(Command::Run(cli.run)) {
-        Command::Run(args) => run::run(args, registry),
+    let outcome = match cli.command.unwrap_or(Command::Run(Box::new(cli.run))) {
+        Command::Run(args) => run::run(*args, registry),
         Command::CheckConfig { file } => check_config(&file, registry),
     };
     match outcome {
@@ -52,7 +55,7 @@ pub fn run_cli(registry: &Registry) -> ExitCode {
 
 fn check_config(file: &Path, registry: &Registry) -> anyhow::Result<()> {
     let config = Config::load(file, registry)?;
-    for warning in &config.warnings {
+    for warning in config.warnings.iter().map(String::as_str).chain(config.lease_warning()) {
         logging::to_terminal("warning", &format!("{}: {warning}", file.display()));
     }
     Ok(write!(std::io::stdout(), "{config}")?)

@@ -1,12 +1,14 @@
 //! `berth run`.
 
-use std::net::SocketAddr;
 use std::path::PathBuf;
 
 use anyhow::anyhow;
 use clap::Args;
 
+use super::election::ElectionArgs;
+use super::inert::InertFlags;
 use super::logging::{self, LogFormat};
+use super::serving::ServingArgs;
 use crate::api::RateLimit;
 use crate::config::{self, Config};
 use crate::framework::Registry;
@@ -23,18 +25,6 @@ pub(super) struct RunArgs {
     #[arg(long, value_name = "FILE")]
     kubeconfig: Option<PathBuf>,
 
-    /// Where to serve /metrics, /healthz, /livez and /readyz, as plain HTTP
-    #[arg(long, value_name = "ADDRESS", default_value = "127.0.0.1:10251")]
-    listen: SocketAddr,
-
-    /// berth serves no HTTPS, so any port but 0 gives a warning
-    #[arg(long, value_name = "PORT")]
-    secure_port: Option<u16>,
-
-    /// berth holds no election, so true gives a warning
-    #[arg(long, value_name = "BOOL", num_args = 0..=1, default_missing_value = "true")]
-    leader_elect: Option<bool>,
-
     /// Most writes a second, unless the configuration sets a rate [default: no fixed rate]
     #[arg(long, value_name = "QPS")]
     kube_api_qps: Option<f64>,
@@ -50,6 +40,15 @@ pub(super) struct RunArgs {
     /// From 2, log every decision; from 10, every node's scores
     #[arg(short, long = "v", value_name = "LEVEL", default_value_t = 0)]
     verbosity: u8,
+
+    #[command(flatten)]
+    inert: InertFlags,
+
+    #[command(flatten)]
+    serving: ServingArgs,
+
+    #[command(flatten)]
+    election: ElectionArgs,
 }
 
 pub(super) fn run(args: RunArgs, registry: &Registry) -> anyhow::Result<()> {
@@ -62,16 +61,18 @@ pub(super) fn run(args: RunArgs, registry: &Registry) -> anyhow::Result<()> {
     for warning in &config.warnings {
         tracing::warn!(setting = warning, "a setting in the configuration has no effect");
     }
-    if args.secure_port.is_some_and(|port| port != 0) {
-        tracing::warn!("--secure-port has no effect: berth serves plain HTTP on --listen only");
+    for flag in args.inert.0 {
+        tracing::warn!("--{flag} has no effect in berth");
     }
-    if args.leader_elect == Some(true) {
-        tracing::warn!("--leader-elect has no effect: berth holds no election; run one replica");
+    let election = args.election.over(config.election_settings.clone()).resolve();
+    config.election = election.map_err(|error| anyhow!("with the --leader-elect flags, {error}"))?;
+    if let Some(warning) = config.lease_warning() {
+        tracing::warn!("{warning}");
     }
     let rate_limit = args.kube_api_qps.and_then(|qps| RateLimit::new(qps, args.kube_api_burst));
     config.kubeconfig = prefer_file(config.kubeconfig, args.kubeconfig, "--kubeconfig");
     config.rate_limit = prefer_file(config.rate_limit, rate_limit, "--kube-api-qps");
-    live::run(config, args.listen)
+    live::run(config, args.serving.resolve())
 }
 
 /// As in kube-scheduler, the file wins.

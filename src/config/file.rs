@@ -6,6 +6,8 @@ use std::path::PathBuf;
 use serde::Deserialize;
 use serde_json::Value;
 
+use super::LeaderElection;
+
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub(super) struct File {
@@ -22,18 +24,6 @@ pub(super) struct File {
     pub profiles: Vec<ProfileFile>,
     pub extenders: Vec<Value>,
     delay_cache_until_active: bool,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-pub(super) struct LeaderElection {
-    pub leader_elect: Option<bool>,
-    lease_duration: String,
-    renew_deadline: String,
-    retry_period: String,
-    resource_lock: String,
-    resource_name: String,
-    resource_namespace: String,
 }
 
 #[derive(Default, Deserialize)]

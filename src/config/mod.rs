@@ -1,19 +1,23 @@
 //! Reading a `KubeSchedulerConfiguration` into profiles.
 
+mod describe;
+mod election;
 mod file;
 mod profile;
 #[cfg(test)]
 mod tests;
 
-use std::fmt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, anyhow};
+use serde_json::Value;
 
-use crate::api::RateLimit;
+pub(crate) use election::LeaderElection;
+
+use crate::api::{Election, RateLimit};
 use crate::document::{self, Document, FieldError, within};
-use crate::framework::{Instance, Ledgers, Profile, Registry, Stage};
+use crate::framework::{Ledgers, Profile, Registry, Stage};
 use crate::queue::Backoff;
 use file::{File, ProfileFile};
 
@@ -29,6 +33,11 @@ pub(crate) struct Config {
     pub backoff: Backoff,
     pub kubeconfig: Option<PathBuf>,
     pub rate_limit: Option<RateLimit>,
+    /// `None` if there is to be no election.
+    pub election: Option<Election>,
+    /// As in the file, for flags to be laid over.
+    pub election_settings: LeaderElection,
+    source: Value,
     /// Settings that are valid but have no effect, each with its line.
     pub warnings: Vec<String>,
 }
@@ -71,12 +80,7 @@ impl Config {
                 "berth cannot call extenders, and will not schedule without them",
             ));
         }
-        if file.leader_election.leader_elect == Some(true) {
-            warnings.push(FieldError::new(
-                "leaderElection.leaderElect",
-                "berth holds no election; run one replica",
-            ));
-        }
+        let election = file.leader_election.resolve().map_err(|error| error.under("leaderElection"))?;
         within("parallelism", file.parallelism.unwrap_or(1), 1..=i32::MAX.into())?;
         within("percentageOfNodesToScore", file.percentage_of_nodes_to_score, 0..=100)?;
         let initial = within(
@@ -105,6 +109,9 @@ impl Config {
             },
             kubeconfig: Some(connection.kubeconfig).filter(|path| !path.as_os_str().is_empty()),
             rate_limit: RateLimit::new(connection.qps, connection.burst.unsigned_abs()),
+            election,
+            election_settings: file.leader_election,
+            source: document.value.clone(),
             warnings: Vec::new(),
         })
     }
@@ -143,24 +150,4 @@ fn build_profiles(
         profiles.push(profile);
     }
     Ok(profiles)
-}
-
-/// The profiles, as `berth check-config` prints them.
-impl fmt::Display for Config {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        for profile in &self.profiles {
-            writeln!(f, "profile {}", profile.name.escape_debug())?;
-            for (stage, label) in Stage::ALL {
-                let describe = |(index, plugin): (usize, &Instance)| match stage {
-                    Stage::Score => format!("{} (weight {})", plugin.name, profile.weights[index]),
-                    _ => plugin.name.to_owned(),
-                };
-                let plugins: Vec<String> = profile.at(stage).map(describe).collect();
-                if !plugins.is_empty() {
-                    writeln!(f, "  {label:<11}{}", plugins.join(", "))?;
-                }
-            }
-        }
-        Ok(())
-    }
 }

@@ -184,7 +184,7 @@ profiles:
     );
     let warnings = parse(&text).unwrap().warnings;
     let lines: Vec<_> = warnings.iter().map(|warning| warning.split(':').next().unwrap()).collect();
-    assert_eq!(lines, ["line 3", "line 7", "line 9"], "{warnings:?}");
+    assert_eq!(lines, ["line 7", "line 9"], "{warnings:?}");
 }
 
 #[test]

@@ -10,6 +10,7 @@ use tokio::time::{Instant, sleep_until, timeout};
 
 use super::MOST_INPUTS_WAITING;
 use super::dispatch::Batch;
+use crate::api::Fence;
 use crate::model::Clock;
 use crate::scheduler::{Input, Scheduler};
 use crate::server::Health;
@@ -19,7 +20,8 @@ const CYCLES_PER_TURN: usize = 32;
 
 /// An idle loop still shows that it is alive.
 const LONGEST_SLEEP: Duration = Duration::from_secs(5);
-const LONGEST_WAIT_FOR_BINDS: Duration = Duration::from_secs(5);
+const SLEEP_OFF_DUTY: Duration = Duration::from_millis(500);
+pub(super) const LONGEST_WAIT_FOR_BINDS: Duration = Duration::from_secs(5);
 
 pub(super) struct CoreLoop {
     pub scheduler: Scheduler,
@@ -28,6 +30,7 @@ pub(super) struct CoreLoop {
     /// Needs no bound: the core limits what it has outstanding, and the dispatcher always reads.
     pub commands: mpsc::UnboundedSender<Batch>,
     pub stopping: watch::Receiver<bool>,
+    pub fence: Arc<Fence>,
     pub health: Arc<Health>,
 }
 
@@ -35,19 +38,25 @@ impl CoreLoop {
     pub(super) async fn run(mut self) {
         let mut alarm = pin!(sleep_until(Instant::now()));
         let mut batch = Vec::new();
-        while !*self.stopping.borrow() && !self.commands.is_closed() {
+        self.scheduler.stand_by();
+        while !*self.stopping.borrow() {
+            // Read first: the fence opens once what the leader must know is among the inputs.
+            let is_on_duty = self.fence.is_open();
             batch.extend(std::iter::from_fn(|| self.inputs.try_recv().ok()).take(MOST_INPUTS_WAITING));
             batch.drain(..).for_each(|input| self.scheduler.handle(input));
-            self.scheduler.fire_timers();
+            let has_more = if is_on_duty {
+                self.work()
+            } else {
+                self.scheduler.idle();
+                false
+            };
             self.health.beat(self.scheduler.is_synced());
-            let has_more = (0..CYCLES_PER_TURN).all(|_| self.scheduler.decide());
-            self.send_commands();
             self.scheduler.publish_gauges();
             if has_more {
                 continue;
             }
             // Moving the alarm wakes the I/O thread, and ringing early is harmless.
-            let due = Instant::now() + self.time_to_next_timer();
+            let due = Instant::now() + if is_on_duty { self.time_to_next_timer() } else { SLEEP_OFF_DUTY };
             if alarm.is_elapsed() || due + Duration::from_millis(1) < alarm.deadline() {
                 alarm.as_mut().reset(due);
             }
@@ -55,19 +64,28 @@ impl CoreLoop {
                 biased;
                 _ = self.inputs.recv_many(&mut batch, MOST_INPUTS_WAITING) => {}
                 _ = self.stopping.changed() => {}
+                () = self.fence.opened(), if !is_on_duty => {}
                 () = &mut alarm => {}
             }
         }
         batch.into_iter().for_each(|input| self.scheduler.handle(input));
-        if timeout(LONGEST_WAIT_FOR_BINDS, self.finish_binds()).await.is_err() {
+        if self.fence.is_open() && timeout(LONGEST_WAIT_FOR_BINDS, self.finish_binds()).await.is_err() {
             tracing::warn!(binds = self.scheduler.binds_outstanding(), "stopping with binds unanswered");
         }
+    }
+
+    /// Returns whether there may be more to decide at once.
+    fn work(&mut self) -> bool {
+        self.scheduler.lead();
+        self.scheduler.fire_timers();
+        let has_more = (0..CYCLES_PER_TURN).all(|_| self.scheduler.decide());
+        self.send_commands();
+        has_more
     }
 
     async fn finish_binds(&mut self) {
         self.send_commands();
         while self.scheduler.binds_outstanding() > 0
-            && !self.commands.is_closed()
             && let Some(input) = self.inputs.recv().await
         {
             self.scheduler.handle(input);
@@ -78,7 +96,7 @@ impl CoreLoop {
     fn send_commands(&mut self) {
         let commands = self.scheduler.take_commands();
         if !commands.is_empty() {
-            // A closed channel ends the loop at its next turn.
+            // The dispatcher outlives the core.
             let _ = self.commands.send(Batch { commands, has_backlog: self.scheduler.has_backlog() });
         }
     }

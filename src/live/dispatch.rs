@@ -7,7 +7,7 @@ use futures::future::BoxFuture;
 use futures::stream::FuturesUnordered;
 use futures::{FutureExt, StreamExt};
 use tokio::sync::mpsc;
-use tokio::time::{sleep, timeout};
+use tokio::time::sleep;
 
 use super::outbox::{Lane, Outbox, Traffic};
 use crate::api::{EventWriter, LiveTransport, Report, Throttle, write_condition};
@@ -15,8 +15,6 @@ use crate::io::Io;
 use crate::metrics::Metrics;
 use crate::model::{Clock, SystemClock};
 use crate::scheduler::{Command, Errand, Input};
-
-const LONGEST_FLUSH: Duration = Duration::from_secs(2);
 
 /// The lane whose slot is now free, and what to tell the core.
 type Finished = (Option<Lane>, Option<Input>);
@@ -57,7 +55,7 @@ impl Dispatcher {
         }
     }
 
-    /// Runs until the core hangs up, and then briefly for the conditions and Events that are left.
+    /// Runs until the core hangs up, and then for the conditions and Events that are left.
     pub(super) async fn run(mut self, mut commands: mpsc::UnboundedReceiver<Batch>) {
         loop {
             let rate_wait = self.start_writes();
@@ -76,7 +74,7 @@ impl Dispatcher {
         }
         // The core no longer hears of changes, so it is too late for binds.
         self.outbox.binds.clear();
-        let _ = timeout(LONGEST_FLUSH, self.flush()).await;
+        self.flush().await;
     }
 
     async fn flush(&mut self) {

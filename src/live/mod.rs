@@ -3,19 +3,23 @@
 mod core_loop;
 mod dispatch;
 mod outbox;
+mod serving;
+mod supervisor;
 
-use std::net::SocketAddr;
+use std::backtrace::{Backtrace, BacktraceStatus};
 use std::rc::Rc;
 use std::sync::Arc;
+use std::time::Duration;
 
-use anyhow::{Context, anyhow};
+use anyhow::anyhow;
 use futures::FutureExt;
-use tokio::net::TcpListener;
-use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::{mpsc, watch};
 use tokio::task::JoinSet;
+use tokio::time::timeout;
 
-use crate::api::{self, Informer, LiveTransport, Throttle};
+pub(crate) use serving::{SecureServing, Serving};
+
+use crate::api::{Cluster, Election, Elector, Fence, Informer, LiveTransport, Throttle};
 use crate::config::Config;
 use crate::framework::{Letter, Mailbox, Surroundings};
 use crate::io::Io;
@@ -25,93 +29,120 @@ use crate::scheduler::{Input, Scheduler};
 use crate::server::{self, Health};
 use core_loop::CoreLoop;
 use dispatch::Dispatcher;
+use supervisor::{Duties, StopSignals, Supervisor};
 
 /// When the core falls this far behind, the watches stop reading.
 const MOST_INPUTS_WAITING: usize = 1024;
+const LONGEST_FIRST_TRY: Duration = Duration::from_secs(1);
+const PANIC_EXIT_CODE: i32 = 101;
 
-pub(crate) fn run(config: Config, listen: SocketAddr) -> anyhow::Result<()> {
+pub(crate) fn run(config: Config, serving: Serving) -> anyhow::Result<()> {
+    exit_on_panic();
     // One worker keeps up with any API server, and a second costs CPU in handing tasks over.
     let runtime = tokio::runtime::Builder::new_multi_thread()
         .worker_threads(1)
         .thread_name("berth-io")
         .enable_all()
         .build()?;
-    let outcome = runtime.block_on(serve_and_schedule(config, listen));
+    let outcome = runtime.block_on(serve_and_schedule(config, serving));
     // A name lookup that hangs must not hold up the exit.
     runtime.shutdown_background();
     outcome
 }
 
-async fn serve_and_schedule(config: Config, listen: SocketAddr) -> anyhow::Result<()> {
-    let connection = api::connect(config.kubeconfig.as_deref()).await?;
-    let listener = TcpListener::bind(listen)
-        .await
-        .with_context(|| format!("cannot listen on {listen}; see --listen"))?;
-    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+/// What a panic leaves behind cannot be trusted, and a restart rebuilds everything from the API server.
+fn exit_on_panic() {
+    std::panic::set_hook(Box::new(|panic| {
+        let backtrace = Some(Backtrace::capture()).filter(|it| it.status() == BacktraceStatus::Captured);
+        tracing::error!(
+            error = panic.payload_as_str(),
+            location = panic.location().map(ToString::to_string),
+            backtrace = backtrace.map(tracing::field::display),
+            "panicked; exiting"
+        );
+        std::process::exit(PANIC_EXIT_CODE);
+    }));
+}
+
+async fn serve_and_schedule(config: Config, serving: Serving) -> anyhow::Result<()> {
+    let cluster = Cluster::find(config.kubeconfig.as_deref()).await?;
+    let fence = Fence::new(config.election.as_ref().map(|election| election.lease_duration));
+    let connection = cluster.connect(Some(&fence))?;
+    let signals = StopSignals::listen()?;
     let profiles = config.profiles.iter().map(|profile| profile.name.as_str()).collect::<Vec<_>>().join(",");
     tracing::info!(version = env!("CARGO_PKG_VERSION"), profiles, api_server = connection.host, "starting");
-    tracing::info!(address = %listener.local_addr()?, "serving health and metrics");
 
     let (metrics, health) = (Arc::new(Metrics::new()?), Arc::new(Health::new()));
+    let (mailbox, letters) = Mailbox::new();
+    let routes =
+        server::routes(Arc::clone(&health), Arc::clone(&metrics), mailbox.clone(), config.in_force());
+    serving.start(&cluster, routes).await?;
+    let elector = stand_for_election(config.election, &cluster, &fence, &metrics).await?;
+
     let (input_sender, inputs) = mpsc::channel(MOST_INPUTS_WAITING);
-    let (commands, command_receiver) = mpsc::unbounded_channel();
     let informer = Informer {
         connection: connection.clone(),
         events: input_sender.clone(),
         problems: Arc::clone(&health.list_problems),
         metrics: Arc::clone(&metrics),
     };
-    let throttle = Arc::new(Throttle::new(config.rate_limit));
+    let (mirrors, watches): (Vec<_>, Vec<_>) =
+        informer.watches(config.ledgers.watches(), config.ledgers.want_finished_pods()).into_iter().unzip();
+    let tasks = watches.into_iter().map(|watch| watch.map(|()| anyhow!("a watch failed"))).collect();
+    tokio::spawn(forward(letters, input_sender.clone()));
+
     let client = connection.client.clone();
     let transport = LiveTransport {
         connection,
+        fence: Arc::clone(&fence),
         grpc: Arc::default(),
-        throttle,
+        throttle: Arc::new(Throttle::new(config.rate_limit)),
         metrics: Arc::clone(&metrics),
         prepaid: false,
     };
-    let (mailbox, letters) = Mailbox::new();
-
-    let mut tasks: JoinSet<anyhow::Error> = JoinSet::new();
-    for watch in informer.watches(config.ledgers.watches(), config.ledgers.want_finished_pods()) {
-        tasks.spawn(watch.map(|()| anyhow!("a watch failed")));
-    }
-    let server = server::serve(listener, Arc::clone(&health), Arc::clone(&metrics), mailbox.clone());
-    tasks.spawn(server.map(|()| anyhow!("the HTTP server failed")));
     let surroundings = Surroundings { client, io: Io::new(Arc::new(transport.clone())), mailbox };
-    for service in config.ledgers.services() {
-        let name = service.name;
-        let running = service.run(surroundings.clone());
-        tasks.spawn(running.map(move |end| end.err().unwrap_or_else(|| anyhow!("it ended")).context(name)));
-    }
-    tokio::spawn(forward(letters, input_sender.clone()));
-    let writes = tokio::spawn(Dispatcher::new(transport, input_sender).run(command_receiver));
-    let (stop, stopping) = watch::channel(false);
-    let supervisor = tokio::spawn(async move {
-        let outcome = tokio::select! {
-            _ = terminate.recv() => Ok(()),
-            _ = interrupt.recv() => Ok(()),
-            Some(ended) = tasks.join_next() => Err(ended.unwrap_or_else(Into::into)),
-        };
-        stop.send_replace(true);
-        tasks.detach_all();
-        outcome
-    });
+    let ((commands, command_receiver), (stop, stopping)) = (mpsc::unbounded_channel(), watch::channel(false));
+    let supervisor = Supervisor {
+        signals,
+        tasks,
+        dispatcher: tokio::spawn(Dispatcher::new(transport, input_sender).run(command_receiver)),
+        duties: Duties {
+            mirrors,
+            services: config.ledgers.services(),
+            surroundings,
+            running: JoinSet::new(),
+        },
+        elector,
+        fence: Arc::clone(&fence),
+        health: Arc::clone(&health),
+        stop,
+    };
+    let supervisor = tokio::spawn(supervisor.run());
 
     let clock: Rc<dyn Clock> = Rc::new(SystemClock::new());
-    let scheduler = Scheduler::new(
-        config.profiles,
-        config.ledgers,
-        config.backoff,
-        Rc::clone(&clock),
-        rand::random(),
-        metrics,
-    );
-    CoreLoop { scheduler, clock, inputs, commands, stopping, health }.run().await;
-    writes.await.context("the task that writes to the API server failed")?;
+    let Config { profiles, ledgers, backoff, .. } = config;
+    let scheduler = Scheduler::new(profiles, ledgers, backoff, Rc::clone(&clock), rand::random(), metrics);
+    CoreLoop { scheduler, clock, inputs, commands, stopping, fence, health }.run().await;
     supervisor.await??;
     tracing::info!("stopped");
     Ok(())
+}
+
+/// Tries for the Lease once before anything is listed, because lists that follow need no catching up.
+async fn stand_for_election(
+    election: Option<Election>,
+    cluster: &Cluster,
+    fence: &Arc<Fence>,
+    metrics: &Metrics,
+) -> anyhow::Result<Option<Elector>> {
+    let is_leader = metrics.leader.with_label_values(&[election.as_ref().map_or("", |it| &it.name)]);
+    let Some(election) = election else {
+        is_leader.set(1);
+        return Ok(None);
+    };
+    let mut elector = Elector::new(election, cluster.connect(None)?, Arc::clone(fence), is_leader);
+    let _ = timeout(LONGEST_FIRST_TRY, elector.try_to_acquire()).await;
+    Ok(Some(elector))
 }
 
 async fn forward(mut letters: mpsc::Receiver<Letter>, inputs: mpsc::Sender<Input>) {

@@ -99,6 +99,15 @@ impl Workload {
 }
 
 impl Object {
+    pub(crate) fn uid(&self) -> &Uid {
+        match self {
+            Self::Pod(pod) => &pod.uid,
+            Self::Node(node) => &node.uid,
+            Self::Namespace(namespace) => &namespace.uid,
+            Self::Workload(workload) => &workload.uid,
+        }
+    }
+
     pub(crate) fn id(&self) -> ObjectId {
         match self {
             Self::Pod(pod) => ObjectId::pod(&pod.uid),

@@ -125,6 +125,8 @@ pub(crate) struct Scheduler {
     barriers: Barriers,
     /// Victims of the current decision that were only reserved, with what to tell them.
     displaced: Vec<(Uid, String)>,
+    /// Set until this process first leads. Meanwhile the decisions are another's.
+    is_standby: bool,
     tasks_issued: u64,
     binds_outstanding: usize,
     notices: Notices,
@@ -159,6 +161,7 @@ impl Scheduler {
             attempt_timers: BTreeSet::new(),
             barriers: Barriers::default(),
             displaced: Vec::new(),
+            is_standby: false,
             tasks_issued: 0,
             binds_outstanding: 0,
             notices: Notices::default(),
@@ -191,6 +194,22 @@ impl Scheduler {
             }
         }
         self.follow_through();
+    }
+
+    pub(crate) fn stand_by(&mut self) {
+        self.is_standby = true;
+    }
+
+    pub(crate) fn lead(&mut self) {
+        self.is_standby = false;
+    }
+
+    /// In place of timers, decisions and commands, while this process may not write.
+    pub(crate) fn idle(&mut self) {
+        self.check_sync();
+        if self.is_standby {
+            self.commands.retain(|command| !matches!(command, Command::Event(_) | Command::Bulletin(_)));
+        }
     }
 
     pub(crate) fn fire_timers(&mut self) {

@@ -38,7 +38,7 @@ impl Health {
         }
     }
 
-    pub(super) fn live(&self) -> Result<(), String> {
+    pub(crate) fn live(&self) -> Result<(), String> {
         let silent = self.started.elapsed().as_secs().saturating_sub(self.last_beat.load(Relaxed));
         if silent < STUCK_AFTER_SECONDS {
             Ok(())

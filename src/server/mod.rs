@@ -1,17 +1,26 @@
-//! The HTTP routes: probes and metrics.
+//! The HTTP routes: probes, metrics and the configuration.
 
+mod auth;
 mod health;
+mod listen;
+mod plain;
+mod secure;
+mod tls;
 
 use std::sync::Arc;
 use std::time::Duration;
 
-use axum::Router;
 use axum::routing::get;
+use axum::{Json, Router};
 use http::StatusCode;
 use http::header::CONTENT_TYPE;
-use tokio::net::TcpListener;
+use serde_json::{Value, json};
 
+pub(crate) use auth::Gatekeeper;
 pub(crate) use health::Health;
+pub(crate) use plain::serve_plain;
+pub(crate) use secure::serve_secure;
+pub(crate) use tls::{Tls, TlsOptions};
 
 use crate::framework::Mailbox;
 use crate::metrics::Metrics;
@@ -19,13 +28,10 @@ use crate::metrics::Metrics;
 /// A scrape does without the plugins' gauges if the scheduling thread is stuck.
 const LONGEST_WAIT_FOR_SAMPLES: Duration = Duration::from_secs(2);
 
-/// Returns only if the listener fails.
-pub(crate) async fn serve(
-    listener: TcpListener,
-    health: Arc<Health>,
-    metrics: Arc<Metrics>,
-    mailbox: Mailbox,
-) {
+/// The only routes that HTTPS serves to anyone.
+const PROBES: [&str; 3] = ["/healthz", "/livez", "/readyz"];
+
+pub(crate) fn routes(health: Arc<Health>, metrics: Arc<Metrics>, mailbox: Mailbox, config: Value) -> Router {
     let probe = |check: fn(&Health) -> Result<(), String>| {
         let health = Arc::clone(&health);
         get(async move || check(&health).map(|()| "ok").map_err(|why| (StatusCode::SERVICE_UNAVAILABLE, why)))
@@ -40,12 +46,11 @@ pub(crate) async fn serve(
             Err(error) => Err((StatusCode::INTERNAL_SERVER_ERROR, error.to_string())),
         }
     });
-    let routes = Router::new()
+    let config = Json(json!({"componentconfig": config}));
+    Router::new()
         .route("/healthz", probe(Health::live))
         .route("/livez", probe(Health::live))
         .route("/readyz", probe(Health::ready))
-        .route("/metrics", scrape);
-    if let Err(error) = axum::serve(listener, routes).await {
-        tracing::error!(error = error.to_string(), "the HTTP server failed");
-    }
+        .route("/metrics", scrape)
+        .route("/configz", get(async move || config))
 }

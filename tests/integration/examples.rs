@@ -47,13 +47,14 @@ async fn an_outside_plugin_filters_scores_and_wakes_its_pods() {
         Command::new(program)
             .args([
                 "run",
+                "--secure-port=0",
                 "--listen",
                 "127.0.0.1:0",
                 "--config",
                 &project_file("examples/license_seats.yaml"),
                 "--kubeconfig",
             ])
-            .arg(plane.kubeconfig()),
+            .arg(plane.install_berth().await),
     );
     assert_eq!(api.node_of("a").await, "seated");
     api.refusal_of("d", "0/3 nodes are available: 3 node(s) had no free license seat.").await;

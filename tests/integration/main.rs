@@ -3,9 +3,12 @@
 mod assets;
 mod command_line;
 mod differential;
+mod election;
 mod examples;
 mod faults;
 mod gangs;
+mod install;
 mod preemption;
 mod scheduling;
+mod serving;
 pub mod support;

@@ -1,7 +1,5 @@
 //! berth at work on a real API server, with only the rights that `manifests/` grants.
 
-use std::process::Command;
-
 use serde_json::{Value, json};
 
 use crate::support::cluster::{await_metric, connecting_with, http_get};
@@ -122,8 +120,8 @@ async fn a_backlog_larger_than_the_cluster_fills_it_exactly_across_a_restart() {
 
     let mut first = Scheduler::berth(&plane, settings.clone(), &[]).await;
     api.node_of("p000").await;
-    assert!(Command::new("kill").args(["-TERM", &first.pid().to_string()]).status().unwrap().success());
-    assert!(eventually("berth to stop", async || first.exit_status()).await.success());
+    first.signal("TERM");
+    assert!(first.wait_for_exit().await.success());
 
     let _second = Scheduler::berth(&plane, settings, &[]).await;
     let pods = eventually("every pod to have an answer", async || {

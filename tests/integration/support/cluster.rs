@@ -11,6 +11,8 @@ use super::control_plane::{Api, ControlPlane};
 use super::objects::{PODS, collection_path, scheduled_condition};
 use super::wait::eventually;
 
+const BERTH_KUBECONFIG: &str = "berth-kubeconfig";
+
 /// A path in the repository.
 pub fn project_file(path: &str) -> String {
     format!("{}/{path}", env!("CARGO_MANIFEST_DIR"))
@@ -83,10 +85,34 @@ impl ControlPlane {
         let kustomization = json!({"resources": [base], "components": components});
         fs::write(overlay.join("kustomization.yaml"), kustomization.to_string()).unwrap();
         self.kubectl(&["apply", "--warnings-as-errors", "-k", overlay.to_str().unwrap()]).await;
+        self.write_berth_kubeconfig().await
+    }
+
+    /// The ServiceAccount's kubeconfig. Applies `manifests/` first, unless something has been.
+    pub async fn berth_kubeconfig(&self) -> PathBuf {
+        let path = self.dir().join(BERTH_KUBECONFIG);
+        if path.exists() { path } else { self.install_berth().await }
+    }
+
+    /// Applies a folder of `manifests/overlays`, and returns the file that its pods would be given.
+    pub async fn install_overlay(&self, name: &str) -> PathBuf {
+        let overlay = project_file(&format!("manifests/overlays/{name}"));
+        self.kubectl(&["apply", "--warnings-as-errors", "-k", &overlay]).await;
+        self.write_berth_kubeconfig().await;
+        let deployment = self.api.get("/apis/apps/v1/namespaces/berth-system/deployments/berth").await;
+        let name =
+            deployment["spec"]["template"]["spec"]["volumes"][0]["configMap"]["name"].as_str().unwrap();
+        let config_map = self.api.get(&format!("/api/v1/namespaces/berth-system/configmaps/{name}")).await;
+        let path = self.dir().join(format!("{name}.yaml"));
+        fs::write(&path, config_map["data"]["config.yaml"].as_str().unwrap()).unwrap();
+        path
+    }
+
+    async fn write_berth_kubeconfig(&self) -> PathBuf {
         let token = self.kubectl(&["create", "token", "berth", "--namespace", "berth-system"]).await;
         let mut kubeconfig: Value = serde_json::from_slice(&fs::read(self.kubeconfig()).unwrap()).unwrap();
         kubeconfig["users"][0]["user"]["token"] = token.trim().into();
-        let path = self.dir().join("berth-kubeconfig");
+        let path = self.dir().join(BERTH_KUBECONFIG);
         fs::write(&path, kubeconfig.to_string()).unwrap();
         path
     }

@@ -1,8 +1,9 @@
 //! A real etcd and kube-apiserver on loopback, and a JSON client for them.
 
-use std::io::{BufRead, BufReader};
+use std::io::{BufRead, BufReader, Write};
 use std::path::{Path, PathBuf};
-use std::process::{Child, Command, Stdio};
+use std::process::{Child, Command, Output, Stdio};
+use std::sync::{Arc, Mutex};
 
 use http::Method;
 use kube::config::{KubeConfigOptions, Kubeconfig};
@@ -14,7 +15,7 @@ pub struct ControlPlane {
     pub api: Api,
     binaries: PathBuf,
     // Declared before `dir`, so that the servers stop before their files go.
-    _script: Script,
+    script: Arc<Mutex<Script>>,
     dir: TempDir,
 }
 
@@ -37,7 +38,7 @@ impl ControlPlane {
                 .await
                 .expect("start the control plane");
         let api = Api::connect(&dir.path().join("kubeconfig")).await;
-        Self { api, binaries, _script: script, dir }
+        Self { api, binaries, script: Arc::new(Mutex::new(script)), dir }
     }
 
     pub fn dir(&self) -> &Path {
@@ -62,7 +63,13 @@ impl ControlPlane {
 
     /// Runs kubectl as the administrator and returns what it printed. Panics if it fails.
     pub async fn kubectl(&self, args: &[&str]) -> String {
-        let output = tokio::process::Command::new(self.binary("kubectl"))
+        let output = self.try_kubectl(args).await;
+        assert!(output.status.success(), "kubectl {args:?}: {}", String::from_utf8_lossy(&output.stderr));
+        String::from_utf8_lossy(&output.stdout).into_owned()
+    }
+
+    pub async fn try_kubectl(&self, args: &[&str]) -> Output {
+        tokio::process::Command::new(self.binary("kubectl"))
             .arg("--kubeconfig")
             .arg(self.kubeconfig())
             .arg("--cache-dir")
@@ -70,9 +77,18 @@ impl ControlPlane {
             .args(args)
             .output()
             .await
-            .expect("run kubectl");
-        assert!(output.status.success(), "kubectl {args:?}: {}", String::from_utf8_lossy(&output.stderr));
-        String::from_utf8_lossy(&output.stdout).into_owned()
+            .expect("run kubectl")
+    }
+
+    /// Kills kube-apiserver, and returns once another is ready on the same port.
+    pub async fn crash_api_server(&self) {
+        let script = Arc::clone(&self.script);
+        let restart = move || {
+            let mut script = script.lock().unwrap();
+            writeln!(script.0.stdin.as_mut().expect("stdin is piped"), "restart").expect("tell the script");
+            script.await_ready();
+        };
+        tokio::task::spawn_blocking(restart).await.expect("restart the API server");
     }
 }
 
@@ -94,10 +110,14 @@ impl Script {
         let mut command = script("control-plane.sh");
         command.arg(dir).args(args).stdin(Stdio::piped()).stdout(Stdio::piped());
         let mut script = Self(command.spawn().expect("run control-plane.sh"));
-        let stdout = BufReader::new(script.0.stdout.as_mut().expect("stdout is piped"));
+        script.await_ready();
+        script
+    }
+
+    fn await_ready(&mut self) {
+        let stdout = BufReader::new(self.0.stdout.as_mut().expect("stdout is piped"));
         let ready = stdout.lines().map_while(Result::ok).any(|line| line == "ready");
         assert!(ready, "control-plane.sh ended before the control plane was ready");
-        script
     }
 }
 

@@ -2,6 +2,7 @@
 
 pub mod cluster;
 pub mod control_plane;
+pub mod https;
 pub mod objects;
 pub mod proxy;
 pub mod scheduler;

@@ -1,37 +1,52 @@
-//! A plain HTTP proxy in front of the real API server, for injecting faults.
+//! A plain HTTP proxy in front of the real API server, for injecting faults. It calls as berth's
+//! ServiceAccount.
 
 use std::fs;
 use std::path::PathBuf;
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, MutexGuard};
+use std::time::Duration;
 
-use axum::body::{Body, to_bytes};
-use axum::extract::Request;
+use axum::body::Body;
 use axum::response::{IntoResponse, Response};
-use futures::{AsyncBufReadExt, StreamExt};
-use http::StatusCode;
-use http::header::{HOST, RETRY_AFTER};
+use futures::{AsyncBufReadExt, StreamExt, TryStreamExt};
+use http::header::{CONTENT_LENGTH, HOST, RETRY_AFTER};
+use http::{Method, Request, StatusCode};
+use http_body_util::BodyExt;
+use hyper::body::Incoming;
+use hyper::server::conn::http1;
+use hyper::service::service_fn;
+use hyper_util::rt::TokioIo;
 use serde_json::json;
 use tokio::net::TcpListener;
 use tokio::sync::watch;
-use tokio::task::JoinHandle;
+use tokio::task::{JoinHandle, JoinSet};
+use tokio::time::sleep;
+use tower::BoxError;
 
-use super::control_plane::ControlPlane;
+use super::control_plane::{Api, ControlPlane};
 
 /// What happens to one Binding.
 #[derive(Clone, Copy)]
 pub enum BindFault {
+    None,
     /// It is answered with 429 and not passed on.
     PushBack,
     /// It is answered with 504 and not passed on.
     LoseRequest,
     /// It takes effect, and is answered with 504.
     LoseReply,
+    /// It takes effect, and the connection is closed with no answer.
+    HangUp,
 }
 
 #[derive(Default)]
 pub struct Faults {
     /// For the coming Bindings, in order.
     pub binds: Vec<BindFault>,
+    /// How long each Binding is on its way. It arrives even if its sender has died.
+    pub bind_delay: Duration,
+    /// How long each reply about a Lease is on its way.
+    pub lease_delay: Duration,
     /// Text to replace in every list and watch.
     pub garble: Option<(&'static str, &'static str)>,
 }
@@ -39,7 +54,9 @@ pub struct Faults {
 struct Shared {
     upstream: kube::Client,
     faults: Mutex<Faults>,
-    /// While this is true, watches deliver nothing. When it turns false, they end with 410 Gone.
+    /// Every request but the reads, as `METHOD path?query`.
+    writes: Mutex<Vec<String>>,
+    /// When this changes, the open watches stop delivering. Once it is false, they end with 410 Gone.
     gap: watch::Sender<bool>,
 }
 
@@ -52,29 +69,41 @@ pub struct Proxy {
 impl Proxy {
     pub async fn start(plane: &ControlPlane, faults: Faults) -> Self {
         let listener = TcpListener::bind("127.0.0.1:0").await.expect("listen on loopback");
-        let kubeconfig = plane.dir().join("proxy-kubeconfig");
-        let server = format!("http://{}", listener.local_addr().expect("the listener has an address"));
-        fs::write(&kubeconfig, anonymous_kubeconfig(&server)).expect("write the kubeconfig");
+        let address = listener.local_addr().expect("the listener has an address");
+        let kubeconfig = plane.dir().join(format!("proxy-{}-kubeconfig", address.port()));
+        fs::write(&kubeconfig, anonymous_kubeconfig(&format!("http://{address}")))
+            .expect("write the kubeconfig");
         let shared = Arc::new(Shared {
-            upstream: plane.api.client.clone(),
+            upstream: Api::connect(&plane.berth_kubeconfig().await).await.client,
             faults: Mutex::new(faults),
+            writes: Mutex::default(),
             gap: watch::Sender::new(false),
         });
-        let handler = Arc::clone(&shared);
-        let routes = axum::Router::new().fallback(async move |request| handler.relay(request).await);
-        let server = tokio::spawn(async { axum::serve(listener, routes).await.expect("serve") });
-        Self { kubeconfig, shared, server }
+        Self { kubeconfig, server: tokio::spawn(serve(listener, Arc::clone(&shared))), shared }
     }
 
     /// Watches miss whatever `changes` does, and are then told that they are too old to resume.
     pub async fn during_a_watch_gap(&self, changes: impl AsyncFnOnce()) {
-        self.shared.gap.send_replace(true);
+        self.silence_watches();
         changes().await;
         self.shared.gap.send_replace(false);
     }
 
+    /// The watches that are open stay so, and deliver nothing more.
+    pub fn silence_watches(&self) {
+        self.shared.gap.send_replace(true);
+    }
+
+    pub fn faults(&self) -> MutexGuard<'_, Faults> {
+        self.shared.faults.lock().unwrap()
+    }
+
     pub fn bind_faults_left(&self) -> usize {
-        self.shared.faults.lock().unwrap().binds.len()
+        self.faults().binds.len()
+    }
+
+    pub fn writes(&self) -> Vec<String> {
+        self.shared.writes.lock().unwrap().clone()
     }
 }
 
@@ -96,52 +125,79 @@ pub fn anonymous_kubeconfig(server: &str) -> String {
     .to_string()
 }
 
+/// An error from `relay` closes the connection.
+async fn serve(listener: TcpListener, shared: Arc<Shared>) {
+    let mut connections = JoinSet::new();
+    while let Ok((stream, _)) = listener.accept().await {
+        let shared = Arc::clone(&shared);
+        let relay = service_fn(move |request| {
+            let relaying = tokio::spawn(Arc::clone(&shared).relay(request));
+            async { relaying.await? }
+        });
+        connections.spawn(http1::Builder::new().serve_connection(TokioIo::new(stream), relay));
+    }
+}
+
 impl Shared {
-    async fn relay(&self, request: Request) -> Response {
+    async fn relay(self: Arc<Self>, request: Request<Incoming>) -> Result<Response, BoxError> {
         let (mut head, body) = request.into_parts();
         head.headers.remove(HOST);
-        let body = to_bytes(body, usize::MAX).await.expect("read the request").to_vec();
-        let (is_bind, is_read) = (head.uri.path().ends_with("/binding"), head.method == http::Method::GET);
-        let request = http::Request::from_parts(head, body);
-        if is_read {
-            return self.relay_lines(request).await;
+        let (method, uri) = (head.method.clone(), head.uri.clone());
+        let request = Request::from_parts(head, body.collect().await?.to_bytes().into());
+        if method != Method::GET {
+            self.writes.lock().unwrap().push(format!("{method} {uri}"));
         }
-        let fault = {
-            let faults = &mut self.faults.lock().unwrap().binds;
-            (is_bind && !faults.is_empty()).then(|| faults.remove(0))
+        if uri.path().ends_with("/binding") {
+            return self.relay_bind(request).await;
+        }
+        let response = self.upstream.send(request).await?;
+        if uri.path().contains("/leases/") {
+            let delay = self.faults.lock().unwrap().lease_delay;
+            sleep(delay).await;
+        }
+        if method != Method::GET || !response.status().is_success() {
+            return Ok(response.map(Body::new));
+        }
+        Ok(self.relay_lines(response, uri.query().is_some_and(|query| query.contains("watch=true"))))
+    }
+
+    async fn relay_bind(&self, request: Request<kube::client::Body>) -> Result<Response, BoxError> {
+        let (fault, delay) = {
+            let Faults { binds, bind_delay, .. } = &mut *self.faults.lock().unwrap();
+            (if binds.is_empty() { BindFault::None } else { binds.remove(0) }, *bind_delay)
         };
+        sleep(delay).await;
+        let timed_out = StatusCode::GATEWAY_TIMEOUT.into_response();
         match fault {
-            Some(BindFault::PushBack) => {
-                return (StatusCode::TOO_MANY_REQUESTS, [(RETRY_AFTER, "1")]).into_response();
+            BindFault::None => Ok(self.upstream.send(request).await?.map(Body::new)),
+            BindFault::PushBack => Ok((StatusCode::TOO_MANY_REQUESTS, [(RETRY_AFTER, "1")]).into_response()),
+            BindFault::LoseRequest => Ok(timed_out),
+            BindFault::LoseReply => Ok(self.upstream.send(request).await.map(|_| timed_out)?),
+            BindFault::HangUp => {
+                Err(format!("dropped {:?}", self.upstream.send(request).await?.status()).into())
             }
-            Some(BindFault::LoseRequest) => return StatusCode::GATEWAY_TIMEOUT.into_response(),
-            _ => {}
-        }
-        match self.upstream.send(request.map(Into::into)).await {
-            Ok(response) if fault.is_none() => response.map(Body::new),
-            _ => StatusCode::GATEWAY_TIMEOUT.into_response(),
         }
     }
 
-    async fn relay_lines(&self, request: http::Request<Vec<u8>>) -> Response {
-        let is_watch = request.uri().query().is_some_and(|query| query.contains("watch=true"));
-        let Ok(body) = self.upstream.request_stream(request).await else {
-            return StatusCode::BAD_GATEWAY.into_response();
-        };
+    fn relay_lines(&self, response: http::Response<kube::client::Body>, is_watch: bool) -> Response {
+        let (mut head, body) = response.into_parts();
+        head.headers.remove(CONTENT_LENGTH);
         let garble = self.faults.lock().unwrap().garble;
-        let lines = body.lines().map(move |line| {
-            line.map(|line| garble.map_or(line.clone(), |(from, to)| line.replace(from, to)) + "\n")
-        });
+        let lines = body.into_data_stream().map_err(std::io::Error::other).into_async_read().lines();
+        let lines =
+            lines.map_ok(move |line| garble.map_or(line.clone(), |(from, to)| line.replace(from, to)) + "\n");
         if !is_watch {
-            return Body::from_stream(lines).into_response();
+            return Response::from_parts(head, Body::from_stream(lines));
         }
         let (mut opening, mut closing) = (self.gap.subscribe(), self.gap.subscribe());
         let expired = futures::stream::once(async move {
+            // With no gap, the API server has ended the watch in the usual way.
+            closing.has_changed().is_ok_and(|has_changed| has_changed).then_some(())?;
             let _ = closing.wait_for(|gap| !gap).await;
             let status = json!({"kind": "Status", "status": "Failure", "code": 410, "message": "too old"});
-            Ok(format!("{{\"type\":\"ERROR\",\"object\":{status}}}\n"))
+            Some(Ok(format!("{{\"type\":\"ERROR\",\"object\":{status}}}\n")))
         });
-        Body::from_stream(lines.take_until(async move { opening.changed().await }).chain(expired))
-            .into_response()
+        let lines = lines.take_until(async move { opening.changed().await });
+        Response::from_parts(head, Body::from_stream(lines.chain(expired.filter_map(std::future::ready))))
     }
 }

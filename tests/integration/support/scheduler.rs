@@ -8,6 +8,7 @@ use std::process::{Child, Command, ExitStatus, Stdio};
 use serde_json::{Value, json};
 use tempfile::NamedTempFile;
 
+use super::cluster::connecting_with;
 use super::control_plane::ControlPlane;
 use super::objects::With;
 use super::wait::eventually;
@@ -48,9 +49,10 @@ impl Scheduler {
         )
     }
 
-    /// Starts berth with `settings` (see [`write_config`]) and waits until it is deciding.
+    /// Starts berth with `settings` (see [`write_config`]) and waits until its caches have synced.
+    /// Unless they name a kubeconfig, it runs under the ServiceAccount of `manifests/`.
     pub async fn berth(plane: &ControlPlane, settings: Value, args: &[&str]) -> Self {
-        let config = write_config(plane, settings);
+        let config = write_config(plane, connecting_with(&plane.berth_kubeconfig().await).with(settings));
         let mut berth = Self::spawn_berth(config.path(), args);
         berth.wait_for_message("caches synced").await;
         berth
@@ -59,7 +61,7 @@ impl Scheduler {
     /// Starts berth as `manifests/` does: with the built-in configuration, under its ServiceAccount.
     pub async fn as_installed(plane: &ControlPlane) -> Self {
         let mut command = Command::new(env!("CARGO_BIN_EXE_berth"));
-        command.args(["--listen", "127.0.0.1:0", "--logging-format=json", "--kubeconfig"]);
+        command.args(["--secure-port=0", "--listen", "127.0.0.1:0", "--logging-format=json", "--kubeconfig"]);
         let mut berth = Self::spawn(command.arg(plane.install_berth().await));
         berth.wait_for_message("caches synced").await;
         berth
@@ -105,6 +107,16 @@ impl Scheduler {
         entry["address"].as_str().expect("the line has an address").to_owned()
     }
 
+    /// Sends a signal, such as `TERM`.
+    pub fn signal(&self, name: &str) {
+        let status = Command::new("kill").args(["-s", name, &self.pid().to_string()]).status();
+        assert!(status.expect("run kill").success());
+    }
+
+    pub async fn wait_for_exit(&mut self) -> ExitStatus {
+        eventually(&format!("{} to exit", self.program), async || self.exit_status()).await
+    }
+
     /// `None` while it runs.
     pub fn exit_status(&mut self) -> Option<ExitStatus> {
         self.child.try_wait().expect("poll the scheduler")
@@ -123,6 +135,17 @@ impl Drop for Scheduler {
             eprintln!("--- the end of the log of {} ---\n{tail}", self.program);
         }
     }
+}
+
+/// Settings for an election on the Lease that `manifests/` grants.
+pub fn electing(lease_seconds: u64) -> Value {
+    json!({"leaderElection": {
+        "leaderElect": true,
+        "resourceName": "berth",
+        "leaseDuration": format!("{lease_seconds}s"),
+        "renewDeadline": format!("{}ms", lease_seconds * 2000 / 3),
+        "retryPeriod": "400ms",
+    }})
 }
 
 /// Writes a configuration for `plane` with one default profile named `berth`, then `settings` on top.
