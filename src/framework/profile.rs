@@ -191,6 +191,24 @@ impl Run<'_> {
         }
     }
 
+    /// Why a reserved pod, lifted off its node, would no longer fit there. Plugins that keep something for
+    /// the pod are not asked, since they would count it twice.
+    pub(crate) fn recheck(&self, node: NodeId) -> Option<Reason> {
+        let keeps_nothing = |plugin: &Instance| {
+            ![Stage::Reserve, Stage::Permit, Stage::PreBind].into_iter().any(|stage| plugin.runs_at(stage))
+        };
+        let (mut state, mut nodes) = (CycleState::default(), Candidates::new([node].into_iter().collect()));
+        if let Err(failure) = self.pre_filter_with(keeps_nothing, &mut state, &mut nodes) {
+            return Some(failure.into_reason());
+        }
+        for (index, cycle, filter) in self.each(Stage::Filter, |plugin| &plugin.filter, Some(&state.board)) {
+            if !nodes.left.is_empty() && keeps_nothing(&self.profile.plugins[index]) {
+                filter(&cycle, state.slots.of(index), &mut nodes);
+            }
+        }
+        nodes.refusals.into_iter().next().map(|refusal| refusal.reason)
+    }
+
     pub(crate) fn diagnose(&self, nodes: Candidates, everywhere: Option<(usize, Reason)>) -> Diagnosis {
         Diagnosis { node_count: self.snapshot.nodes().len(), refusals: nodes.refusals, everywhere }
     }

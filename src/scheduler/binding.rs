@@ -20,6 +20,7 @@ use super::gang::Ticket;
 use super::observe::Status;
 use super::reservation::Reservation;
 use super::setback::Setback;
+use super::sharing::Recall;
 use super::{Command, Errand, Scheduler};
 use crate::cache::Basis;
 use crate::framework::{CycleState, Gang, Stage};
@@ -50,6 +51,7 @@ pub(super) enum Phase {
     Binding {
         task: u64,
         plugin: usize,
+        recall: Recall,
     },
     Unsure {
         resend_at: Moment,
@@ -63,7 +65,7 @@ pub(super) struct Attempt {
     pub state: CycleState,
     pub ticket: Option<Ticket>,
     phase_started: Moment,
-    unanswered_binds: u32,
+    pub unanswered_binds: u32,
 }
 
 impl Attempt {
@@ -131,7 +133,7 @@ impl Scheduler {
     }
 
     /// The API server would accept a binding to a node that is gone.
-    fn node_gone(&self, Attempt { node, .. }: &Attempt) -> Option<Setback> {
+    pub(super) fn node_gone(&self, Attempt { node, .. }: &Attempt) -> Option<Setback> {
         let snapshot = self.world.cache.snapshot();
         let current = snapshot.node_named(&node.name).and_then(|id| snapshot.node(id));
         let message = || format!("node {} was deleted before the pod could be bound", node.name);
@@ -163,8 +165,10 @@ impl Scheduler {
             return self.bind_failed(attempt, "no bind plugin would bind the pod".to_owned(), false);
         };
         let id = self.new_task(&attempt);
+        let recall = Recall::default();
+        let task = recall.attach(task);
         (attempt.phase, attempt.phase_started) =
-            (Phase::Binding { task: id.serial, plugin }, self.world.clock.now());
+            (Phase::Binding { task: id.serial, plugin, recall }, self.world.clock.now());
         self.binds_outstanding += 1;
         self.commands.push(Command::Run(Errand::Bind(id), task));
         self.store(attempt);
@@ -181,7 +185,7 @@ impl Scheduler {
                 self.preparing_failed(attempt, position, &error.to_string())
             }
             (&Phase::Binding { task, .. }, Ok(())) if task == id.serial => self.bound(attempt),
-            (&Phase::Binding { task, plugin }, Err(error)) if task == id.serial => {
+            (&Phase::Binding { task, plugin, .. }, Err(error)) if task == id.serial => {
                 let message = profile.error(Stage::Bind, plugin, &error.to_string());
                 self.time_phase(&attempt, "Bind", Status::Error);
                 self.bind_failed(attempt, message, error.is_uncertain());
@@ -190,7 +194,7 @@ impl Scheduler {
         }
     }
 
-    fn bind_failed(&mut self, mut attempt: Attempt, message: String, uncertain: bool) {
+    pub(super) fn bind_failed(&mut self, mut attempt: Attempt, message: String, uncertain: bool) {
         let pod = Arc::clone(&attempt.turn.pod);
         if !uncertain && attempt.unanswered_binds == 0 {
             let gang = self.world.ledgers.gang_of(&pod).filter(Gang::needs_member);

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use foldhash::HashSet;
 
 use super::Scheduler;
-use crate::cache::{Basis, Nomination};
+use crate::cache::Nomination;
 use crate::model::{Kind, Moment, Object, ObjectId, Pod, Uid, WatchEvent};
 
 pub(super) struct Lists {
@@ -67,8 +67,15 @@ impl Scheduler {
         if kind == Kind::Pod {
             let remembered: Vec<Uid> =
                 self.world.ledgers.all.iter().flat_map(|ledger| ledger.borrow().pods()).collect();
+            let nominations = self.world.cache.snapshot().nominations().by_node();
+            let nominees = nominations.flat_map(|(_, on_node)| on_node).map(|it| &it.pod.uid);
             known.extend(
-                self.queue.uids().chain(&remembered).filter(|uid| !seen.contains(*uid)).map(ObjectId::pod),
+                self.queue
+                    .uids()
+                    .chain(&remembered)
+                    .chain(nominees)
+                    .filter(|uid| !seen.contains(*uid))
+                    .map(ObjectId::pod),
             );
         }
         known.retain(|id| !seen.contains(&id.uid));
@@ -95,7 +102,11 @@ impl Scheduler {
 
     fn cache_applied(&mut self, object: Object) {
         let change = self.world.cache.apply(object);
+        let node = change.as_ref().and_then(|change| change.node.as_ref()).map(|(id, _)| *id);
         self.wake(change);
+        if let Some(node) = node {
+            self.recheck_node(node);
+        }
     }
 
     fn removed(&mut self, id: &ObjectId) {
@@ -104,6 +115,9 @@ impl Scheduler {
             self.tell_ledgers(|ledger, effects| ledger.pod_gone(&id.uid, effects));
         }
         self.vacate(id);
+        if id.kind == Kind::Node {
+            self.recall_binds_to_deleted_nodes();
+        }
     }
 
     fn vacate(&mut self, id: &ObjectId) {
@@ -146,27 +160,23 @@ impl Scheduler {
             && (!is_placed || self.attempts.contains_key(&pod.uid))
         {
             self.pending_applied(&pod, profile);
+        } else if profile.is_none() && pod.node_name.is_none() {
+            self.follow_nomination(&pod, None);
         }
         self.cache_applied(Object::Pod(pod));
     }
 
     fn pending_applied(&mut self, pod: &Arc<Pod>, profile: usize) {
-        // From its first sight on, berth knows the nomination better than the pod's status does.
-        let nomination = match (self.queue.get(&pod.uid), &pod.nominated_node) {
-            (None, Some(node)) => {
-                let gang = self.world.ledgers.gang_id_of(pod);
-                Some(Nomination { pod: Arc::clone(pod), node: node.clone(), basis: Basis::Preemption, gang })
+        // From its first sight on, the leader knows the nomination better than the pod's status does.
+        if self.is_standby || self.queue.get(&pod.uid).is_none() {
+            let gang = pod.nominated_node.as_ref().and_then(|_| self.world.ledgers.gang_id_of(pod));
+            self.follow_nomination(pod, gang);
+        } else {
+            let nominations = self.world.cache.nominations();
+            match nominations.take(&pod.uid).map(|it| Nomination { pod: Arc::clone(pod), ..it }) {
+                Some(nomination) if !pod.terminating => nominations.insert(nomination),
+                lapsed => self.announce_lapsed(lapsed),
             }
-            _ => self
-                .world
-                .cache
-                .nominations()
-                .take(&pod.uid)
-                .map(|it| Nomination { pod: Arc::clone(pod), ..it }),
-        };
-        match nomination {
-            Some(nomination) if !pod.terminating => self.world.cache.nominations().insert(nomination),
-            lapsed => self.announce_lapsed(lapsed),
         }
         let run = self.world.run(profile, pod);
         self.queue.apply(Arc::clone(pod), profile, run.rank(), run.is_gated(), run.now);

@@ -11,6 +11,7 @@ mod observe;
 mod preparing;
 mod reservation;
 mod setback;
+mod sharing;
 #[cfg(test)]
 mod tests;
 

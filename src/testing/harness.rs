@@ -29,10 +29,10 @@ impl Transport for Recorder {
     }
 }
 
-fn first_body(task: Task) -> Value {
+fn first_body(task: Task) -> Result<Value, IoError> {
     let recorder = Arc::new(Recorder::default());
-    task.run(Io::new(recorder.clone())).now_or_never().unwrap().unwrap();
-    serde_json::from_slice(&recorder.0.lock().unwrap()[0].body).unwrap()
+    task.run(Io::new(recorder.clone())).now_or_never().unwrap()?;
+    Ok(serde_json::from_slice(&recorder.0.lock().unwrap()[0].body).unwrap())
 }
 
 pub struct SentBind {
@@ -132,12 +132,16 @@ impl Harness {
             match command {
                 Command::Run(id @ Errand::PreBind(_), _) => self.pre_binds.push(id),
                 Command::Run(id @ Errand::Evict(_), _) => self.evictions.push(id),
-                Command::Run(id @ Errand::Write(_), task) => self.status_writes.push((id, first_body(task))),
-                Command::Run(id @ Errand::Bind(_), task) => {
-                    let binding = first_body(task);
-                    let name = |part: &str| binding[part]["name"].as_str().unwrap().to_owned();
-                    self.binds.push(SentBind { id, pod: name("metadata"), node: name("target") });
+                Command::Run(id @ Errand::Write(_), task) => {
+                    self.status_writes.push((id, first_body(task).unwrap()))
                 }
+                Command::Run(id @ Errand::Bind(_), task) => match first_body(task) {
+                    Ok(binding) => {
+                        let name = |part: &str| binding[part]["name"].as_str().unwrap().to_owned();
+                        self.binds.push(SentBind { id, pod: name("metadata"), node: name("target") });
+                    }
+                    Err(recalled) => self.scheduler.handle(Input::Finished(id, Err(recalled))),
+                },
                 Command::Start(..) | Command::Bulletin(_) => panic!("this takes a `World`"),
                 Command::WriteCondition(write) => self.conditions.push(write),
                 Command::Event(event) => self.events.push(event),

@@ -2,6 +2,7 @@ mod binding;
 mod gang_properties;
 mod notices;
 mod preemption;
+mod sharing;
 mod stages;
 mod waking;
 mod watching;
