@@ -41,7 +41,7 @@ pub(crate) trait Observer {
     fn pod_counted(&mut self, pod: &Arc<Pod>, node: &Symbol, sign: i64);
 
     /// A node has joined under this id, or with `None` has left.
-    fn node_identified(&mut self, name: &Symbol, id: Option<NodeId>);
+    fn node_identified(&mut self, _name: &Symbol, _id: Option<NodeId>) {}
 }
 
 #[derive(Default)]

@@ -66,6 +66,8 @@ pub(crate) struct Instance {
     pub name: &'static str,
     /// Set for a plugin that makes gangs wait at the permit stage. It sorts the queue too.
     pub gang_policy: Option<GangPolicy>,
+    /// Stages at which it does nothing, but where kube-scheduler's namesake can be enabled.
+    idle_at: &'static [Stage],
     pub precedences: Vec<Precedence>,
     pub(super) may_help: OnChange,
     pub(super) pre_enqueue: OnPod<bool>,
@@ -117,6 +119,7 @@ impl Instance {
     /// plugin's work.
     pub(crate) fn can_be_named_at(&self, stage: Stage) -> bool {
         self.runs_at(stage)
+            || self.idle_at.contains(&stage)
             || (stage == Stage::PreFilter && self.runs_at(Stage::Filter))
             || (stage == Stage::PreScore && self.runs_at(Stage::Score))
             || (matches!(stage, Stage::PostFilter | Stage::Reserve | Stage::PostBind)
@@ -217,6 +220,10 @@ impl<P: Plugin> Stages<P> {
         P: Prepare,
     {
         self.hook(stage!(@closure prepare))
+    }
+
+    pub(crate) fn idle_at(self, stages: &'static [Stage]) -> Self {
+        self.hook(|hooks, _| hooks.idle_at = stages)
     }
 
     pub(crate) fn before(self, stage: Stage, other: &'static str) -> Self {

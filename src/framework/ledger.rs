@@ -59,6 +59,9 @@ pub(crate) trait Ledger {
         false
     }
 
+    /// Says that there is no cluster: writes succeed, but no watch shows them and no controller acts on them.
+    fn simulate(&mut self) {}
+
     /// Events of this kind are missing until `availability` is called.
     fn list_started(&mut self, _kind: &'static ApiKind) {}
 

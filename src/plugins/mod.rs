@@ -2,18 +2,15 @@
 
 mod builtin;
 mod coscheduling;
+mod open_local;
 mod pod_spread;
+mod storage;
 
 use crate::framework::Registry;
 
 /// kube-scheduler's plugins that berth lacks, with what happens instead. A configuration may name them.
-pub(crate) const MISSING: [(&str, &str); 5] = [
-    ("VolumeRestrictions", "pods with claims or inline disks stay Pending"),
-    ("NodeVolumeLimits", "pods with claims or inline disks stay Pending"),
-    ("VolumeBinding", "pods with claims stay Pending"),
-    ("VolumeZone", "pods with claims stay Pending"),
-    ("DynamicResources", "pods with resource claims stay Pending"),
-];
+pub(crate) const MISSING: [(&str, &str); 1] =
+    [("DynamicResources", "pods with resource claims stay Pending")];
 
 impl Default for Registry {
     /// berth's own plugins. The order and weights are kube-scheduler's.
@@ -27,6 +24,10 @@ impl Default for Registry {
             .with_default::<builtin::NodeAffinity>(2)
             .with_default::<builtin::NodePorts>(1)
             .with_default::<builtin::NodeResourcesFit>(1)
+            .with_default::<builtin::VolumeRestrictions>(1)
+            .with_default::<builtin::NodeVolumeLimits>(1)
+            .with_default::<builtin::VolumeBinding>(1)
+            .with_default::<builtin::VolumeZone>(1)
             .with_default::<builtin::PodTopologySpread>(2)
             .with_default::<builtin::InterPodAffinity>(2)
             .with_default::<builtin::DefaultPreemption>(1)
@@ -35,5 +36,6 @@ impl Default for Registry {
             .with_default::<builtin::DefaultBinder>(1)
             .with::<coscheduling::Coscheduling>()
             .with::<pod_spread::PodSpread>()
+            .with::<open_local::OpenLocal>()
     }
 }

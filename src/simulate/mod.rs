@@ -65,6 +65,7 @@ impl Simulation {
         let metrics = Metrics::new().map_err(|error| InputError(error.to_string()))?;
         let clock = Rc::new(ManualClock::default());
         let custom_kinds = config.ledgers.kinds();
+        config.ledgers.all.iter().for_each(|ledger| ledger.borrow_mut().simulate());
         let mut scheduler = Scheduler::new(
             config.profiles,
             config.ledgers,

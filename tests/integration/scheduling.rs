@@ -100,7 +100,7 @@ async fn odd_pods_get_a_clear_answer_and_harm_no_other() {
 
     let refusal = api.refusal_of("absurd", "1 Insufficient cpu, 1 Insufficient memory.").await;
     assert_eq!(refusal["reason"], "Unschedulable");
-    assert_eq!(api.refusal_of("stateful", "persistent volume claims").await["reason"], "SchedulerError");
+    assert_eq!(api.refusal_of("stateful", "not found").await["reason"], "Unschedulable");
     let cut = api.event_of("wordy", |_| true).await;
     assert!(cut["note"].as_str().is_some_and(|note| note.len() == 1024 && note.ends_with(" ...")), "{cut}");
     api.event_of(&longest_name, |event| event["reason"] == "Scheduled").await;

@@ -15,7 +15,7 @@ use std::sync::Arc;
 use compact_str::CompactString;
 use serde::Deserialize;
 
-pub(crate) use placement::{LabelSelector, WireNodeAffinity, WireSpread};
+pub(crate) use placement::{LabelSelector, RequiredNodes, WireNodeAffinity, WireSpread};
 pub(crate) use volume::WireVolume;
 
 use super::{ApiKind, CustomObject, Kind, Object, ObjectRef, Symbol};

@@ -4,8 +4,8 @@ use serde::Deserialize;
 
 use super::meta::{Pairs, nullable};
 use crate::model::{
-    AffinityRole, AffinityTerm, Labels, NamespaceScope, NodeAffinity, NodeTerm, PodQuery, Requirement,
-    Selector, Shared, Spread, SpreadRule, Symbol, Test,
+    AffinityRole, AffinityTerm, HOSTNAME_LABEL, Labels, NamespaceScope, NodeAffinity, NodeTerm, PodQuery,
+    Requirement, Selector, Shared, Spread, SpreadRule, Symbol, Test,
 };
 
 #[derive(Clone, Copy, Deserialize)]
@@ -87,9 +87,23 @@ impl From<&WireNodeTerm> for NodeTerm {
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-struct RequiredNodes {
+pub(crate) struct RequiredNodes {
     #[serde(deserialize_with = "nullable")]
     node_selector_terms: Vec<WireNodeTerm>,
+}
+
+impl RequiredNodes {
+    pub(crate) fn terms(&self) -> Vec<NodeTerm> {
+        self.node_selector_terms.iter().map(Into::into).collect()
+    }
+
+    /// The first value that the first term allows for the hostname label.
+    pub(crate) fn first_hostname(&self) -> Option<Symbol> {
+        let mut expressions = self.node_selector_terms.first()?.match_expressions.iter();
+        let names =
+            expressions.find(|it| it.key == *HOSTNAME_LABEL && matches!(it.operator, Operator::In))?;
+        names.values.first().cloned()
+    }
 }
 
 #[derive(Default, Deserialize)]
@@ -111,10 +125,7 @@ pub(crate) struct WireNodeAffinity {
 impl WireNodeAffinity {
     pub(crate) fn compile(&self) -> NodeAffinity {
         NodeAffinity {
-            required: self
-                .required
-                .as_ref()
-                .map(|nodes| nodes.node_selector_terms.iter().map(Into::into).collect()),
+            required: self.required.as_ref().map(RequiredNodes::terms),
             preferred: self.preferred.iter().map(|term| (term.weight, (&term.preference).into())).collect(),
         }
     }

@@ -255,11 +255,7 @@ fn assemble(WirePod { metadata, mut spec, status }: WirePod, defect: Option<&str
     let node_name = spec.node_name.take().filter(|name| !name.is_empty());
     let volumes = Volumes::new(spec.volumes.drain(..).filter_map(WireVolume::compile).collect());
     let mut spec = spec.compile(&status, &namespace, &labels);
-    let has_disks =
-        volumes.iter().any(|volume| !matches!(volume.source, crate::model::VolumeSource::Csi { .. }));
-    let disks =
-        has_disks.then(|| "berth does not support persistent volume claims or inline disks".to_owned());
-    spec.unsupported = defect.map(str::to_owned).or(spec.unsupported).or(disks);
+    spec.unsupported = defect.map(str::to_owned).or(spec.unsupported);
     Pod {
         uid,
         namespace,

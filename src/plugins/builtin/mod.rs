@@ -12,6 +12,7 @@ mod taint_toleration;
 #[cfg(test)]
 mod tests;
 mod topology_spread;
+mod volumes;
 
 pub(super) use binder::DefaultBinder;
 pub(super) use image_locality::ImageLocality;
@@ -23,6 +24,7 @@ pub(super) use queueing::{PrioritySort, SchedulingGates};
 pub(super) use resources::{BalancedAllocation, NodeResourcesFit};
 pub(super) use taint_toleration::TaintToleration;
 pub(super) use topology_spread::PodTopologySpread;
+pub(super) use volumes::{NodeVolumeLimits, VolumeBinding, VolumeRestrictions, VolumeZone};
 
 /// Declares a plugin that has neither args nor state. Further items of `Plugin` may follow the stages.
 macro_rules! plain_plugin {

@@ -95,12 +95,6 @@ fn a_pod_that_needs_what_berth_lacks_is_held_and_told_so() {
         (json!({"resourceClaims": [{"name": "gpu"}]}), "spec.resourceClaims"),
         (json!({"workloadRef": {"name": "w"}}), "spec.workloadRef"),
         (json!({"schedulingGroup": {"podGroupName": "g"}}), "spec.schedulingGroup"),
-        (
-            json!({"volumes": [{"name": "data", "persistentVolumeClaim": {"claimName": "c"}}]}),
-            "volume claims",
-        ),
-        (json!({"volumes": [{"name": "data", "ephemeral": {}}]}), "volume claims"),
-        (json!({"volumes": [{"name": "data", "iscsi": {}}]}), "inline disks"),
     ] {
         let mut harness = Harness::new();
         let harmless =

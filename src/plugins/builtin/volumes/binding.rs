@@ -1,0 +1,278 @@
+//! VolumeBinding: bound claims tie a pod to nodes, and unbound ones get a volume where the pod goes.
+
+use std::cell::RefCell;
+use std::rc::Rc;
+use std::sync::Arc;
+use std::time::Duration;
+
+use serde::Deserialize;
+use serde_json::Value;
+
+use super::{not_found, refuse};
+use crate::cache::{NodeSet, Snapshot};
+use crate::document::{FieldError, within};
+use crate::framework::{
+    Candidates, Cycle, Diagnosis, Filter, Plugin, PostFilter, PreFilter, Prepare, Reason, Rejection, Reserve,
+    Setup, Stage, Stages, Step,
+};
+use crate::model::{Change, Changes, Moment, Node, Pod, Volume, VolumeSource};
+use crate::plugins::storage::{
+    CAPACITIES, CLAIMS, CLASSES, CSI_DRIVERS, Claim, Matches, Phase, Progress, Storage, VOLUMES, claim_of,
+    claims_of,
+};
+
+const NO_PROVISIONER: &str = "kubernetes.io/no-provisioner";
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub(crate) struct Args {
+    bind_timeout_seconds: Option<i64>,
+    shape: Vec<Value>,
+}
+
+pub(crate) struct VolumeBinding {
+    storage: Rc<RefCell<Storage>>,
+    timeout: Duration,
+}
+
+#[derive(Default)]
+pub(crate) struct Claims {
+    bound: Vec<Arc<Claim>>,
+    /// Those that have their node come first, and then the smallest.
+    unbound: Vec<Arc<Claim>>,
+    deadline: Option<Moment>,
+}
+
+impl Plugin for VolumeBinding {
+    const NAME: &'static str = "VolumeBinding";
+    type Args = Args;
+    type State = Claims;
+
+    fn new(args: Args, setup: &mut Setup) -> Result<Self, FieldError> {
+        let seconds = within("bindTimeoutSeconds", args.bind_timeout_seconds.unwrap_or(600), 0..=i64::MAX)?;
+        if !args.shape.is_empty() {
+            setup
+                .warn(FieldError::new("shape", "is ignored: berth does not score nodes by storage capacity"));
+        }
+        Ok(Self { storage: setup.observer(), timeout: Duration::from_secs(seconds.unsigned_abs()) })
+    }
+
+    fn stages(stages: Stages<Self>) -> Stages<Self> {
+        let stages = stages.pre_filter().filter().post_filter().reserve().prepare();
+        stages.blind_to_other_pods().idle_at(&[Stage::PreScore, Stage::Score])
+    }
+
+    fn may_help(&self, cycle: &Cycle, change: &Change) -> bool {
+        self.storage.borrow().concerns(cycle.pod(), change)
+    }
+}
+
+fn check_usable(storage: &Storage, pod: &Pod, volume: &Volume) -> Result<(), Rejection> {
+    let Some(key) = claim_of(pod, volume) else { return Ok(()) };
+    let (name, is_ephemeral) = (&key.name, volume.source == VolumeSource::Ephemeral);
+    let message = match storage.claims.get(&key) {
+        None if is_ephemeral => {
+            format!("waiting for ephemeral volume controller to create the persistentvolumeclaim {name:?}")
+        }
+        None => return Err(not_found(&key)),
+        Some(claim) if claim.phase == Phase::Lost => format!(
+            "persistentvolumeclaim {name:?} bound to non-existent persistentvolume {:?}",
+            claim.volume_name.clone().unwrap_or_default()
+        ),
+        Some(claim) if claim.terminating => format!("persistentvolumeclaim {name:?} is being deleted"),
+        Some(claim) if is_ephemeral && claim.controller.as_deref() != Some(pod.uid.as_str()) => {
+            format!("PVC {key} was not created for pod {pod} (pod is not owner)")
+        }
+        Some(_) => return Ok(()),
+    };
+    Err(refuse(message))
+}
+
+impl PreFilter for VolumeBinding {
+    fn pre_filter(&self, cycle: &Cycle, _: &mut Candidates) -> Result<Claims, Rejection> {
+        let (storage, pod) = (self.storage.borrow(), cycle.pod());
+        if claims_of(pod).next().is_none() {
+            return Ok(Claims::default());
+        }
+        storage.listings.require(&[&CLAIMS, &VOLUMES])?;
+        pod.volumes.iter().try_for_each(|volume| check_usable(&storage, pod, volume))?;
+        let (bound, mut unbound): (Vec<_>, Vec<_>) =
+            storage.known_claims(pod).into_iter().partition(|claim| claim.is_bound);
+        if !unbound.is_empty() {
+            storage.listings.require(&[&CLASSES, &CSI_DRIVERS, &CAPACITIES])?;
+        }
+        let waits_for_us = |claim: &Arc<Claim>| {
+            claim.volume_name.is_none()
+                && storage.classes.get(&claim.terms.class).is_some_and(|class| class.waits_for_consumer)
+        };
+        if !unbound.iter().all(waits_for_us) {
+            return Err(refuse("pod has unbound immediate PersistentVolumeClaims".to_owned()));
+        }
+        unbound.sort_by_key(|claim| storage.selected_node(claim).is_none().then_some(claim.request));
+        Ok(Claims { bound, unbound, deadline: None })
+    }
+}
+
+/// The nodes that each check rules out. A node is charged with its first bound and first unbound failure.
+#[derive(Default)]
+struct Conflicts {
+    affinity: NodeSet,
+    missing_volume: NodeSet,
+    no_volume: NodeSet,
+    no_space: NodeSet,
+}
+
+impl Conflicts {
+    fn check_bound(
+        &mut self,
+        storage: &Storage,
+        snapshot: &Snapshot,
+        claims: &[Arc<Claim>],
+        among: &NodeSet,
+    ) {
+        let mut passing = among.clone();
+        for claim in claims {
+            match claim.volume_name.as_ref().and_then(|name| storage.volumes.get(name)) {
+                Some(volume) => passing = snapshot.matching_any(passing, volume.affinity.as_deref()),
+                None => self.missing_volume.add_all(&std::mem::take(&mut passing)),
+            }
+        }
+        self.affinity = among.clone().without(&passing).without(&self.missing_volume);
+    }
+
+    fn check_unbound(
+        &mut self,
+        storage: &Storage,
+        snapshot: &Snapshot,
+        claims: &[Arc<Claim>],
+        among: &NodeSet,
+    ) -> Matches {
+        let selected = claims.iter().filter_map(|claim| storage.selected_node(claim));
+        let mut passing = selected
+            .fold(among.clone(), |nodes, name| nodes.and(&snapshot.named(std::slice::from_ref(name))));
+        let matches = storage.match_volumes(claims, &passing, snapshot);
+        for claim in claims {
+            let needy = passing.clone().without(&matches.nodes(claim));
+            let possible = provisionable(storage, snapshot, claim, needy.clone());
+            let roomy = with_capacity(storage, snapshot, claim, &possible);
+            self.no_space.add_all(&possible.without(&roomy));
+            passing = passing.without(&needy.without(&roomy));
+        }
+        self.no_volume = among.clone().without(&passing).without(&self.no_space);
+        matches
+    }
+}
+
+fn provisionable(storage: &Storage, snapshot: &Snapshot, claim: &Claim, among: NodeSet) -> NodeSet {
+    let class = storage.classes.get(&claim.terms.class);
+    // A claim that has been promised a volume must not get a second.
+    class
+        .filter(|class| !matches!(class.provisioner.as_str(), "" | NO_PROVISIONER))
+        .filter(|_| storage.promised_volume(claim).is_none())
+        .map(|class| snapshot.matching_any(among, class.topologies.as_deref()))
+        .unwrap_or_default()
+}
+
+fn with_capacity(storage: &Storage, snapshot: &Snapshot, claim: &Claim, among: &NodeSet) -> NodeSet {
+    let driver = storage.classes.get(&claim.terms.class).map(|class| &class.provisioner);
+    if among.is_empty() || driver.and_then(|driver| storage.reports_capacity.get(driver)) != Some(&true) {
+        return among.clone();
+    }
+    let mut roomy = NodeSet::default();
+    for (_, capacity) in storage.capacities.iter() {
+        if capacity.class == claim.terms.class && capacity.largest_volume >= claim.request {
+            roomy.add_all(&snapshot.selected(among.clone(), &capacity.nodes));
+        }
+    }
+    roomy
+}
+
+impl Filter for VolumeBinding {
+    fn filter(&self, cycle: &Cycle, claims: &Claims, nodes: &mut Candidates) {
+        if claims.bound.is_empty() && claims.unbound.is_empty() {
+            return;
+        }
+        let (storage, snapshot, mut conflicts) =
+            (self.storage.borrow(), cycle.snapshot(), Conflicts::default());
+        conflicts.check_bound(&storage, snapshot, &claims.bound, nodes.nodes());
+        cycle.share(Rc::new(conflicts.check_unbound(&storage, snapshot, &claims.unbound, nodes.nodes())));
+        // A pod that is turned back gives up the volumes that it was promised.
+        let reason = |text| Reason::new(text, Changes::STORAGE | Changes::NODE_LABELS | Changes::POD_REMOVED);
+        nodes.reject_for_each([
+            (&conflicts.affinity, reason("node(s) didn't match PersistentVolume's node affinity")),
+            (&conflicts.no_volume, reason("node(s) didn't find available persistent volumes to bind")),
+            (&conflicts.no_space, reason("node(s) did not have enough free storage")),
+            (
+                &conflicts.missing_volume,
+                reason("node(s) unavailable due to one or more pvc(s) bound to non-existent pv(s)"),
+            ),
+        ]);
+    }
+}
+
+impl PostFilter for VolumeBinding {
+    /// kube-scheduler's sentence calls such a claim "immediate", which hides the cause.
+    fn post_filter(&self, cycle: &Cycle, _: &Claims, _: &Diagnosis) -> Option<String> {
+        let storage = self.storage.borrow();
+        let lacks_class = |claim: &Arc<Claim>| {
+            let class = &claim.terms.class;
+            claim.volume_name.is_none() && !class.is_empty() && storage.classes.get(class).is_none()
+        };
+        let claim = storage.known_claims(cycle.pod()).into_iter().find(lacks_class)?;
+        storage.listings.is_listed(&CLASSES).then(|| {
+            format!(
+                "storageclass {:?} of persistentvolumeclaim {:?} not found",
+                claim.terms.class, claim.id.name
+            )
+        })
+    }
+}
+
+impl Reserve for VolumeBinding {
+    fn reserve(&self, cycle: &Cycle, claims: &mut Claims, node: &Node) -> Result<(), Rejection> {
+        let (mut storage, snapshot) = (self.storage.borrow_mut(), cycle.snapshot());
+        let Some(id) = snapshot.node_named(&node.name).filter(|_| !claims.unbound.is_empty()) else {
+            return Ok(());
+        };
+        let matches = storage.match_volumes(&claims.unbound, &[id].into_iter().collect(), snapshot);
+        for claim in &claims.unbound {
+            storage.promise(&cycle.pod().uid, claim, &node.name, matches.volume(claim, id));
+        }
+        cycle.share(Rc::new(matches));
+        Ok(())
+    }
+
+    fn unreserve(&self, cycle: &Cycle, claims: &mut Claims, _: &Node) {
+        let mut storage = self.storage.borrow_mut();
+        claims.unbound.iter().for_each(|claim| storage.let_go(&cycle.pod().uid, &claim.id.uid));
+    }
+}
+
+impl Prepare for VolumeBinding {
+    fn prepare(&self, cycle: &Cycle, claims: &mut Claims, node: &Node) -> Step {
+        let mut storage = self.storage.borrow_mut();
+        if claims.unbound.is_empty() || storage.is_simulated {
+            return Step::Done;
+        }
+        let (deadline, mut awaited) = (*claims.deadline.get_or_insert(cycle.now + self.timeout), None);
+        for claim in &claims.unbound {
+            match storage.advance(&claim.id, node) {
+                Ok(Progress::Bound) => {}
+                Ok(Progress::Waiting) => awaited = awaited.or(Some(&claim.id.name)),
+                Ok(Progress::Writing(job)) => return Step::Run(job),
+                Err(message) => return Step::Fail(format!("binding volumes: {message}")),
+            }
+        }
+        match awaited {
+            Some(_) if cycle.now < deadline => Step::Wait(deadline),
+            Some(name) => Step::Fail(format!(
+                "binding volumes: persistentvolumeclaim {name:?} was not bound within {:?}",
+                self.timeout
+            )),
+            None => {
+                claims.unbound.iter().for_each(|claim| storage.let_go(&cycle.pod().uid, &claim.id.uid));
+                Step::Done
+            }
+        }
+    }
+}

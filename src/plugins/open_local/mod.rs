@@ -1,0 +1,223 @@
+//! Open-Local: pods go where their logical volumes and devices fit.
+
+mod args;
+mod books;
+mod demand;
+mod driver;
+mod gauges;
+mod holds;
+mod ledger;
+mod notices;
+mod plan;
+mod publishing;
+mod resources;
+mod shortage;
+#[cfg(test)]
+mod tests;
+
+use std::cell::RefCell;
+use std::rc::Rc;
+use std::time::Duration;
+
+use super::builtin::VolumeBinding;
+use super::storage::{Matches, Storage, claims_of};
+use crate::document::FieldError;
+use crate::framework::{
+    Candidates, Cycle, Dependence, Diagnosis, Filter, MAX_SCORE, Plugin, PostFilter, PreFilter, Prepare,
+    Reason, Rejection, Reserve, Score, Scores, Setup, Stage, Stages, Step,
+};
+use crate::model::{Change, Moment, Node, NodeId};
+use args::{Args, Policy};
+use books::{Charge, TAKES_OVER};
+use demand::Demand;
+use ledger::Pools;
+use plan::{Planner, SPARING_SCORE};
+use publishing::{Publishing, Tried};
+use shortage::{RETRY_ON, Shortage};
+
+const LONGEST_PREBIND: Duration = Duration::from_secs(60);
+
+pub(crate) struct OpenLocal {
+    pools: Rc<RefCell<Pools>>,
+    storage: Rc<RefCell<Storage>>,
+    policy: Policy,
+}
+
+#[derive(Default)]
+pub(crate) struct State {
+    demand: Demand,
+    findings: RefCell<Findings>,
+    tried: Tried,
+    deadline: Option<Moment>,
+}
+
+/// The filter plans for every node anyway, so it keeps what later stages would plan again for.
+#[derive(Default)]
+struct Findings {
+    /// By node id.
+    scores: Vec<i64>,
+    nearest_miss: Option<String>,
+}
+
+impl Plugin for OpenLocal {
+    const NAME: &'static str = "Open-Local";
+    type Args = Args;
+    type State = State;
+
+    fn new(args: Args, setup: &mut Setup) -> Result<Self, FieldError> {
+        setup.require(VolumeBinding::NAME);
+        let (storage, pools) = (setup.observer::<Storage>(), setup.observer::<Pools>());
+        pools.borrow_mut().storage = Rc::clone(&storage);
+        Ok(Self { pools, storage, policy: args.policy(setup)? })
+    }
+
+    /// It reads which volumes VolumeBinding has matched, and stores its choice before that asks for any.
+    fn stages(stages: Stages<Self>) -> Stages<Self> {
+        let stages = stages.pre_filter().filter().post_filter().score().reserve().prepare();
+        [Stage::PreFilter, Stage::Filter, Stage::Reserve]
+            .into_iter()
+            .fold(stages, |stages, stage| stages.after(stage, VolumeBinding::NAME))
+            .before(Stage::PreBind, VolumeBinding::NAME)
+            .depending_on(|plugin, cycle| {
+                Dependence::only_if(plugin.demand(cycle).is_ok_and(|it| it.takes_space()))
+            })
+    }
+
+    fn may_help(&self, cycle: &Cycle, change: &Change) -> bool {
+        let (storage, pod) = (self.storage.borrow(), cycle.pod());
+        let has_snapshot =
+            || claims_of(pod).any(|key| storage.claims.get(&key).is_some_and(|it| it.snapshot.is_some()));
+        storage.concerns(pod, change) || (change.object.is_some() && has_snapshot())
+    }
+}
+
+impl OpenLocal {
+    fn demand(&self, cycle: &Cycle) -> Result<Demand, Rejection> {
+        Demand::of(cycle.pod(), &self.pools.borrow(), &self.storage.borrow())
+    }
+}
+
+impl PreFilter for OpenLocal {
+    fn pre_filter(&self, cycle: &Cycle, _: &mut Candidates) -> Result<State, Rejection> {
+        let demand = self.demand(cycle)?;
+        if !demand.requests.is_empty()
+            && let Err(error) = driver::read_entries(cycle.pod())
+        {
+            let note =
+                format!("the annotation {} is malformed and will be replaced: {error}", driver::ON_POD);
+            cycle.warn("InvalidAnnotation", note);
+        }
+        Ok(State { demand, ..State::default() })
+    }
+}
+
+impl Filter for OpenLocal {
+    fn filter(&self, cycle: &Cycle, State { demand, findings, .. }: &State, nodes: &mut Candidates) {
+        if !demand.takes_space() && demand.ties.is_empty() {
+            return;
+        }
+        let (books, pod) = (&self.pools.borrow().books, cycle.pod());
+        let (matches, takes_over) =
+            (cycle.shared::<Matches>().unwrap_or_default(), pod.annotation(TAKES_OVER).is_some());
+        let (mut planner, mut scores) = (Planner::new(demand, self.policy), vec![0; nodes.nodes().width()]);
+        let mut nearest: Option<(Shortage, NodeId)> = None;
+        nodes.check_each(cycle, |id, node| {
+            let credit = if takes_over { books.handed_over(&node.name, pod) } else { &[] };
+            let planned = match demand.ties.iter().find(|(name, _)| *name != node.name) {
+                Some((_, tie)) => Err(Shortage::TiedElsewhere(*tie)),
+                None => planner
+                    .plan(books.room(id), credit, |request| matches.volume(&request.claim, id).is_none()),
+            };
+            planned.map(|()| scores[id.index()] = planner.score(books.room(id))).map_err(|shortage| {
+                if nearest.is_none_or(|(nearest, _)| shortage.distance() < nearest.distance()) {
+                    nearest = Some((shortage, id));
+                }
+                shortage.reason()
+            })
+        });
+        let nearest_miss = nearest.filter(|_| nodes.nodes().is_empty()).and_then(|(shortage, id)| {
+            let name = &cycle.snapshot().node(id)?.name;
+            let detail = shortage.detail(name, books.room(id), books.by_node.contains_key(name));
+            Some(format!("Open-Local on {name}: {detail}"))
+        });
+        findings.replace(Findings { scores, nearest_miss });
+    }
+}
+
+impl PostFilter for OpenLocal {
+    fn post_filter(&self, _: &Cycle, state: &State, _: &Diagnosis) -> Option<String> {
+        state.findings.borrow_mut().nearest_miss.take()
+    }
+}
+
+impl Score for OpenLocal {
+    fn score(&self, _: &Cycle, state: &mut State, scores: &mut Scores) {
+        let planned = &state.findings.get_mut().scores;
+        if !planned.is_empty() {
+            return scores.column().iter_mut().zip(planned).for_each(|(score, planned)| *score = *planned);
+        }
+        let without_pools = scores.nodes().clone().without(&self.pools.borrow().books.storage_nodes);
+        // Equal scores all come to 0, and most clusters have no local storage at all.
+        if without_pools.len() < scores.nodes().len() {
+            without_pools.iter().for_each(|node| scores.add(node, SPARING_SCORE));
+        }
+    }
+
+    fn normalize(&self, _: &Cycle, _: &State, scores: &mut Scores) {
+        let (least, most) = scores.range();
+        scores.rescale_within((least, most), |score| (score - least) * MAX_SCORE / (most - least).max(1));
+    }
+}
+
+impl Reserve for OpenLocal {
+    fn reserve(&self, cycle: &Cycle, State { demand, .. }: &mut State, node: &Node) -> Result<(), Rejection> {
+        let Some(id) = cycle.snapshot().node_named(&node.name).filter(|_| !cycle.pod().volumes.is_empty())
+        else {
+            return Ok(());
+        };
+        *demand = self.demand(cycle)?;
+        let (mut pools, matches) = (self.pools.borrow_mut(), cycle.shared::<Matches>().unwrap_or_default());
+        let (room, mut planner) = (pools.books.room(id), Planner::new(demand, self.policy));
+        // The pod is placed by now, so the room counts its inline volumes and not its placeholder's.
+        planner.plan(room, &demand.inline, |request| matches.volume(&request.claim, id).is_none()).map_err(
+            |shortage| {
+                Rejection::Unschedulable(Reason::new(shortage.detail(&node.name, room, false), RETRY_ON))
+            },
+        )?;
+        for (request, pool) in planner.choices(room) {
+            pools.hold(
+                &request.claim.id,
+                Charge { node: node.name.clone(), pool, size: request.size },
+                false,
+            );
+        }
+        let claims = demand.requests.iter().map(|request| &request.claim).chain(&demand.held);
+        claims.for_each(|claim| pools.join(&cycle.pod().uid, claim));
+        Ok(())
+    }
+
+    fn unreserve(&self, cycle: &Cycle, _: &mut State, _: &Node) {
+        self.pools.borrow_mut().leave(&cycle.pod().uid, &self.storage.borrow(), cycle.now);
+    }
+}
+
+impl Prepare for OpenLocal {
+    fn prepare(&self, cycle: &Cycle, state: &mut State, _: &Node) -> Step {
+        let (mut pools, storage, pod) = (self.pools.borrow_mut(), self.storage.borrow(), cycle.pod());
+        if storage.is_simulated {
+            return Step::Done;
+        }
+        let deadline = *state.deadline.get_or_insert(cycle.now + LONGEST_PREBIND);
+        match pools.publish(pod, &mut state.tried, &storage) {
+            Publishing::Done => Step::Done,
+            Publishing::Writing(job) => Step::Run(job),
+            Publishing::Waiting if cycle.now < deadline => {
+                pools.blocked.insert(pod.uid.clone());
+                Step::Wait(deadline)
+            }
+            Publishing::Waiting => {
+                Step::Fail(format!("the chosen pools were not stored within {LONGEST_PREBIND:?}"))
+            }
+        }
+    }
+}

@@ -1,0 +1,173 @@
+//! The cluster's claims and volumes, kept once for every plugin that reads them.
+
+mod csi;
+mod ledger;
+mod matching;
+mod objects;
+mod promises;
+mod table;
+mod writes;
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use foldhash::HashMap;
+
+pub(super) use csi::{Attachment, Capacity, Class, Drivers};
+pub(super) use matching::Matches;
+pub(super) use objects::{Claim, ClaimKey, PersistentVolume, Phase};
+pub(super) use promises::Progress;
+pub(super) use table::Table;
+pub(super) use writes::{Patch, Writer, Writes};
+
+use crate::framework::Listings;
+use crate::model::{ApiKind, Change, ObjectRef, Pod, Symbol, Uid, Volume, VolumeSource};
+use promises::Promises;
+
+const GROUP: &str = "storage.k8s.io";
+pub(super) static CLAIMS: ApiKind =
+    ApiKind::namespaced("", "v1", "PersistentVolumeClaim", "persistentvolumeclaims");
+pub(super) static VOLUMES: ApiKind = ApiKind::cluster_wide("", "v1", "PersistentVolume", "persistentvolumes");
+pub(super) static CLASSES: ApiKind = ApiKind::cluster_wide(GROUP, "v1", "StorageClass", "storageclasses");
+pub(super) static CSI_DRIVERS: ApiKind = ApiKind::cluster_wide(GROUP, "v1", "CSIDriver", "csidrivers");
+pub(super) static CSI_NODES: ApiKind = ApiKind::cluster_wide(GROUP, "v1", "CSINode", "csinodes");
+pub(super) static CAPACITIES: ApiKind =
+    ApiKind::namespaced(GROUP, "v1", "CSIStorageCapacity", "csistoragecapacities");
+pub(super) static ATTACHMENTS: ApiKind =
+    ApiKind::cluster_wide(GROUP, "v1", "VolumeAttachment", "volumeattachments");
+
+/// Sets that exist while they have a member.
+pub(super) struct Index<K, V>(HashMap<K, BTreeSet<V>>);
+
+impl<K, V> Default for Index<K, V> {
+    fn default() -> Self {
+        Self(HashMap::default())
+    }
+}
+
+impl<K: Clone + Eq + std::hash::Hash, V: Ord> Index<K, V> {
+    pub(super) fn set(&mut self, key: &K, value: V, is_member: bool) {
+        if is_member {
+            self.0.entry(key.clone()).or_default().insert(value);
+        } else if self.0.get_mut(key).is_some_and(|set| set.remove(&value) && set.is_empty()) {
+            self.0.remove(key);
+        }
+    }
+
+    pub(super) fn under(&self, key: &K) -> impl ExactSizeIterator<Item = &V> + use<'_, K, V> {
+        self.0.get(key).map(BTreeSet::iter).unwrap_or_default()
+    }
+}
+
+#[derive(Default)]
+pub(super) struct Storage {
+    pub listings: Listings,
+    pub claims: Table<ClaimKey, Arc<Claim>>,
+    pub volumes: Table<Symbol, Arc<PersistentVolume>>,
+    pub classes: Table<Symbol, Class>,
+    /// By driver, whether it publishes its capacity.
+    pub reports_capacity: Table<Symbol, bool>,
+    pub capacities: Table<Uid, Capacity>,
+    /// By node.
+    pub drivers: Table<Symbol, Drivers>,
+    pub attachments: Table<Symbol, Attachment>,
+    /// The names of each node's attachments.
+    pub attached: Index<Symbol, Symbol>,
+    /// The placed pods that name each claim, with their nodes.
+    pub users: Index<ClaimKey, (Uid, Symbol)>,
+    /// The placed pods that mount each in-tree disk, by its id.
+    pub disk_users: Index<Symbol, Uid>,
+    /// How many volumes the pods on each node have in all, shared ones counted for each.
+    pub mounts: HashMap<Symbol, usize>,
+    /// Each class's free volumes, smallest first.
+    free: Index<Symbol, (i64, Symbol)>,
+    /// The volumes whose `claimRef` has each name.
+    pub spoken_for: Index<ClaimKey, Symbol>,
+    promises: Promises,
+    writes: Writes,
+    /// No controller binds claims there, so a promise stands for the binding.
+    pub is_simulated: bool,
+}
+
+/// The claim behind one of the pod's volumes.
+pub(super) fn claim_of(pod: &Pod, volume: &Volume) -> Option<ClaimKey> {
+    let name = match &volume.source {
+        VolumeSource::Claim(name) => name.clone(),
+        VolumeSource::Ephemeral => Symbol::new(&format!("{}-{}", pod.name, volume.name)),
+        VolumeSource::Csi { .. } | VolumeSource::Disk(_) => return None,
+    };
+    Some(ClaimKey { namespace: pod.namespace.clone(), name })
+}
+
+/// In the pod's order. One that it names twice comes twice.
+pub(super) fn claims_of(pod: &Pod) -> impl Iterator<Item = ClaimKey> {
+    pod.volumes.iter().filter_map(|volume| claim_of(pod, volume))
+}
+
+/// The same, but for generic ephemeral claims.
+pub(super) fn named_claims_of(pod: &Pod) -> impl Iterator<Item = ClaimKey> {
+    let named = pod.volumes.iter().filter(|volume| matches!(volume.source, VolumeSource::Claim(_)));
+    named.filter_map(|volume| claim_of(pod, volume))
+}
+
+impl Storage {
+    /// The pod's claims that exist, each once.
+    pub(super) fn known_claims(&self, pod: &Pod) -> Vec<Arc<Claim>> {
+        let mut claims: Vec<Arc<Claim>> = Vec::new();
+        for claim in claims_of(pod).filter_map(|key| self.claims.get(&key)) {
+            if !claims.iter().any(|known| Arc::ptr_eq(known, claim)) {
+                claims.push(Arc::clone(claim));
+            }
+        }
+        claims
+    }
+
+    /// `None` if the name has passed to another.
+    pub(super) fn claim(&self, id: &ObjectRef) -> Option<&Arc<Claim>> {
+        self.claims.get(&ClaimKey::of(id)).filter(|claim| claim.id.uid == id.uid)
+    }
+
+    /// The volumes whose `claimRef` names this claim, with its UID or with none.
+    fn volumes_for<'a>(&'a self, claim: &'a ObjectRef) -> impl Iterator<Item = &'a Arc<PersistentVolume>> {
+        let key = ClaimKey::of(claim);
+        let named = self.spoken_for.under(&key).filter_map(|name| self.volumes.get(name));
+        named.filter(move |volume| volume.is_for(&key, &claim.uid))
+    }
+
+    /// The claim's own volume, as soon as either of the two says so. The claim may be gone.
+    pub(super) fn volume_of<'a>(&'a self, claim: &'a ObjectRef) -> Option<&'a Arc<PersistentVolume>> {
+        let has_uid =
+            |volume: &&Arc<PersistentVolume>| volume.claim_ref.as_ref().is_some_and(|it| !it.uid.is_empty());
+        match self.claim(claim).and_then(|claim| claim.volume_name.as_ref()) {
+            Some(name) => self.volumes.get(name),
+            None => self.volumes_for(claim).find(has_uid),
+        }
+    }
+
+    /// Whether a change could alter what is said of the pod's volumes.
+    pub(super) fn concerns(&self, pod: &Pod, change: &Change) -> bool {
+        match &change.object {
+            Some(object) if *object.kind == CLAIMS => claims_of(pod).any(|key| key == ClaimKey::of(object)),
+            Some(object) => self.known_claims(pod).iter().any(|claim| self.bears_on(claim, object)),
+            None => change.pods.is_empty() || change.pods().any(|other| !other.volumes.is_empty()),
+        }
+    }
+
+    fn bears_on(&self, claim: &Claim, object: &ObjectRef) -> bool {
+        if *object.kind == VOLUMES {
+            let could_serve = |volume: &Arc<PersistentVolume>| {
+                volume.terms.class == claim.terms.class
+                    && (volume.is_free() || volume.is_for(&claim.key(), &claim.id.uid))
+            };
+            // One that has gone may have been set aside for the claim, on the wrong node.
+            claim.volume_name.as_ref().map_or_else(
+                || self.volumes.get(&object.name).is_none_or(could_serve),
+                |name| *name == object.name,
+            )
+        } else if *object.kind == CLASSES {
+            claim.terms.class == object.name
+        } else {
+            !claim.is_bound && (*object.kind == CAPACITIES || *object.kind == CSI_DRIVERS)
+        }
+    }
+}
