@@ -21,6 +21,7 @@ use crate::model::{ApiKind, Kind, Scope, WatchEvent};
 
 /// Also bounds how long a dead link can pass for a quiet one.
 const WATCH_SECONDS: u32 = 20;
+const MOST_EVENTS_FOR_A_SERVICE: usize = 64;
 const FIRST_PAUSE: Duration = Duration::from_millis(250);
 const HEALTHY_AFTER: Duration = Duration::from_secs(30);
 const LONGEST_PAUSE: Duration = Duration::from_secs(8);
@@ -42,6 +43,24 @@ struct Problem {
     message: String,
     can_resume: bool,
     status: Option<u16>,
+}
+
+/// Lets a service start watches of its own, whose events do not go to the core.
+pub(crate) fn watches_for_services(connection: Connection, metrics: Arc<Metrics>) -> crate::framework::Watch {
+    Arc::new(move |kinds| {
+        let (events, mut receiver) = mpsc::channel(MOST_EVENTS_FOR_A_SERVICE);
+        let (connection, metrics) = (connection.clone(), Arc::clone(&metrics));
+        let informer = Arc::new(Informer { connection, events, problems: Arc::default(), metrics });
+        let watches = kinds.into_iter().map(|(kind, scope)| informer.watch::<Custom>(kind, scope).1);
+        futures::stream::poll_fn(move |context| receiver.poll_recv(context))
+            .take_until(futures::future::join_all(watches))
+            .filter_map(
+                async |event| {
+                    if let WatchEvent::Custom(kind, event) = event { Some((kind, event)) } else { None }
+                },
+            )
+            .boxed()
+    })
 }
 
 impl<T: From<WatchEvent> + Send + 'static> Informer<T> {

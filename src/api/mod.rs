@@ -16,7 +16,7 @@ pub(crate) use connect::{Cluster, Connection};
 pub(crate) use election::{Election, Elector};
 pub(crate) use fence::Fence;
 pub(crate) use grpc::GrpcChannels;
-pub(crate) use informer::{Informer, ListProblems};
+pub(crate) use informer::{Informer, ListProblems, watches_for_services};
 pub(crate) use mirror::Mirror;
 pub(crate) use reports::{EventWriter, Report, write_condition};
 pub(crate) use throttle::{RateLimit, Throttle};

@@ -1,16 +1,19 @@
 //! Work that a plugin does off the scheduling thread, and how its results come back.
 
+use std::collections::BTreeMap;
 use std::future::Future;
+use std::sync::Arc;
 
 use futures::FutureExt;
 use futures::future::BoxFuture;
+use futures::stream::BoxStream;
 use tokio::sync::{mpsc, oneshot};
 
 use super::{Effects, Ledger, Ledgers};
 use crate::cache::Snapshot;
 use crate::io::Io;
 use crate::metrics::Samples;
-use crate::model::Bulletin;
+use crate::model::{ApiKind, Bulletin, CustomEvent, Scope};
 
 const MOST_LETTERS_WAITING: usize = 64;
 
@@ -104,10 +107,18 @@ impl Mailbox {
     }
 }
 
-/// What a service works with. `client` is for watches: writes go through `io`.
+/// Starts watches that recover from anything, as the core's do. They run while the stream is polled.
+pub(crate) type Watch = Arc<
+    dyn Fn(BTreeMap<&'static ApiKind, Scope>) -> BoxStream<'static, (&'static ApiKind, CustomEvent)>
+        + Send
+        + Sync,
+>;
+
+/// What a service works with. `client` is for reading: writes go through `io`.
 #[derive(Clone)]
 pub(crate) struct Surroundings {
     pub client: kube::Client,
+    pub watch: Watch,
     pub io: Io,
     pub mailbox: Mailbox,
 }

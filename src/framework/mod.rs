@@ -15,7 +15,7 @@ mod stages;
 mod trial;
 mod verdict;
 
-pub(crate) use background::{Job, Letter, Mailbox, Service, Surroundings};
+pub(crate) use background::{Job, Letter, Mailbox, Service, Surroundings, Watch};
 pub use candidates::Candidates;
 pub use cycle::Cycle;
 pub(crate) use cycle::{CycleState, Signal, Signals};

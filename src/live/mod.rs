@@ -100,7 +100,8 @@ async fn serve_and_schedule(config: Config, serving: Serving) -> anyhow::Result<
         metrics: Arc::clone(&metrics),
         prepaid: false,
     };
-    let surroundings = Surroundings { client, io: Io::new(Arc::new(transport.clone())), mailbox };
+    let watch = crate::api::watches_for_services(transport.connection.clone(), Arc::clone(&metrics));
+    let surroundings = Surroundings { client, watch, io: Io::new(Arc::new(transport.clone())), mailbox };
     let ((commands, command_receiver), (stop, stopping)) = (mpsc::unbounded_channel(), watch::channel(false));
     let supervisor = Supervisor {
         signals,

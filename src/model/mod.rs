@@ -33,7 +33,9 @@ pub(crate) use pod::{FirstOwner, HostPort, Owner, Phase, PodSpec};
 pub use pod::{Pod, Uid};
 pub use rank::Rank;
 pub(crate) use report::{Bulletin, Condition, ConditionWrite, Event, EventKind, PendingStatus, Remark};
-pub(crate) use resources::{CPU, MEMORY, PODS, Resources, ScoringRequests, is_extended, is_optional};
+pub(crate) use resources::{
+    CPU, MEMORY, PODS, Resources, ScoringRequests, format_amount, is_extended, is_optional,
+};
 pub(crate) use selector::{Requirement, Selector, Test};
 pub(crate) use taint::{Effect, Taint, Toleration};
 pub(crate) use time::{Clock, ManualClock, Moment, SystemClock};

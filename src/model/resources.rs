@@ -23,6 +23,20 @@ pub(crate) fn is_extended(resource: &str) -> bool {
     resource.contains('/') && !resource.contains("kubernetes.io/") && !resource.starts_with("requests.")
 }
 
+/// As a quantity: in the largest binary unit that divides it, or for CPU in cores or millicores.
+pub(crate) fn format_amount(resource: &Symbol, amount: i128) -> String {
+    let units: &[(i128, &str)] = match resource.as_str() {
+        _ if amount == 0 => &[],
+        _ if *resource == *CPU => &[(1000, ""), (1, "m")],
+        "memory" | "ephemeral-storage" => {
+            &[(1 << 40, "Ti"), (1 << 30, "Gi"), (1 << 20, "Mi"), (1 << 10, "Ki")]
+        }
+        _ => &[],
+    };
+    let (size, suffix) = units.iter().copied().find(|(size, _)| amount % size == 0).unwrap_or((1, ""));
+    format!("{}{suffix}", amount / size)
+}
+
 /// Positive amounts, sorted by name.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub(crate) struct Resources(SmallVec<[(Symbol, i64); 2]>);

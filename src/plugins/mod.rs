@@ -3,6 +3,7 @@
 mod builtin;
 mod coscheduling;
 mod open_local;
+mod kube_cluster;
 mod pod_spread;
 mod storage;
 
@@ -35,6 +36,7 @@ impl Default for Registry {
             .with_default::<builtin::ImageLocality>(1)
             .with_default::<builtin::DefaultBinder>(1)
             .with::<coscheduling::Coscheduling>()
+            .with::<kube_cluster::KubeCluster>()
             .with::<pod_spread::PodSpread>()
             .with::<open_local::OpenLocal>()
     }

@@ -15,7 +15,7 @@ use serde_json::{Value, json};
 
 pub use harness::Harness;
 pub use objects::{HOSTNAME, With, ZONE, namespace};
-pub use store::Store;
+pub use store::{Store, is_of};
 pub use world::{Faults, World};
 
 use crate::model::{Kind, Object, wire};

@@ -10,7 +10,7 @@ use super::ledger::Gangs;
 use super::status::volcano_phase;
 use crate::cache::{NodeSet, Snapshot};
 use crate::framework::Reason;
-use crate::model::{CPU, Changes, GangId, PODS, Resources, Symbol};
+use crate::model::{Changes, GangId, PODS, Resources, Symbol, format_amount};
 
 /// Volcano admits a little more than fits, so that its queue never runs dry.
 const OVERCOMMIT_PERCENT: i128 = 20;
@@ -21,19 +21,6 @@ fn schedulable(snapshot: &Snapshot) -> NodeSet {
 
 fn total(nodes: &NodeSet, column: &[i64]) -> i128 {
     nodes.iter().filter_map(|node| column.get(node.index())).map(|amount| i128::from(*amount)).sum()
-}
-
-/// In the largest binary unit that divides it, or for CPU in cores or millicores.
-fn quantity(resource: &Symbol, amount: i128) -> String {
-    let units: &[(i128, &str)] = match resource.as_str() {
-        _ if *resource == *CPU => &[(1000, ""), (1, "m")],
-        "memory" | "ephemeral-storage" => {
-            &[(1 << 40, "Ti"), (1 << 30, "Gi"), (1 << 20, "Mi"), (1 << 10, "Ki")]
-        }
-        _ => &[],
-    };
-    let (size, suffix) = units.iter().copied().find(|(size, _)| amount % size == 0).unwrap_or((1, ""));
-    format!("{}{suffix}", amount / size)
 }
 
 /// The group's own placed pods count as free.
@@ -57,7 +44,8 @@ pub(super) fn resource_gap(group: &Group, snapshot: &Snapshot, evicts_below: Opt
                 .map(|(_, member)| i128::from(member.pod.spec.takes(name)));
             let evictable = evicts_below.map_or(0, |priority| snapshot.taken_below(priority, name));
             let supply = total(&nodes, &column.free) + own.sum::<i128>() + evictable;
-            (supply < need.into()).then(|| format!("{name}={}", quantity(name, i128::from(need) - supply)))
+            (supply < need.into())
+                .then(|| format!("{name}={}", format_amount(name, i128::from(need) - supply)))
         })
         .collect();
     gaps.sort();

@@ -3,6 +3,7 @@
 use std::sync::LazyLock;
 
 use crate::model::{ApiKind, GangId, Pod, Symbol};
+use crate::plugins::kube_cluster::is_first_head;
 
 const fn pod_groups(group: &'static str, version: &'static str) -> ApiKind {
     ApiKind::namespaced(group, version, "PodGroup", "podgroups")
@@ -15,7 +16,7 @@ static KINDS: [ApiKind; 3] = [
 ];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Flavour {
+pub(crate) enum Flavour {
     /// scheduler-plugins from v0.25.
     Current,
     /// scheduler-plugins v0.19 to v0.24.
@@ -26,7 +27,7 @@ pub(super) enum Flavour {
 impl Flavour {
     pub(super) const ALL: [Self; 3] = [Self::Current, Self::Old, Self::Volcano];
 
-    pub(super) fn kind(self) -> &'static ApiKind {
+    pub(crate) fn kind(self) -> &'static ApiKind {
         &KINDS[self as usize]
     }
 
@@ -61,8 +62,14 @@ pub(super) fn group_named_by(pod: &Pod) -> Option<GangId> {
     })
 }
 
-/// Volcano's task name, or the empty string.
+/// The role of a KubeCluster's head pod 0. No Volcano task can have this name.
+pub(super) static HEAD: LazyLock<Symbol> = LazyLock::new(|| Symbol::new("head pod"));
+
+/// [`HEAD`], Volcano's task name, or the empty string.
 pub(super) fn role_of(pod: &Pod) -> Symbol {
     static KEY: LazyLock<Symbol> = LazyLock::new(|| Symbol::new("volcano.sh/task-spec"));
+    if is_first_head(pod) {
+        return HEAD.clone();
+    }
     pod.annotations.get(&KEY).or_else(|| pod.labels.get(&KEY)).cloned().unwrap_or_default()
 }

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use compact_str::CompactString;
 use foldhash::HashMap;
 
-use super::flavour::{Flavour, role_of};
+use super::flavour::{Flavour, HEAD, role_of};
 use super::resource::{PodGroup, PodGroupStatus, Rules};
 use crate::model::{Headcount, Moment, Phase, Pod, Symbol, Uid};
 
@@ -127,8 +127,8 @@ impl Group {
 
     fn count(&mut self, member: &Member, sign: i64) {
         self.census.add(member, sign);
-        if self.flavour == Flavour::Volcano {
-            let role = role_of(&member.pod);
+        let role = role_of(&member.pod);
+        if self.flavour == Flavour::Volcano || role == *HEAD {
             let census = self.by_role.entry(role.clone()).or_default();
             census.add(member, sign);
             if census[Are::Existing] == 0 {
@@ -158,6 +158,11 @@ impl Group {
             total: quorum.total - self.with_succeeded(&self.census, what),
             roles: quorum.roles.iter().map(|(role, least)| (role.clone(), least - in_role(role))).collect(),
         })
+    }
+
+    /// Whether it is a KubeCluster's, and the head pod is not among its members.
+    pub(super) fn lacks_its_head(&self) -> bool {
+        self.short_of(Are::Unfinished).is_some_and(|missing| missing.of(&HEAD) > 0)
     }
 
     pub(super) fn has_quorum(&self) -> bool {

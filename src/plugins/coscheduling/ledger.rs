@@ -18,7 +18,7 @@ use crate::io::IoError;
 use crate::metrics::Metrics;
 use crate::model::{ApiKind, CustomObject, GangId, Headcount, Moment, ObjectRef, Pod, Symbol, Uid};
 
-static PRIORITY_CLASSES: ApiKind =
+pub(crate) static PRIORITY_CLASSES: ApiKind =
     ApiKind::cluster_wide("scheduling.k8s.io", "v1", "PriorityClass", "priorityclasses");
 
 /// The values of the `state` label of `berth_gangs`.
@@ -155,7 +155,8 @@ impl Gangs {
         self.edit(id, |group| {
             let (old, new) = (group.object.as_ref(), object.as_ref());
             let is_same = old.map(|old| &old.id) == new.map(|new| &new.id);
-            let is_edited = !is_same || old.map(|old| &old.spec) != new.map(|new| &new.spec);
+            let [old_terms, new_terms] = [old, new].map(|it| it.map(|it| (&it.spec, it.is_a_cluster())));
+            let is_edited = !is_same || old_terms != new_terms;
             if !is_same {
                 group.history = History {
                     was_ours: group.members.values().any(|member| member.is_ours),

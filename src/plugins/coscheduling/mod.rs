@@ -16,6 +16,9 @@ use std::time::Duration;
 
 use serde::Deserialize;
 
+pub(super) use flavour::Flavour;
+pub(super) use ledger::PRIORITY_CLASSES;
+
 use crate::document::{FieldError, within};
 use crate::framework::{
     Approval, Candidates, Cycle, GangPolicy, Permit, Plugin, PreFilter, QueueSort, Reason, Rejection, Setup,
@@ -23,11 +26,12 @@ use crate::framework::{
 };
 use crate::model::{Changes, Node, Rank};
 use chores::Chore;
-use flavour::Flavour;
 use group::Are;
 use ledger::Gangs;
+use resource::PodGroup;
 
 const DEFAULT_WAIT: Duration = Duration::from_secs(60);
+const CLUSTER_ASSEMBLY: Duration = Duration::from_secs(5);
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
@@ -156,6 +160,15 @@ impl PreFilter for Coscheduling {
             return Err(refuse(format!("podGroup {}/{} failed recently", id.namespace, id.name)));
         }
         let (name, strength, quorum) = (pod.name(), group.strength(), rules.quorum.total);
+        // A KubeCluster's pods are made in one go. Telling each that the rest are missing would double the writes.
+        let patience = (cycle.first_queued + CLUSTER_ASSEMBLY).since(cycle.now);
+        let is_a_cluster = group.object.as_ref().is_some_and(PodGroup::is_a_cluster);
+        if is_a_cluster && strength < quorum && !patience.is_zero() {
+            return Err(Rejection::NotYet(
+                Reason::new("its cluster is being made", Changes::empty()),
+                patience,
+            ));
+        }
         if strength < quorum {
             return Err(refuse(format!(
                 "pre-filter pod {name} cannot find enough sibling pods, current pods number: {strength}, minMember of group: {quorum}"
@@ -165,6 +178,9 @@ impl PreFilter for Coscheduling {
             return Err(refuse(format!(
                 "pre-filter pod {name} cannot proceed due to gated pods in the same PodGroup"
             )));
+        }
+        if group.lacks_its_head() {
+            return Err(refuse(format!("{id} cannot start without the head pod of its KubeCluster")));
         }
         Ok(())
     }

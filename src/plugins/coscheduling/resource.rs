@@ -6,9 +6,10 @@ use std::time::Duration;
 use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
 
-use super::flavour::Flavour;
+use super::flavour::{Flavour, HEAD};
 use crate::model::quantity::Quantity;
 use crate::model::{CustomObject, Headcount, Moment, ObjectRef, Resources, Symbol};
+use crate::plugins::kube_cluster::controlling_cluster;
 
 /// A set of pods of which at least `minMember` get nodes, or none do.
 #[derive(Clone, Debug, Default, Deserialize, Serialize)]
@@ -120,25 +121,31 @@ pub(super) struct PodGroup {
 }
 
 impl PodGroup {
+    /// Whether a KubeCluster controls it.
+    pub(super) fn is_a_cluster(&self) -> bool {
+        self.rules.as_ref().is_ok_and(|rules| rules.quorum.of(&HEAD) > 0)
+    }
+
     pub(super) fn read(flavour: Flavour, object: &CustomObject) -> Self {
         #[derive(Default, Deserialize)]
         #[serde(default)]
         struct Parts {
+            metadata: serde_json::Value,
             spec: serde_json::Value,
             status: serde_json::Value,
         }
-        let Parts { spec, status } = serde_json::from_str(&object.json).unwrap_or_default();
+        let Parts { metadata, spec, status } = serde_json::from_str(&object.json).unwrap_or_default();
         Self {
             id: object.id.clone(),
             created: object.created,
-            rules: rules(flavour, &spec),
+            rules: rules(flavour, &spec, controlling_cluster(&metadata).is_some()),
             spec,
             status: PodGroupStatus::deserialize(status).unwrap_or_default(),
         }
     }
 }
 
-fn rules(flavour: Flavour, spec: &serde_json::Value) -> Result<Rules, String> {
+fn rules(flavour: Flavour, spec: &serde_json::Value, is_a_cluster: bool) -> Result<Rules, String> {
     let unreadable = |error: serde_json::Error| format!("spec: {error}");
     let common = Option::<PodGroupSpec>::deserialize(spec).map_err(unreadable)?.unwrap_or_default();
     let volcano = match flavour {
@@ -159,6 +166,7 @@ fn rules(flavour: Flavour, spec: &serde_json::Value) -> Result<Rules, String> {
     if quorum.roles.iter().map(|(_, least)| least).sum::<i64>() > quorum.total {
         quorum.roles.clear();
     }
+    quorum.roles.extend(is_a_cluster.then(|| (HEAD.clone(), 1)));
     let timeout = count("scheduleTimeoutSeconds", common.schedule_timeout_seconds.unwrap_or(0))?;
     Ok(Rules {
         quorum,
