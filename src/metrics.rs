@@ -27,7 +27,7 @@ impl Samples {
         self.0.push((family, labels.iter().map(|label| (*label).clone()).collect(), value));
     }
 
-    fn into_registry(self) -> Result<Registry> {
+    pub(crate) fn into_registry(self) -> Result<Registry> {
         let (new, mut gauges) = (Builder(Registry::new()), BTreeMap::new());
         for (family, labels, value) in self.0 {
             let gauge = match gauges.entry(family.name) {

@@ -227,6 +227,8 @@ impl Cache {
                 kinds.set(Changes::NODE_ADDRESS, old.internal_ip != node.internal_ip);
             }
         }
+        self.state.address_changes +=
+            u64::from(kinds.intersects(Changes::NODE_ADDED | Changes::NODE_ADDRESS));
         (!kinds.is_empty()).then(|| self.change_at(id, kinds, []))
     }
 

@@ -34,6 +34,7 @@ pub struct Snapshot {
     pub(super) doomed: HashSet<Uid>,
     /// What the placed pods of each priority ask for in all.
     pub(super) priorities: BTreeMap<i32, Usage>,
+    pub(super) address_changes: u64,
 }
 
 impl Snapshot {
@@ -67,6 +68,11 @@ impl Snapshot {
         let Some(row) = self.nodes.rows.get(id.index()) else { return 0 };
         i128::from(row.node.as_ref().map_or(0, |node| node.allocatable.get(resource)))
             - row.usage.requested(resource)
+    }
+
+    /// Goes up whenever a node joins or its internal IP changes.
+    pub(crate) fn address_changes(&self) -> u64 {
+        self.address_changes
     }
 
     pub(crate) fn nominations(&self) -> &Nominations {

@@ -2,8 +2,9 @@
 
 mod builtin;
 mod coscheduling;
-mod open_local;
+mod floating_ip;
 mod kube_cluster;
+mod open_local;
 mod pod_spread;
 mod storage;
 
@@ -39,5 +40,6 @@ impl Default for Registry {
             .with::<kube_cluster::KubeCluster>()
             .with::<pod_spread::PodSpread>()
             .with::<open_local::OpenLocal>()
+            .with::<floating_ip::FloatingIp>()
     }
 }

@@ -44,8 +44,10 @@ pub struct Decision {
 struct Agreeable;
 
 impl Transport for Agreeable {
-    fn send(&self, _: Request) -> BoxFuture<'_, Result<Bytes, IoError>> {
-        std::future::ready(Ok(Bytes::from_static(b"{}"))).boxed()
+    fn send(&self, request: Request) -> BoxFuture<'_, Result<Bytes, IoError>> {
+        // For gRPC, a message whose first field is true.
+        let reply: &[u8] = if request.grpc_address.is_some() { &[0x08, 1] } else { b"{}" };
+        std::future::ready(Ok(Bytes::from_static(reply))).boxed()
     }
 }
 
@@ -108,6 +110,7 @@ impl Simulation {
     pub fn settle(&mut self) -> Vec<Decision> {
         let mut decisions = Vec::new();
         loop {
+            self.scheduler.fire_timers();
             let decided = self.scheduler.decide();
             let commands = self.scheduler.take_commands();
             if !decided && commands.is_empty() {

@@ -361,7 +361,13 @@ impl World {
                 let caller = calls.remove(at).caller.filter(|_| !self.rng.random_bool(faults.lost_reply));
                 caller.into_iter().for_each(|caller| drop(caller.send(reply.clone())));
             }
-            None if self.rng.random_bool(faults.timeout) => call.caller = None,
+            // A gRPC call carries its deadline, so it cannot arrive after it.
+            None if call.request.grpc_address.is_some() && self.rng.random_bool(faults.timeout) => {
+                calls.remove(at);
+            }
+            None if call.request.grpc_address.is_none() && self.rng.random_bool(faults.timeout) => {
+                call.caller = None
+            }
             None if self.rng.random_bool(faults.refusal) => {
                 call.reply = Some(Err(IoError::answered(403, "refused")))
             }

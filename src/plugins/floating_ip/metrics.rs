@@ -1,0 +1,63 @@
+//! Metrics, under galaxy-ipam's names.
+
+use prometheus::core::Collector;
+use prometheus::{Histogram, HistogramOpts, HistogramVec, exponential_buckets};
+
+use super::book::Book;
+use super::ranges::Range;
+use crate::metrics::{Family, Samples};
+use crate::model::Symbol;
+
+static IP_COUNTER: Family = Family {
+    name: "galaxy_ip_counter",
+    help: "The IPs of each configured entry: all of them, and those that are taken.",
+    labels: &["type", "subnet", "first_ip"],
+};
+
+#[derive(Clone)]
+pub(super) struct Latencies {
+    schedule: HistogramVec,
+    pub filter: Histogram,
+    pub bind: Histogram,
+    pub provider: HistogramVec,
+}
+
+impl Latencies {
+    pub(super) fn new() -> prometheus::Result<Self> {
+        let family = |name, help| {
+            HistogramVec::new(
+                HistogramOpts::new(name, help).buckets(exponential_buckets(0.1, 2.0, 7)?),
+                &["func"],
+            )
+        };
+        let schedule = family(
+            "galaxy_schedule_latency",
+            "Seconds to filter for, or to bind, a pod with a floating IP.",
+        )?;
+        Ok(Self {
+            filter: schedule.get_metric_with_label_values(&["filter"])?,
+            bind: schedule.get_metric_with_label_values(&["bind"])?,
+            provider: family(
+                "galaxy_cloud_provider_latency",
+                "Seconds that calls to the cloud provider take.",
+            )?,
+            schedule,
+        })
+    }
+
+    pub(super) fn collectors(&self) -> [Box<dyn Collector>; 2] {
+        [Box::new(self.schedule.clone()), Box::new(self.provider.clone())]
+    }
+}
+
+pub(super) fn count_ips(book: &Book, samples: &mut Samples) {
+    for (id, entry) in book.layout().entries.iter().enumerate() {
+        let subnet = Symbol::new(&entry.gateway.trunc().to_string());
+        let first_ip =
+            Symbol::new(&entry.ranges.first().map(|range| range.first.to_string()).unwrap_or_default());
+        let free = book.free(id).map_or(0, |free| free.count_within(Range::ALL));
+        for (sort, count) in [("allocated", entry.size().saturating_sub(free)), ("total", entry.size())] {
+            samples.add(&IP_COUNTER, &[&Symbol::new(sort), &subnet, &first_ip], count.cast_signed());
+        }
+    }
+}

@@ -1,0 +1,267 @@
+//! FloatingIP: pods keep their addresses, and no address is given twice.
+//!
+//! It takes the place of galaxy-ipam, on the same pods, ConfigMap and records. Three rules keep it safe
+//! whatever the watches miss and whenever the process dies:
+//!
+//! - A pod is bound only once its record is stored, and the API server allows one record for an IP.
+//! - A record changes only from the version that the change was decided from.
+//! - An IP leaves a pod only after the API server itself has said that the pod does not have it.
+
+mod adoption;
+mod agenda;
+mod api;
+mod book;
+mod choice;
+mod claims;
+mod cni;
+mod fields;
+mod gate;
+mod guard;
+mod key;
+mod layout;
+mod ledger;
+mod metrics;
+mod nodes;
+mod offer;
+mod orders;
+mod pods;
+mod pools;
+mod provider;
+mod ranges;
+mod release;
+mod remote;
+mod resource;
+mod settings;
+mod source;
+#[cfg(test)]
+mod tests;
+mod want;
+mod work;
+mod workloads;
+
+use std::cell::RefCell;
+use std::rc::Rc;
+use std::time::Duration;
+
+use serde_json::{Map, Value};
+
+use crate::cache::NodeSet;
+use crate::document::FieldError;
+use crate::framework::{
+    Candidates, Cycle, Filter, Plugin, PostBind, PreFilter, Prepare, Reason, Rejection, Reserve, Setup,
+    Stages, Step,
+};
+use crate::model::{Change, Changes, Moment, Node};
+use cni::IpInfo;
+use fields::Fields;
+use ledger::Ipam;
+use metrics::Latencies;
+use nodes::NodesBySubnet;
+use offer::{Denial, Offer, RETRY_ON};
+use provider::Provider;
+use ranges::Ip;
+use resource::Holder;
+use settings::Settings;
+use want::Want;
+
+const NO_IP_LEFT: &str = "FloatingIPPlugin:NoFIPLeft";
+const PAUSE_WHILE_LISTING: Duration = Duration::from_millis(500);
+
+pub(crate) struct FloatingIp {
+    ipam: Rc<RefCell<Ipam>>,
+    nodes: RefCell<NodesBySubnet>,
+    latencies: Latencies,
+}
+
+#[derive(Default)]
+pub(crate) struct State {
+    /// For each of the layout's subnets, whether the pod can have its IPs there.
+    allowed: Option<Vec<bool>>,
+    claimed: Vec<Ip>,
+    binding_since: Option<Moment>,
+}
+
+impl Plugin for FloatingIp {
+    const NAME: &'static str = "FloatingIP";
+    type Args = Map<String, Value>;
+    type State = State;
+
+    fn new(args: Self::Args, setup: &mut Setup) -> Result<Self, FieldError> {
+        let settings = Settings::read(Fields(&args))?;
+        Settings::ignored(Fields(&args)).for_each(|warning| setup.warn(warning));
+        let shared = setup.ledger::<Ipam>();
+        let mut ipam = shared.borrow_mut();
+        let latencies = ipam.latencies.take().map_or_else(Latencies::new, Ok);
+        let latencies = latencies.map_err(|error| FieldError::new("", error.to_string()))?;
+        ipam.latencies = Some(latencies.clone());
+        if !args.is_empty() {
+            if ipam.is_configured && ipam.settings != settings {
+                return Err(FieldError::new(
+                    "",
+                    "these args hold for the whole process, and an earlier profile gives others",
+                ));
+            }
+            ipam.provider = settings
+                .provider
+                .clone()
+                .map(|address| Provider { address, latency: latencies.provider.clone() });
+            settings.inline.iter().for_each(|layout| ipam.load(layout.clone()));
+            (ipam.settings, ipam.is_configured) = (settings, true);
+        }
+        drop(ipam);
+        Ok(Self { ipam: shared, nodes: RefCell::default(), latencies })
+    }
+
+    fn stages(stages: Stages<Self>) -> Stages<Self> {
+        // Evicting a pod frees no IP in a trial, so no refusal here is curable.
+        stages.pre_filter().filter().reserve().prepare().post_bind().blind_to_other_pods()
+    }
+
+    fn may_help(&self, cycle: &Cycle, change: &Change) -> bool {
+        if change.kinds().intersects(Changes::KIND_LISTED | Changes::NODE_ADDED | Changes::NODE_ADDRESS) {
+            return true;
+        }
+        if !change.kinds().contains(Changes::POD_ADDRESSES) && !change.pods().any(want::takes_part) {
+            return false;
+        }
+        let (mut ipam, Ok(want)) = (self.ipam.borrow_mut(), Want::of(cycle.pod())) else { return false };
+        match ipam.offer(&want, cycle.now) {
+            Ok(offer) => allowed_subnets(&ipam, &want, &offer).contains(&true),
+            Err(Denial::AtLimit(_)) => ipam.deployment(&want.holder.key).waits_for_new_pods,
+            // The pod has to be told, and may have been waiting in silence.
+            Err(Denial::Refused(why)) => {
+                !cycle.pod().unscheduled.as_ref().is_some_and(|it| it.message.contains(&why))
+            }
+            Err(Denial::Soon(_) | Denial::Unlisted(_)) => false,
+        }
+    }
+}
+
+fn allowed_subnets(ipam: &Ipam, want: &Want, offer: &Offer) -> Vec<bool> {
+    ipam.book.layout().subnets.iter().map(|subnet| ipam.pick(want, offer, subnet).is_some()).collect()
+}
+
+impl FloatingIp {
+    fn offer(&self, cycle: &Cycle) -> Result<(Want, Offer), Rejection> {
+        let mut ipam = self.ipam.borrow_mut();
+        let want = Want::of(cycle.pod())
+            .map_err(|why| Rejection::Unschedulable(Reason::new(why, Changes::empty())))?;
+        ipam.gate.admit()?;
+        let offer = ipam.offer(&want, cycle.now);
+        if matches!(offer, Err(Denial::AtLimit(_))) && ipam.deployment(&want.holder.key).waits_for_new_pods {
+            let note = format!(
+                "The rollout of deployment {} cannot go on: this pod needs an old pod's IP, and no old pod stops, because maxUnavailable rounds down to 0. Set maxUnavailable to 1 or more, or use the Recreate strategy.",
+                want.holder.key.app
+            );
+            cycle.warn("FloatingIPRolloutStalled", note);
+        }
+        Ok((want, offer?))
+    }
+
+    /// The annotation for the Binding, unless the configuration or the node's address now rules it out.
+    fn annotation(&self, cycle: &Cycle, ips: &[Ip], node: &Node) -> Result<String, String> {
+        let (ipam, snapshot) = (self.ipam.borrow(), cycle.snapshot());
+        let (layout, node) = (
+            ipam.book.layout(),
+            snapshot.node_named(&node.name).and_then(|id| snapshot.node(id)).unwrap_or(node),
+        );
+        let subnet = nodes::subnet_of(layout, node);
+        let info = |ip: &Ip| {
+            let entry =
+                layout.entry_of(*ip).filter(|_| subnet.is_some_and(|subnet| layout.can_host(subnet, *ip)));
+            entry
+                .map(|entry| IpInfo::new(*ip, entry))
+                .ok_or_else(|| format!("node {} can no longer host ip {ip}", node.name))
+        };
+        cni::granting(want::args_of(cycle.pod()), &ips.iter().map(info).collect::<Result<Vec<_>, _>>()?)
+    }
+}
+
+impl PreFilter for FloatingIp {
+    fn pre_filter(&self, cycle: &Cycle, _: &mut Candidates) -> Result<State, Rejection> {
+        if !want::takes_part(cycle.pod()) {
+            return Ok(State::default());
+        }
+        let _timer = self.latencies.filter.start_timer();
+        let (want, offer) = self.offer(cycle)?;
+        Ok(State { allowed: Some(allowed_subnets(&self.ipam.borrow(), &want, &offer)), ..State::default() })
+    }
+}
+
+impl Filter for FloatingIp {
+    fn filter(&self, cycle: &Cycle, state: &State, candidates: &mut Candidates) {
+        let Some(allowed) = &state.allowed else { return };
+        let mut nodes = self.nodes.borrow_mut();
+        nodes.refresh(self.ipam.borrow().book.layout(), cycle.snapshot());
+        let mut exhausted = NodeSet::default();
+        nodes
+            .members
+            .iter()
+            .zip(allowed)
+            .filter(|(_, allowed)| !**allowed)
+            .for_each(|(members, _)| exhausted.add_all(members));
+        let moved = Changes::NODE_ADDRESS | Changes::KIND_LISTED;
+        candidates.reject_for_each([
+            (&nodes.without_address, Reason::new("FloatingIPPlugin:UnknowNode", Changes::NODE_ADDRESS)),
+            (&nodes.in_no_subnet, Reason::new("FloatingIPPlugin:NoFIPConfigNode", moved)),
+            (&exhausted, Reason::new(NO_IP_LEFT, moved | RETRY_ON)),
+        ]);
+    }
+}
+
+impl Reserve for FloatingIp {
+    fn reserve(&self, cycle: &Cycle, state: &mut State, node: &Node) -> Result<(), Rejection> {
+        if !want::takes_part(cycle.pod()) {
+            return Ok(());
+        }
+        let (want, offer) = self.offer(cycle)?;
+        let mut ipam = self.ipam.borrow_mut();
+        let ips =
+            nodes::subnet_of(ipam.book.layout(), node).and_then(|subnet| ipam.pick(&want, &offer, subnet));
+        state.claimed = ips.ok_or_else(|| Denial::Refused("no enough available ips left".to_owned()))?;
+        let holder = Holder { node: Some(node.name().into()), ..want.holder };
+        state.claimed.iter().for_each(|ip| ipam.plan_claim(*ip, holder.clone(), cycle.now));
+        Ok(())
+    }
+
+    fn unreserve(&self, cycle: &Cycle, state: &mut State, _: &Node) {
+        state.claimed.drain(..).for_each(|ip| self.ipam.borrow_mut().withdraw(cycle.pod().uid(), ip));
+    }
+}
+
+impl Prepare for FloatingIp {
+    fn prepare(&self, cycle: &Cycle, state: &mut State, node: &Node) -> Step {
+        if !want::takes_part(cycle.pod()) {
+            return Step::Done;
+        }
+        if state.claimed.is_empty() {
+            return Step::Fail(
+                "the pod has no ip, as the plugin is disabled at the reserve stage".to_owned(),
+            );
+        }
+        state.binding_since.get_or_insert(cycle.now);
+        let mut ipam = self.ipam.borrow_mut();
+        let step = match &ipam.gate.state {
+            gate::State::Open => ipam.advance(cycle.pod().uid(), &state.claimed, cycle.now),
+            gate::State::Listing => Step::Wait(cycle.now + PAUSE_WHILE_LISTING),
+            gate::State::Shut(why) => Step::Fail(why.clone()),
+        };
+        drop(ipam);
+        if matches!(step, Step::Done) {
+            match self.annotation(cycle, &state.claimed, node) {
+                Ok(args) => cycle.annotate_binding(cni::ANNOTATION, args),
+                Err(why) => return Step::Fail(why),
+            }
+        }
+        step
+    }
+}
+
+impl PostBind for FloatingIp {
+    fn post_bind(&self, cycle: &Cycle, state: &State, _: &Node) {
+        if let Some(since) = state.binding_since {
+            self.ipam.borrow_mut().bound(cycle.pod().uid(), &state.claimed);
+            self.latencies.bind.observe(cycle.now.since(since).as_secs_f64());
+        }
+    }
+}
