@@ -11,4 +11,5 @@ profiles:
         enabled:
           - name: Coscheduling
           - name: PodSpread
+          - name: Open-Local
           - name: KubeCluster

@@ -4,7 +4,7 @@ kind: KubeSchedulerConfiguration
 leaderElection:
   resourceName: berth
 profiles:
-  # For pods with `schedulerName: berth`: kube-scheduler's default plugins, and two more that act only
+  # For pods with `schedulerName: berth`: kube-scheduler's default plugins, and three more that act only
   # on pods that ask for them.
   - schedulerName: berth
     plugins:
@@ -12,3 +12,4 @@ profiles:
         enabled:
           - name: Coscheduling
           - name: PodSpread
+          - name: Open-Local

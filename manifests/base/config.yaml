@@ -9,3 +9,4 @@ profiles:
         enabled:
           - name: Coscheduling
           - name: PodSpread
+          - name: Open-Local

@@ -10,6 +10,7 @@ resources:
 # The rights that one plugin needs. Take a line out if config.yaml leaves that plugin out.
 components:
   - ../components/coscheduling
+  - ../components/open-local
   - ../components/preemption
 # The name ends in a hash of the content, so a change rolls the Deployment.
 configMapGenerator:

@@ -26,6 +26,13 @@ rules:
   - apiGroups: [""]
     resources: [pods/status]
     verbs: [patch]
+  # A claim is patched with its node, and an existing volume with its claim.
+  - apiGroups: [""]
+    resources: [persistentvolumeclaims, persistentvolumes]
+    verbs: [list, watch, patch]
+  - apiGroups: [storage.k8s.io]
+    resources: [csidrivers, csinodes, csistoragecapacities, storageclasses, volumeattachments]
+    verbs: [list, watch]
   - apiGroups: [events.k8s.io]
     resources: [events]
     verbs: [create, patch]

@@ -9,6 +9,7 @@ profiles:
         enabled:
           - name: Coscheduling
           - name: PodSpread
+          - name: Open-Local
     pluginConfig:
       - name: NodeAffinity
         args:

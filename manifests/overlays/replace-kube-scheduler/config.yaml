@@ -9,5 +9,6 @@ profiles:
         enabled:
           - name: Coscheduling
           - name: PodSpread
+          - name: Open-Local
   - schedulerName: berth
     plugins: *plugins
