@@ -129,6 +129,11 @@ impl Ranking {
         }
     }
 
+    #[cfg(test)]
+    pub(crate) fn total(&self, node: NodeId) -> i64 {
+        self.totals[node.index()]
+    }
+
     /// One of the nodes with the top total, each equally likely.
     pub(crate) fn best(&self, nodes: &NodeSet, rng: &mut impl Rng) -> Option<NodeId> {
         let (_, top) = range_of(nodes, &self.totals);

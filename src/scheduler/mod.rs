@@ -277,6 +277,17 @@ impl Scheduler {
     }
 
     #[cfg(test)]
+    pub(crate) fn totals_for(&mut self, pod: &Pod) -> std::collections::BTreeMap<String, i64> {
+        let (run, mut state) = (self.world.run(0, pod), Default::default());
+        let mut nodes = crate::framework::Candidates::new(run.snapshot.nodes().clone());
+        run.pre_filter(&mut state, &mut nodes).unwrap();
+        run.filter(&mut state, &mut nodes, None);
+        run.score(&mut state, nodes.nodes(), &mut self.ranking).unwrap();
+        let named = |id| (run.snapshot.node(id).unwrap().name().to_owned(), self.ranking.total(id));
+        nodes.nodes().iter().map(named).collect()
+    }
+
+    #[cfg(test)]
     pub(crate) fn render_metrics(&self) -> String {
         self.metrics.render(self.world.ledgers.samples()).unwrap()
     }

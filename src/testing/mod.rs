@@ -1,13 +1,17 @@
 //! What the unit tests share.
 
+pub mod disks;
 pub mod gangs;
 mod harness;
 #[allow(dead_code, reason = "the integration tests use the rest")]
 #[path = "../../tests/integration/support/objects.rs"]
 mod objects;
+pub mod provisioning;
 pub mod puppet;
 pub mod random;
 mod store;
+#[path = "../../tests/integration/support/volumes.rs"]
+pub mod volumes;
 mod world;
 
 use serde::Deserialize;
@@ -73,4 +77,14 @@ pub fn assert_shipped(file: &str, crd: &impl serde::Serialize) {
         std::fs::write(&path, &generated).unwrap();
     }
     assert_eq!(std::fs::read_to_string(path).unwrap(), generated, "run `make crds`");
+}
+
+/// Runs a property test. `BERTH_SEEDS` changes the number of seeds, and `BERTH_SEED` replays one.
+pub fn for_each_seed<T>(usual: u64, run: fn(u64) -> T) -> Vec<T> {
+    let number = |variable: &str| std::env::var(variable).ok().map(|text| text.parse::<u64>().unwrap());
+    let first = number("BERTH_SEED");
+    let count = number("BERTH_SEEDS").unwrap_or(if first.is_some() { 1 } else { usual });
+    let outcome =
+        |seed| std::panic::catch_unwind(|| run(seed)).unwrap_or_else(|_| panic!("BERTH_SEED={seed} fails"));
+    (first.unwrap_or(0)..).take(count as usize).map(outcome).collect()
 }

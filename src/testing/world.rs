@@ -20,7 +20,9 @@ use crate::config::Config;
 use crate::framework::{Ledger, Letter, Mailbox, Registry};
 use crate::io::{Io, IoError, Request, Transport};
 use crate::metrics::Metrics;
-use crate::model::{ApiKind, Bulletin, Clock, CustomEvent, Event, Kind, ManualClock, Moment, WatchEvent};
+use crate::model::{
+    ApiKind, Bulletin, Clock, CustomEvent, Event, Kind, ManualClock, Moment, Object, WatchEvent,
+};
 use crate::scheduler::{Command, Input, Scheduler};
 use crate::simulate::as_events;
 
@@ -186,6 +188,12 @@ impl World {
         let series =
             text.lines().filter(|line| !line.starts_with('#')).filter_map(|line| line.rsplit_once(' '));
         series.map(|(name, value)| (name.to_owned(), value.parse().unwrap())).collect()
+    }
+
+    /// Each node that the pod would fit on, with its total score less what all nodes got alike.
+    pub fn scores(&mut self, pod: &Value) -> BTreeMap<String, i64> {
+        let Object::Pod(pod) = super::decode(pod) else { panic!("not a pod") };
+        self.settle().process.scheduler.totals_for(&pod)
     }
 
     pub fn mailbox(&self) -> Mailbox {

@@ -4,7 +4,9 @@ use serde_json::{Value, json};
 
 use crate::support::cluster::{await_metric, connecting_with, project_file};
 use crate::support::control_plane::{Api, ControlPlane};
-use crate::support::objects::{PODS, With, ZONE, name, node, object_path, pod, scheduled_condition};
+use crate::support::objects::{
+    PODS, With, ZONE, loose_crd, name, node, object_path, pod, scheduled_condition,
+};
 use crate::support::scheduler::Scheduler;
 use crate::support::wait::eventually;
 
@@ -97,43 +99,14 @@ async fn a_deployments_first_share_spreads_over_zones_and_the_rest_follows_the_s
     assert_eq!([on("a"), on("b"), on("c")], [6, 2, 2]);
 }
 
-/// As little of another project's CRD as it takes. Like Volcano's, it has no status subresource.
-fn loose_crd(group: &str, version: &str) -> Value {
-    let schema = json!({"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": true}});
-    json!({
-        "apiVersion": "apiextensions.k8s.io/v1",
-        "kind": "CustomResourceDefinition",
-        "metadata": {"name": format!("podgroups.{group}"), "annotations": {"api-approved.kubernetes.io": "unapproved, for a test"}},
-        "spec": {
-            "group": group,
-            "scope": "Namespaced",
-            "names": {"kind": "PodGroup", "plural": "podgroups"},
-            "versions": [{"name": version, "served": true, "storage": true, "schema": schema}],
-        },
-    })
-}
-
 /// `BERTH_TEST_CRDS` can name files or folders, separated by colons, with the projects' own CRDs.
 #[tokio::test]
 async fn every_flavour_is_scheduled_and_gets_its_own_kind_of_status() {
     let plane = ControlPlane::start().await;
     let api = &plane.api;
-    match std::env::var("BERTH_TEST_CRDS") {
-        Ok(paths) => {
-            for path in paths.split(':') {
-                plane.kubectl(&["create", "-f", path]).await;
-            }
-        }
-        Err(_) => {
-            plane.install_crds().await;
-            api.create_all([
-                loose_crd("scheduling.sigs.k8s.io", "v1alpha1"),
-                loose_crd("scheduling.volcano.sh", "v1beta1"),
-            ])
-            .await;
-        }
-    }
-    plane.kubectl(&["wait", "--for=condition=Established", "crd", "--all"]).await;
+    let others = ["scheduling.sigs.k8s.io/v1alpha1", "scheduling.volcano.sh/v1beta1"];
+    let others = others.map(|api_version| loose_crd(api_version, "PodGroup", "Namespaced"));
+    plane.install_crds_from("BERTH_TEST_CRDS", others).await;
     api.create_all([node("n", "7", "8Gi")]).await;
     let args = json!({"manageVolcanoGroups": true, "holdAfterSeconds": 1});
     let profile = json!({

@@ -12,3 +12,4 @@ mod preemption;
 mod scheduling;
 mod serving;
 pub mod support;
+mod volumes;

@@ -10,6 +10,7 @@ mod coverage;
 mod generate;
 mod offer;
 mod preemption;
+mod volumes;
 
 use std::env::{self, VarError};
 use std::path::Path;

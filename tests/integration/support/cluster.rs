@@ -8,7 +8,7 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 
 use super::control_plane::{Api, ControlPlane};
-use super::objects::{PODS, collection_path, scheduled_condition};
+use super::objects::{PODS, collection_path, object_path, scheduled_condition};
 use super::wait::eventually;
 
 const BERTH_KUBECONFIG: &str = "berth-kubeconfig";
@@ -27,6 +27,17 @@ impl Api {
     pub async fn create_all(&self, objects: impl IntoIterator<Item = Value>) {
         for object in objects {
             self.create(&collection_path(&object), &object).await;
+        }
+    }
+
+    /// Also writes each object's status, where that takes a call of its own.
+    pub async fn create_all_with_status(&self, objects: impl IntoIterator<Item = Value>) {
+        for object in objects {
+            let created = self.create(&collection_path(&object), &object).await;
+            if object["status"].is_object() && created["status"] != object["status"] {
+                self.patch(&format!("{}/status", object_path(&object)), &json!({"status": object["status"]}))
+                    .await;
+            }
         }
     }
 
@@ -68,6 +79,23 @@ impl Api {
 }
 
 impl ControlPlane {
+    /// Installs the CRDs in the files or folders that `variable` names, separated by colons. If it is
+    /// not set, installs berth's own and `stand_ins`.
+    pub async fn install_crds_from(&self, variable: &str, stand_ins: impl IntoIterator<Item = Value>) {
+        match std::env::var(variable) {
+            Ok(paths) => {
+                for path in paths.split(':') {
+                    self.kubectl(&["create", "-f", path]).await;
+                }
+                self.kubectl(&["wait", "--for=condition=Established", "crd", "--all"]).await;
+            }
+            Err(_) => {
+                self.api.create_all(stand_ins).await;
+                self.install_crds().await;
+            }
+        }
+    }
+
     /// Applies `manifests/`, and returns a kubeconfig for the ServiceAccount there.
     pub async fn install_berth(&self) -> PathBuf {
         self.install_berth_with(&[]).await

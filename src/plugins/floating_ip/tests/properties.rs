@@ -1,4 +1,4 @@
-//! Random histories with every fault. `BERTH_SEEDS` raises their number, and `BERTH_SEED` replays one.
+//! Random histories with every fault.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -10,7 +10,7 @@ use super::objects::*;
 use super::site::Site;
 use crate::plugins::floating_ip::key::Key;
 use crate::plugins::floating_ip::ledger::Ipam;
-use crate::testing::{Faults, With, phase};
+use crate::testing::{Faults, With, for_each_seed, phase};
 
 const SEEDS: u64 = 40;
 const ACTIONS: usize = 70;
@@ -224,17 +224,8 @@ fn run(seed: u64) -> [usize; 2] {
 
 #[test]
 fn no_ip_is_on_two_live_pods_or_is_lost_or_leaks() {
-    let number = |variable: &str| std::env::var(variable).ok().map(|text| text.parse::<u64>().unwrap());
-    let seeds = number("BERTH_SEED").map_or(0..number("BERTH_SEEDS").unwrap_or(SEEDS), |seed| seed..seed + 1);
-    let mut totals = [0; 2];
-    for seed in seeds.clone() {
-        let counts =
-            std::panic::catch_unwind(|| run(seed)).unwrap_or_else(|_| panic!("BERTH_SEED={seed} fails"));
-        totals = [totals[0] + counts[0], totals[1] + counts[1]];
-    }
+    let counts = for_each_seed(SEEDS, run);
+    let totals = [0, 1].map(|at| counts.iter().map(|count| count[at]).sum::<usize>());
     println!("{totals:?} binds and unassigns");
-    assert!(
-        totals.iter().all(|total| *total >= 5 * seeds.clone().count()),
-        "too little happened: {totals:?}"
-    );
+    assert!(totals.iter().all(|total| *total >= 5 * counts.len()), "too little happened: {totals:?}");
 }

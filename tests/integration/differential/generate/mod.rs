@@ -8,6 +8,7 @@ mod containers;
 pub mod dice;
 pub mod pod;
 pub mod profile;
+pub mod storage;
 
 use serde_json::Value;
 
