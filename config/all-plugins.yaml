@@ -13,3 +13,4 @@ profiles:
           - name: PodSpread
           - name: Open-Local
           - name: KubeCluster
+          - name: FloatingIP

@@ -27,13 +27,15 @@ fn an_empty_file_gives_kube_schedulers_defaults() {
         "profile default-scheduler
   preEnqueue SchedulingGates
   queueSort  PrioritySort
-  preFilter  NodeAffinity
+  preFilter  NodeAffinity, VolumeRestrictions, NodeVolumeLimits, VolumeBinding, VolumeZone
   filter     NodeUnschedulable, NodeName, TaintToleration, NodeAffinity, NodePorts, NodeResourcesFit, \
-PodTopologySpread, InterPodAffinity
-  postFilter DefaultPreemption
+VolumeRestrictions, NodeVolumeLimits, VolumeBinding, VolumeZone, PodTopologySpread, InterPodAffinity
+  postFilter VolumeBinding, DefaultPreemption
   score      TaintToleration (weight 3), NodeAffinity (weight 2), NodeResourcesFit (weight 1), \
 PodTopologySpread (weight 2), InterPodAffinity (weight 2), NodeResourcesBalancedAllocation (weight 1), \
 ImageLocality (weight 1)
+  reserve    VolumeBinding
+  preBind    VolumeBinding
   bind       DefaultBinder
 "
     );

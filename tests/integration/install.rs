@@ -24,6 +24,7 @@ fn profiles(file: &str) -> String {
 fn the_manifests_configurations_match_those_in_config() {
     let default = profiles("config/berth.yaml");
     assert_eq!(profiles("manifests/base/config.yaml"), default);
+    assert_eq!(profiles("manifests/overlays/all-plugins/config.yaml"), profiles("config/all-plugins.yaml"));
     assert_eq!(profiles("manifests/overlays/node-pool/config.yaml"), default);
     assert_eq!(
         profiles("manifests/overlays/replace-kube-scheduler/config.yaml"),

@@ -6,6 +6,7 @@ mod differential;
 mod election;
 mod examples;
 mod faults;
+mod floating_ip;
 mod gangs;
 mod install;
 mod preemption;

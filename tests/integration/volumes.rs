@@ -4,9 +4,9 @@ use serde_json::{Value, json};
 
 use crate::support::cluster::{await_metric, project_file};
 use crate::support::control_plane::{Api, ControlPlane};
-use crate::support::driver::Driver;
 use crate::support::objects::{HOSTNAME, PODS, With, loose_crd, node, object_path, pod};
 use crate::support::scheduler::Scheduler;
+use crate::support::stand_ins::StandIn;
 use crate::support::volumes::*;
 use crate::support::wait::eventually;
 
@@ -56,7 +56,7 @@ async fn a_stateful_set_lands_where_its_disks_fit_across_a_restart_in_mid_provis
         .await;
     api.refusal_of("late", "2 Insufficient LVM storage in every volume group").await;
 
-    let _driver = Driver::start(api);
+    let _driver = StandIn::open_local(api);
     let mut places = Vec::new();
     for name in ["db-0", "db-1", "db-2"] {
         places.push(place_of(api, &format!("data-{name}")).await);

@@ -116,7 +116,7 @@ fn a_budget_is_spent_once_even_though_its_status_lags() {
 #[test]
 fn nobody_is_evicted_while_budgets_cannot_be_read() {
     let mut harness = Harness::new();
-    let budgets = harness.custom_kinds[0];
+    let budgets = *harness.custom_kinds.iter().find(|kind| kind.kind == "PodDisruptionBudget").unwrap();
     harness.watch(WatchEvent::Custom(budgets, CustomEvent::Unavailable("forbidden".into())));
     assert_eq!(
         harness.apply([node("n", "2"), running("low", "n", "2", 0), urgent("p", "2")]).evict(),

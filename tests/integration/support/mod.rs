@@ -2,10 +2,11 @@
 
 pub mod cluster;
 pub mod control_plane;
-pub mod driver;
 pub mod https;
 pub mod objects;
+pub mod provider;
 pub mod proxy;
 pub mod scheduler;
+pub mod stand_ins;
 pub mod volumes;
 pub mod wait;

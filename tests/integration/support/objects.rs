@@ -104,3 +104,7 @@ pub fn loose_crd(api_version: &str, kind: &str, scope: &str) -> Value {
         },
     })
 }
+
+pub fn items(list: &Value) -> &[Value] {
+    list["items"].as_array().map_or(&[], Vec::as_slice)
+}

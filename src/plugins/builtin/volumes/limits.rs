@@ -39,8 +39,10 @@ pub(crate) struct Attachable {
 }
 
 impl Attachable {
-    fn migrated((_, plugin, driver): &(DiskKind, &'static str, &str), identity: Identity) -> Self {
-        Self { driver: Symbol::new(driver), identity, in_tree: Some(plugin) }
+    fn migrated((kind, plugin, driver): &(DiskKind, &'static str, &str), identity: Identity) -> Self {
+        // The others have no in-tree code left, whatever the node says.
+        let in_tree = (*kind == DiskKind::Portworx).then_some(*plugin);
+        Self { driver: Symbol::new(driver), identity, in_tree }
     }
 
     fn of_disk(disk: &Disk) -> Option<Self> {

@@ -8,7 +8,13 @@ use crate::support::objects::With;
 use crate::support::volumes::{SELECTED_NODE, bound, claim, class, mounting, of_claim, only_where, volume};
 
 const CLASSES: [&str; 6] = ["static", "dynamic", "zonal", "metered", "immediate", "absent"];
-const DRIVERS: [&str; 3] = ["csi.example.com", "metered.example.com", "ebs.csi.aws.com"];
+const DRIVERS: [&str; 5] = [
+    "csi.example.com",
+    "metered.example.com",
+    "ebs.csi.aws.com",
+    "pd.csi.storage.gke.io",
+    "pxd.portworx.com",
+];
 const MODES: [&str; 4] = ["ReadWriteOnce", "ReadWriteOnce", "ReadWriteMany", "ReadWriteOncePod"];
 const BETA_ZONE: &str = "failure-domain.beta.kubernetes.io/zone";
 const CLAIMS: u64 = 36;
@@ -58,12 +64,12 @@ impl Storage<'_> {
             })));
         }
         for node in &self.nodes {
-            let drivers = dice.some_of(1..=3, &DRIVERS).into_iter().map(|driver| {
+            let drivers = dice.some_of(2..=5, &DRIVERS).into_iter().map(|driver| {
                 json!({"name": driver, "nodeID": node, "allocatable": dice.maybe(80, || json!({"count": dice.roll(0..=3)}))})
             });
             let migrated = dice.maybe(
                 60,
-                || json!({"storage.alpha.kubernetes.io/migrated-plugins": "kubernetes.io/aws-ebs"}),
+                || json!({"storage.alpha.kubernetes.io/migrated-plugins": "kubernetes.io/aws-ebs,kubernetes.io/portworx-volume"}),
             );
             let drivers = json!({"metadata": {"annotations": migrated}, "spec": {"drivers": drivers.collect::<Value>()}});
             objects.extend(dice.maybe(75, || of_kind("CSINode", node).with(drivers)));
@@ -124,7 +130,7 @@ impl Storage<'_> {
         let dice = self.dice;
         let source = || {
             let (disk, read_only) = (format!("vol-{}", dice.roll(1..=2)), dice.chance(50));
-            match dice.roll(1..=40) {
+            match dice.roll(1..=24) {
                 1..=3 => json!({"awsElasticBlockStore": {"volumeID": disk, "readOnly": read_only}}),
                 4..=5 => json!({"gcePersistentDisk": {"pdName": disk, "readOnly": read_only}}),
                 6 => {
@@ -133,10 +139,15 @@ impl Storage<'_> {
                 7 => {
                     json!({"rbd": {"monitors": dice.some_of(1..=1, &["m1", "m2"]), "image": disk, "readOnly": read_only}})
                 }
-                8 => json!({"emptyDir": {}}),
+                8 => json!({"portworxVolume": {"volumeID": disk}}),
+                9 => json!({"emptyDir": {}}),
                 _ => of_claim(&self.claim_name()),
             }
         };
-        mounting(dice.list(1..=dice.pick(&[1, 2, 3]), source))
+        let mut sources = dice.list(1..=dice.pick(&[1, 2, 3]), source);
+        // kube-scheduler looks for two volumes for an unbound claim that a pod names twice.
+        sources.sort_by_key(Value::to_string);
+        sources.dedup();
+        mounting(dice.some_of(3..=3, &sources))
     }
 }
