@@ -3,12 +3,12 @@ BERTH_CACHE ?= $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/berth
 CARGO_TARGET_DIR ?= $(BERTH_CACHE)/target
 export BERTH_CACHE CARGO_TARGET_DIR
 
-SCRIPTS := $(wildcard scripts/*.sh) .ci/run
+SCRIPTS := $(shell find scripts src tests -name '*.sh') .ci/run
 
 # $(call require,command that must work,what to do if it does not)
 require = @$(1) >/dev/null 2>&1 || { echo "'$(1)' failed: $(2)" >&2; exit 1; }
 
-.PHONY: help build crds demo test lint bench toolchain
+.PHONY: help build crds demo test lint bench slurm toolchain
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z]+:.*## / { printf "make %-6s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
@@ -35,6 +35,11 @@ lint: toolchain ## Check formatting, lints, types and shell scripts
 
 bench: toolchain ## Compare berth with kube-scheduler (BENCH_ARGS=--help lists the options)
 	cargo bench --locked --bench cluster -- $(BENCH_ARGS)
+
+slurm: toolchain ## Start real Slurm from a KubeCluster's generated files (needs root)
+	$(call require,slurmctld -V && slurmd -V && munged -V && srun -V && ip -V,install munge slurmctld slurmd slurm-client and iproute2)
+	$(call require,unshare --net --mount true,run this as root)
+	cargo test --locked --test integration real_slurm -- --ignored --nocapture
 
 crds: toolchain ## Generate manifests/crds from the Rust types
 	BERTH_WRITE_CRDS=1 cargo test --locked --lib the_shipped_crd

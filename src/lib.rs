@@ -5,7 +5,6 @@
 //! tests. `examples/license_seats.rs` is a whole program.
 
 #![deny(missing_docs)]
-#![allow(dead_code, unused_imports)]
 
 mod api;
 mod cache;

@@ -11,9 +11,13 @@ mod measure;
 mod objects;
 mod observe;
 mod offline;
+mod plugins;
 mod process;
 mod report;
 mod verify;
+#[allow(dead_code, reason = "the tests use the rest")]
+#[path = "../../tests/integration/support/volumes.rs"]
+mod volumes;
 mod workload;
 
 use anyhow::{Context, Result, ensure};

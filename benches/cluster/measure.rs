@@ -4,7 +4,7 @@ use std::fmt;
 use std::path::Path;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use clap::ValueEnum;
 use futures::{StreamExt, TryStreamExt, stream};
 use serde::de::IgnoredAny;
@@ -12,8 +12,9 @@ use serde_json::{Value, json};
 use tokio::time::{sleep, timeout};
 
 use crate::control_plane::{Api, ControlPlane};
-use crate::objects::collection_path;
+use crate::objects::{collection_path, loose_crd};
 use crate::observe::{self, pods_path};
+use crate::plugins::OBJECTS_PER_CLUSTER;
 use crate::process::Scheduler;
 use crate::workload::{Scenario, name};
 use crate::{offline, verify};
@@ -34,12 +35,13 @@ pub enum Subject {
 }
 
 impl Subject {
-    /// kube-scheduler has no gangs, and the ceiling is that of binding alone.
+    /// kube-scheduler lacks berth's plugins, the ceiling is that of binding alone, and no controller runs offline.
     pub fn can_run(self, scenario: &Scenario) -> bool {
         match self {
-            Self::Berth | Self::Offline => true,
-            Self::KubeScheduler => !scenario.has_gangs,
-            Self::Ceiling => !scenario.has_gangs && scenario.occupants.is_empty(),
+            Self::Berth => true,
+            Self::Offline => !scenario.is_made_by_berth(),
+            Self::KubeScheduler => scenario.plugin.is_none(),
+            Self::Ceiling => scenario.plugin.is_none() && scenario.occupants.is_empty(),
         }
     }
 }
@@ -88,10 +90,13 @@ pub async fn run(subject: Subject, scenario: &Scenario) -> Result<Measurement> {
 
 async fn populate(scenario: &Scenario) -> Result<ControlPlane> {
     let cluster = ControlPlane::start().await;
-    if scenario.has_gangs {
+    if scenario.plugin.is_some() {
+        let crd = loose_crd("csi.aliyun.com/v1alpha1", "NodeLocalStorage", "Cluster");
+        cluster.api.create(&collection_path(&crd), &crd).await;
         cluster.install_crds().await;
     }
-    for objects in [&scenario.nodes, &scenario.fixtures, &scenario.occupants, &scenario.pods] {
+    let pods = if scenario.is_made_by_berth() { &Vec::new() } else { &scenario.pods };
+    for objects in [&scenario.nodes, &scenario.fixtures, &scenario.occupants, pods] {
         post_all(&cluster.api, objects.iter().map(|object| (collection_path(object), object.to_string())))
             .await?;
     }
@@ -104,16 +109,28 @@ async fn schedule(
     args: &[&str],
     scenario: &Scenario,
 ) -> Result<Measurement> {
-    let start = Instant::now();
+    let (earlier_creates, start) = (observe::member_creates(&cluster.api).await?, Instant::now());
     let mut scheduler = Scheduler::start(cluster, program, args, scenario.config())?;
     let pods_per_second = tokio::select! {
-        rate = bind_rate(&cluster.api, &scenario.pods, start) => rate?,
-        error = scheduler.exited() => return Err(error),
-    };
+            rate = async {
+    if scenario.is_made_by_berth() { observe::all_exist(&cluster.api, scenario.pods.len()).await?; }
+    bind_rate(&cluster.api, &scenario.pods, start).await } => rate?,
+            error = scheduler.exited() => return Err(error),
+        };
     let cost = cost_at_last_event(&cluster.api, &scheduler, scenario.pods.len()).await?;
     scheduler.stop().await?;
 
-    verify::check(scenario, &observe::placements(&cluster.api).await?)?;
+    let (placements, distinct_ips) = observe::placements(&cluster.api).await?;
+    verify::check(scenario, &placements)?;
+    let ips = if scenario.plugin == Some("FloatingIP") { scenario.pods.len() } else { 0 };
+    ensure!(distinct_ips == ips, "the pods have {distinct_ips} different IPs and not {ips}");
+    if scenario.is_made_by_berth() {
+        let creates = observe::member_creates(&cluster.api).await? - earlier_creates;
+        eprint!(
+            "{:.3} creates for each object, ",
+            creates / (scenario.fixtures.len() * OBJECTS_PER_CLUSTER) as f64
+        );
+    }
     Ok(Measurement { pods_per_second, cost: Some(cost) })
 }
 

@@ -1,13 +1,15 @@
 //! Follows a run through the API server, whose processor time is what limits that run.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::pin::pin;
+use std::time::Duration;
 
 use anyhow::{Context, Result};
 use futures::AsyncBufReadExt;
 use serde_json::Value;
 
 use crate::control_plane::Api;
+use crate::objects::items;
 use crate::workload::{NAMESPACE, name};
 
 const PAGE: usize = 500;
@@ -51,30 +53,57 @@ async fn unbound_pod(api: &Api) -> Result<Option<String>> {
     Ok(items(&page).last().map(|pod| name(pod).to_owned()))
 }
 
-/// Reads one Event and has etcd count the rest.
-pub async fn event_count(api: &Api) -> Result<usize> {
-    let path = format!("/api/v1/namespaces/{NAMESPACE}/events?limit=1");
-    let page = api.try_get(&path).await.context("count Events")?;
+/// Reads one object and has etcd count the rest.
+async fn count(api: &Api, plural: &str) -> Result<usize> {
+    let path = format!("/api/v1/namespaces/{NAMESPACE}/{plural}?limit=1");
+    let page = api.try_get(&path).await.with_context(|| format!("count {plural}"))?;
     Ok(items(&page).len() + page["metadata"]["remainingItemCount"].as_u64().unwrap_or(0) as usize)
 }
 
-/// The node of each bound pod, by name.
-pub async fn placements(api: &Api) -> Result<HashMap<String, String>> {
-    let mut placements = HashMap::new();
+pub async fn event_count(api: &Api) -> Result<usize> {
+    count(api, "events").await
+}
+
+pub async fn all_exist(api: &Api, pods: usize) -> Result<()> {
+    while count(api, "pods").await? < pods {
+        tokio::time::sleep(Duration::from_millis(250)).await;
+    }
+    Ok(())
+}
+
+/// How many creates of the kinds that a KubeCluster owns the API server has had, refused and dry ones included.
+pub async fn member_creates(api: &Api) -> Result<f64> {
+    const KINDS: [&str; 6] =
+        ["pods", "services", "configmaps", "secrets", "podgroups", "poddisruptionbudgets"];
+    let metrics = api.client.request_text(http::Request::get("/metrics").body(Vec::new())?).await?;
+    let is_create = |line: &&str| {
+        line.starts_with("apiserver_request_total{")
+            && line.contains(r#"subresource="",verb="POST""#)
+            && KINDS.iter().any(|kind| line.contains(&format!(",resource={kind:?}")))
+    };
+    metrics
+        .lines()
+        .filter(is_create)
+        .map(|line| Ok(line.rsplit(' ').next().unwrap_or(line).parse::<f64>()?))
+        .sum()
+}
+
+/// The node of each bound pod, by name, and how many different floating IPs the pods have.
+pub async fn placements(api: &Api) -> Result<(HashMap<String, String>, usize)> {
+    let (mut placements, mut ips) = (HashMap::new(), HashSet::new());
     let mut next_page = Some(String::new());
     while let Some(token) = next_page {
         let path = format!("{}?limit={PAGE}&continue={token}", pods_path());
         let page = api.try_get(&path).await.context("list pods")?;
         for pod in items(&page) {
+            ips.extend(
+                pod["metadata"]["annotations"]["k8s.v1.cni.galaxy.io/args"].as_str().map(str::to_owned),
+            );
             if let Some(node) = pod["spec"]["nodeName"].as_str() {
                 placements.insert(name(pod).to_owned(), node.to_owned());
             }
         }
         next_page = page["metadata"]["continue"].as_str().filter(|token| !token.is_empty()).map(Into::into);
     }
-    Ok(placements)
-}
-
-fn items(list: &Value) -> &[Value] {
-    list["items"].as_array().map_or(&[], Vec::as_slice)
+    Ok((placements, ips.len()))
 }

@@ -14,8 +14,9 @@ use crate::workload::{Scenario, name};
 pub fn run(scenario: &Scenario) -> Result<Measurement> {
     let Scenario { nodes, fixtures, occupants, pods, .. } = scenario;
     let mut simulation = Simulation::new(&scenario.config().to_string(), &Registry::default(), 1)?;
-    let groups = fixtures.iter().filter(|fixture| fixture["kind"] == "PodGroup");
-    for object in nodes.iter().chain(groups).chain(occupants).chain(pods) {
+    // Each pod states its priority.
+    let fixtures = fixtures.iter().filter(|fixture| fixture["kind"] != "PriorityClass");
+    for object in nodes.iter().chain(fixtures).chain(occupants).chain(pods) {
         simulation.apply(&object.to_string())?;
     }
     let start = Instant::now();

@@ -5,6 +5,7 @@ use std::collections::{BTreeSet, HashMap, HashSet};
 use anyhow::{Context, Result, ensure};
 use serde_json::Value;
 
+use crate::plugins::INLINE_VOLUMES_PER_NODE;
 use crate::workload::{Scenario, ZONE, name};
 
 struct Placement<'a> {
@@ -28,6 +29,7 @@ pub fn check(
     let placements = pods.iter().chain(survivors).map(place).collect::<Result<Vec<_>>>()?;
 
     check_capacity(&placements)?;
+    check_inline_volumes(&placements)?;
     check_node_selectors(&placements)?;
     check_anti_affinity(&placements)?;
     check_zone_skew(&placements, nodes)
@@ -46,6 +48,18 @@ fn check_capacity(placements: &[Placement]) -> Result<()> {
             let allocatable = thousandths(&node["status"]["allocatable"][resource])?;
             ensure!(*total <= allocatable, "{} has too little {resource} for its pods", name(node));
         }
+    }
+    Ok(())
+}
+
+fn check_inline_volumes(placements: &[Placement]) -> Result<()> {
+    let mut volumes = HashMap::new();
+    for Placement { node, .. } in
+        placements.iter().filter(|it| it.pod["spec"]["volumes"][0]["csi"].is_object())
+    {
+        let count = volumes.entry(name(node)).or_insert(0);
+        *count += 1;
+        ensure!(*count <= INLINE_VOLUMES_PER_NODE, "the volume group of {} is overfilled", name(node));
     }
     Ok(())
 }

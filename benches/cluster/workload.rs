@@ -32,6 +32,14 @@ pub enum Workload {
     SmallGangs,
     /// Every node is full, and a fifth as many pods each have to evict one
     Preempt,
+    /// As basic, with an Open-Local inline volume each and a volume group on every node
+    LocalDisks,
+    /// As basic, with a floating IP each from a /16
+    FloatingIps,
+    /// The same from a /8
+    FloatingIpsWide,
+    /// Slurm clusters of 20 pods, two fifths as many pods in all
+    KubeClusters,
 }
 
 impl Workload {
@@ -41,7 +49,7 @@ impl Workload {
             fixtures: Vec::new(),
             occupants: Vec::new(),
             pods: (0..pods).map(make).collect(),
-            has_gangs: false,
+            plugin: None,
         };
         match self {
             Self::Basic => plain(basic_pod),
@@ -50,6 +58,10 @@ impl Workload {
             Self::Unique => plain(unique_pod),
             Self::BigGangs => plain(basic_pod).in_gangs_of(1_000),
             Self::SmallGangs => plain(basic_pod).in_gangs_of(8),
+            Self::LocalDisks => plain(basic_pod).with_local_disks(),
+            Self::FloatingIps => plain(basic_pod).with_floating_ips(16),
+            Self::FloatingIpsWide => plain(basic_pod).with_floating_ips(8),
+            Self::KubeClusters => plain(basic_pod).made_by_kube_clusters(),
             Self::Preempt => Scenario {
                 fixtures: vec![
                     json!({"apiVersion": "scheduling.k8s.io/v1", "kind": "PriorityClass", "metadata": {"name": "urgent"}, "value": URGENT}),
@@ -64,41 +76,33 @@ impl Workload {
 
 pub struct Scenario {
     pub nodes: Vec<Value>,
-    /// PodGroups and priority classes.
+    /// Whatever else the pods need.
     pub fixtures: Vec<Value>,
     /// Pods that are bound from the start.
     pub occupants: Vec<Value>,
     /// Pods that wait for the scheduler.
     pub pods: Vec<Value>,
-    pub has_gangs: bool,
+    /// The one of berth's own that the pods need.
+    pub plugin: Option<&'static str>,
 }
 
 impl Scenario {
-    fn in_gangs_of(mut self, size: usize) -> Self {
-        for (index, members) in self.pods.chunks_mut(size).enumerate() {
-            let name = format!("gang-{index:05}");
-            members.iter_mut().for_each(|pod| {
-                pod["metadata"]["labels"]["scheduling.x-k8s.io/pod-group"] = name.clone().into()
-            });
-            self.fixtures.push(json!({
-                "apiVersion": "scheduling.x-k8s.io/v1alpha1",
-                "kind": "PodGroup",
-                "metadata": {"name": name, "namespace": NAMESPACE},
-                "spec": {"minMember": members.len()},
-            }));
-        }
-        Self { has_gangs: true, ..self }
-    }
-
-    /// Default settings, apart from the plugin that gangs need.
+    /// Default settings, apart from that plugin.
     pub fn config(&self) -> Value {
-        let plugins = if self.has_gangs { json!([{"name": "Coscheduling"}]) } else { json!([]) };
+        let plugins: Value = self.plugin.iter().map(|name| json!({"name": name})).collect();
+        let args = (self.plugin == Some("FloatingIP"))
+            .then(|| json!({"name": self.plugin, "args": {"apiAddress": ""}}));
         json!({
             "apiVersion": "kubescheduler.config.k8s.io/v1",
             "kind": "KubeSchedulerConfiguration",
             "leaderElection": {"leaderElect": false},
-            "profiles": [{"plugins": {"multiPoint": {"enabled": plugins}}}],
+            "profiles": [{"plugins": {"multiPoint": {"enabled": plugins}}, "pluginConfig": args.as_slice()}],
         })
+    }
+
+    /// Whether `pods` only says what berth's controller should create.
+    pub fn is_made_by_berth(&self) -> bool {
+        self.plugin == Some("KubeCluster")
     }
 }
 

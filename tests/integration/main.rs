@@ -9,6 +9,7 @@ mod faults;
 mod floating_ip;
 mod gangs;
 mod install;
+mod kube_cluster;
 mod preemption;
 mod scheduling;
 mod serving;
