@@ -42,10 +42,6 @@ impl Request {
         Self::new(Method::PATCH, path, "application/merge-patch+json", json)
     }
 
-    pub(crate) fn replace(path: String, json: String) -> Self {
-        Self::new(Method::PUT, path, "application/json", json)
-    }
-
     /// A unary call to `method`, given as `/package.Service/Method`, with an encoded message.
     pub(crate) fn grpc(address: String, method: &str, message: Vec<u8>) -> Self {
         let call = Self::new(Method::POST, method.to_owned(), "application/grpc", String::new());

@@ -114,10 +114,9 @@ pub(crate) type Watch = Arc<
         + Sync,
 >;
 
-/// What a service works with. `client` is for reading: writes go through `io`.
+/// What a service works with.
 #[derive(Clone)]
 pub(crate) struct Surroundings {
-    pub client: kube::Client,
     pub watch: Watch,
     pub io: Io,
     pub mailbox: Mailbox,

@@ -91,7 +91,6 @@ async fn serve_and_schedule(config: Config, serving: Serving) -> anyhow::Result<
     let tasks = watches.into_iter().map(|watch| watch.map(|()| anyhow!("a watch failed"))).collect();
     tokio::spawn(forward(letters, input_sender.clone()));
 
-    let client = connection.client.clone();
     let transport = LiveTransport {
         connection,
         fence: Arc::clone(&fence),
@@ -101,7 +100,7 @@ async fn serve_and_schedule(config: Config, serving: Serving) -> anyhow::Result<
         prepaid: false,
     };
     let watch = crate::api::watches_for_services(transport.connection.clone(), Arc::clone(&metrics));
-    let surroundings = Surroundings { client, watch, io: Io::new(Arc::new(transport.clone())), mailbox };
+    let surroundings = Surroundings { watch, io: Io::new(Arc::new(transport.clone())), mailbox };
     let ((commands, command_receiver), (stop, stopping)) = (mpsc::unbounded_channel(), watch::channel(false));
     let supervisor = Supervisor {
         signals,

@@ -23,10 +23,6 @@ pub(super) struct Range {
 impl Range {
     pub(super) const ALL: Self = Self { first: Ip::UNSPECIFIED, last: Ip::BROADCAST };
 
-    pub(super) fn only(ip: Ip) -> Self {
-        Self { first: ip, last: ip }
-    }
-
     pub(super) fn contains(self, ip: Ip) -> bool {
         (self.first..=self.last).contains(&ip)
     }
