@@ -12,6 +12,6 @@ COPY --from=build /target/release/berth /usr/local/bin/berth
 COPY LICENSE /usr/share/doc/berth/LICENSE
 # Numeric, so that the kubelet can verify runAsNonRoot.
 USER 65532:65532
-EXPOSE 10251
+EXPOSE 10259
 ENTRYPOINT ["/usr/local/bin/berth"]
 CMD ["run"]

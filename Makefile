@@ -8,7 +8,7 @@ SCRIPTS := $(shell find scripts src tests -name '*.sh') .ci/run
 # $(call require,command that must work,what to do if it does not)
 require = @$(1) >/dev/null 2>&1 || { echo "'$(1)' failed: $(2)" >&2; exit 1; }
 
-.PHONY: help build crds demo test lint bench slurm toolchain
+.PHONY: help build crds demo test lint bench faults slurm toolchain
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z]+:.*## / { printf "make %-6s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
@@ -21,6 +21,7 @@ demo: toolchain ## Schedule example pods on a local control plane (KEEP=1 leaves
 	@scripts/demo.sh $(if $(filter-out 0,$(KEEP)),--keep)
 
 test: lint ## Lint, then run every test
+	$(call require,prometheus --version && promtool --version,install prometheus with your package manager)
 	@scripts/control-plane-bin.sh >/dev/null
 	cargo test --locked
 
@@ -35,6 +36,9 @@ lint: toolchain ## Check formatting, lints, types and shell scripts
 
 bench: toolchain ## Compare berth with kube-scheduler (BENCH_ARGS=--help lists the options)
 	cargo bench --locked --bench cluster -- $(BENCH_ARGS)
+
+faults: toolchain ## Repeat the faults on a real control plane, and measure failover and collisions
+	BERTH_DRAINS=20 cargo test --locked --test integration drain:: -- --include-ignored --nocapture --test-threads=1
 
 slurm: toolchain ## Start real Slurm from a KubeCluster's generated files (needs root)
 	$(call require,slurmctld -V && slurmd -V && munged -V && srun -V && ip -V,install munge slurmctld slurmd slurm-client and iproute2)

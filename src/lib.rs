@@ -17,6 +17,7 @@ mod live;
 mod metrics;
 mod model;
 mod plugins;
+mod preflight;
 mod queue;
 mod scheduler;
 mod server;

@@ -93,6 +93,8 @@ impl<T: From<WatchEvent> + Send + 'static> Informer<T> {
     fn watch<D: Door>(self: &Arc<Self>, kind: &'static ApiKind, scope: Scope) -> Watch {
         let (this, mirror) =
             (Arc::clone(self), Mirror::new(kind, scope.clone(), self.connection.client.clone()));
+        // A series that starts at 0 lets an alert see its first error.
+        self.metrics.watch_errors.with_label_values(&[kind.resource()]);
         let shared = Arc::clone(&mirror);
         let work = async move {
             tokio::select! {

@@ -7,6 +7,7 @@ mod grpc;
 mod guard;
 mod informer;
 mod mirror;
+mod reader;
 mod reports;
 mod throttle;
 mod transport;

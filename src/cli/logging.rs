@@ -49,7 +49,7 @@ pub(super) fn to_terminal(label: &str, message: &str) {
 }
 
 /// A message can quote a file, and that must not add lines or drive the terminal.
-fn printable(text: &str) -> String {
+pub(super) fn printable(text: &str) -> String {
     text.chars()
         .map(|c| if c.is_control() { c.escape_default().to_string() } else { c.to_string() })
         .collect()

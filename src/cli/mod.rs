@@ -1,19 +1,18 @@
 //! The command line.
 
+mod check_config;
 mod election;
 mod inert;
 mod logging;
 mod run;
 mod serving;
 
-use std::io::Write;
-use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
 
-use crate::config::Config;
 use crate::framework::Registry;
+use check_config::CheckConfigArgs;
 use run::RunArgs;
 
 /// A Kubernetes scheduler. With no command, it runs.
@@ -31,32 +30,23 @@ enum Command {
     /// Schedule the pods that name one of the profiles
     Run(Box<RunArgs>),
     /// Validate a configuration file and print the resulting profiles
-    CheckConfig {
-        /// A KubeSchedulerConfiguration, as YAML or JSON
-        file: PathBuf,
-    },
+    CheckConfig(CheckConfigArgs),
 }
 
 /// Runs the `berth` command line on the process's arguments, with the plugins in `registry`.
 pub fn run_cli(registry: &Registry) -> ExitCode {
     let cli = Cli::parse();
     let outcome = match cli.command.unwrap_or(Command::Run(Box::new(cli.run))) {
-        Command::Run(args) => run::run(*args, registry),
-        Command::CheckConfig { file } => check_config(&file, registry),
+        Command::Run(args) => run::run(*args, registry).map(|()| ExitCode::SUCCESS),
+        Command::CheckConfig(args) => check_config::check_config(args, registry),
     };
-    match outcome {
-        Ok(()) => ExitCode::SUCCESS,
-        Err(error) => {
-            logging::fatal(&format!("{error:#}"));
-            ExitCode::FAILURE
-        }
-    }
+    outcome.unwrap_or_else(|error| {
+        logging::fatal(&format!("{error:#}"));
+        ExitCode::FAILURE
+    })
 }
 
-fn check_config(file: &Path, registry: &Registry) -> anyhow::Result<()> {
-    let config = Config::load(file, registry)?;
-    for warning in config.warnings.iter().map(String::as_str).chain(config.lease_warning()) {
-        logging::to_terminal("warning", &format!("{}: {warning}", file.display()));
-    }
-    Ok(write!(std::io::stdout(), "{config}")?)
+/// For the commands that call a cluster and then end.
+fn block_on<T>(work: impl Future<Output = anyhow::Result<T>>) -> anyhow::Result<T> {
+    tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(work)
 }

@@ -53,11 +53,7 @@ pub(super) struct RunArgs {
 
 pub(super) fn run(args: RunArgs, registry: &Registry) -> anyhow::Result<()> {
     logging::start(args.logging_format, args.verbosity);
-    let mut config = match &args.config {
-        Some(path) => Config::load(path, registry)?,
-        None => Config::parse(config::BUILT_IN, registry)
-            .map_err(|error| anyhow!("the built-in configuration: {error}"))?,
-    };
+    let mut config = Config::load_or(args.config.as_deref(), config::BUILT_IN, registry)?;
     for warning in &config.warnings {
         tracing::warn!(setting = warning, "a setting in the configuration has no effect");
     }

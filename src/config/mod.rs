@@ -23,6 +23,7 @@ use file::{File, ProfileFile};
 
 /// What berth runs with when it is given no file.
 pub(crate) const BUILT_IN: &str = include_str!("../../config/berth.yaml");
+pub(crate) const ALL_PLUGINS: &str = include_str!("../../config/all-plugins.yaml");
 
 const API_VERSION: &str = "kubescheduler.config.k8s.io/v1";
 const KIND: &str = "KubeSchedulerConfiguration";
@@ -43,7 +44,12 @@ pub(crate) struct Config {
 }
 
 impl Config {
-    pub(crate) fn load(path: &Path, registry: &Registry) -> anyhow::Result<Self> {
+    /// With no path, reads `built_in`.
+    pub(crate) fn load_or(path: Option<&Path>, built_in: &str, registry: &Registry) -> anyhow::Result<Self> {
+        let Some(path) = path else {
+            return Self::parse(built_in, registry)
+                .map_err(|error| anyhow!("the built-in configuration: {error}"));
+        };
         let bytes = std::fs::read(path).with_context(|| format!("cannot read {}", path.display()))?;
         let config = document::decode_text(&bytes).and_then(|text| Self::parse(&text, registry));
         config.map_err(|message| anyhow!("{}: {message}", path.display()))
@@ -56,6 +62,12 @@ impl Config {
         let config =
             Self::build(&document, registry, &mut warnings).map_err(|error| document.locate(&error))?;
         Ok(Self { warnings: warnings.iter().map(|warning| document.locate(warning)).collect(), ..config })
+    }
+
+    pub(crate) fn enables(&self, plugin: &str) -> bool {
+        let mut stages =
+            self.profiles.iter().flat_map(|profile| Stage::ALL.map(|(stage, _)| profile.at(stage)));
+        stages.any(|mut plugins| plugins.any(|(_, enabled)| enabled.name == plugin))
     }
 
     fn build(

@@ -24,6 +24,15 @@ pub(crate) struct Scope {
     pub labels: Option<String>,
 }
 
+impl Scope {
+    pub(crate) fn collection(&self, kind: &ApiKind) -> String {
+        match &self.namespace {
+            Some(namespace) => kind.collection(namespace),
+            None => ApiKind { is_namespaced: false, ..*kind }.collection(""),
+        }
+    }
+}
+
 impl ApiKind {
     pub(crate) const fn namespaced(
         group: &'static str,

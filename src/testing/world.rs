@@ -38,6 +38,8 @@ pub struct Faults {
     pub repeated_event: f64,
     pub relist: f64,
     pub restart: f64,
+    /// A standby starts or, if there is one, takes over.
+    pub failover: f64,
 }
 
 impl Faults {
@@ -47,7 +49,8 @@ impl Faults {
         lost_reply: 0.05,
         repeated_event: 0.02,
         relist: 0.01,
-        restart: 0.003,
+        restart: 0.002,
+        failover: 0.003,
     };
 }
 
@@ -59,12 +62,17 @@ struct Call {
 }
 
 #[derive(Default)]
-struct Wire(Mutex<Vec<Call>>);
+struct Wire {
+    calls: Mutex<Vec<Call>>,
+    /// Every request, whether or not it arrived.
+    sent: Mutex<Vec<Request>>,
+}
 
 impl Transport for Wire {
     fn send(&self, request: Request) -> BoxFuture<'_, Reply> {
         let (caller, reply) = oneshot::channel();
-        self.0.lock().unwrap().push(Call { request, caller: Some(caller), reply: None });
+        self.sent.lock().unwrap().push(request.clone());
+        self.calls.lock().unwrap().push(Call { request, caller: Some(caller), reply: None });
         reply.map(|reply| reply.unwrap_or_else(|_| Err(IoError::unanswered("no answer")))).boxed()
     }
 }
@@ -105,6 +113,7 @@ pub struct World {
     clock: Rc<ManualClock>,
     wire: Arc<Wire>,
     process: Process,
+    standby: Option<Process>,
 }
 
 impl Process {
@@ -158,6 +167,7 @@ impl World {
             process: Process::start(config, clock.clone(), seed),
             clock,
             wire: Arc::default(),
+            standby: None,
         }
     }
 
@@ -226,22 +236,75 @@ impl World {
         tries.find_map(|result| result).expect("the work never ends")
     }
 
-    /// Kills berth and starts it again. Its requests arrive before the new lists, or never.
+    pub fn requests_sent(&self) -> usize {
+        self.wire.sent.lock().unwrap().len()
+    }
+
+    /// The pod's UID in each.
+    pub fn bindings_sent(&self) -> Vec<String> {
+        let uid = |request: &Request| {
+            serde_json::from_slice::<Value>(&request.body).unwrap()["metadata"]["uid"]
+                .as_str()
+                .unwrap()
+                .to_owned()
+        };
+        self.wire.sent.lock().unwrap().iter().filter(|it| it.path.ends_with("/binding")).map(uid).collect()
+    }
+
+    /// Kills berth and starts it again.
     pub fn restart(&mut self) -> &mut Self {
-        let calls = std::mem::take(&mut *self.wire.0.lock().unwrap());
+        let next = Process::start(&self.config, self.clock.clone(), self.rng.random());
+        self.replace_process(next);
+        self
+    }
+
+    /// The dead one's requests arrive before the next one looks, or never.
+    fn replace_process(&mut self, next: Process) {
+        let calls = std::mem::take(&mut *self.wire.calls.lock().unwrap());
         for call in calls.into_iter().filter(|call| call.reply.is_none()) {
             if self.rng.random_bool(0.5) {
                 drop(self.serve(&call.request));
             }
         }
-        self.process = Process::start(&self.config, self.clock.clone(), self.rng.random());
-        self
+        self.process = next;
+    }
+
+    fn fail_over(&mut self) {
+        let Some(standby) = self.standby.take() else {
+            let standby =
+                self.standby.insert(Process::start(&self.config, self.clock.clone(), self.rng.random()));
+            return standby.scheduler.stand_by();
+        };
+        self.replace_process(standby);
+        self.catch_up();
+        self.process.scheduler.lead();
+    }
+
+    fn feed_the_standby(&mut self, watch: usize) {
+        let Some(mut other) = self.standby.take() else { return };
+        std::mem::swap(&mut self.process, &mut other);
+        self.feed(watch, self.faults);
+        self.process.scheduler.idle();
+        self.standby = Some(std::mem::replace(&mut self.process, other));
+    }
+
+    /// Returns whether any watch was behind.
+    fn catch_up(&mut self) -> bool {
+        let mut was_behind = false;
+        for watch in 0..self.process.watches.len() {
+            while self.feed(watch, Faults::default()) {
+                was_behind = true;
+            }
+        }
+        was_behind
     }
 
     /// One thing happens, chosen at random, and maybe a fault.
     pub fn step(&mut self) {
         let watch = self.rng.random_range(0..self.process.watches.len());
+        self.feed_the_standby(watch);
         match self.rng.random_range(0..20) {
+            _ if self.rng.random_bool(self.faults.failover) => self.fail_over(),
             _ if self.rng.random_bool(self.faults.restart) => drop(self.restart()),
             _ if self.rng.random_bool(self.faults.relist) => {
                 self.process.watches[watch].cursor = None;
@@ -262,12 +325,7 @@ impl World {
     /// Runs without faults until nothing is left to do. Time stands still.
     pub fn settle(&mut self) -> &mut Self {
         for _ in 0..100_000 {
-            let mut is_busy = false;
-            for watch in 0..self.process.watches.len() {
-                while self.feed(watch, Faults::default()) {
-                    is_busy = true;
-                }
-            }
+            let mut is_busy = self.catch_up();
             self.process.scheduler.fire_timers();
             is_busy |= self.process.scheduler.decide() | self.pump() | self.move_a_call(Faults::default());
             if !is_busy {
@@ -294,7 +352,7 @@ impl World {
     /// A request that berth gave up on does not outlive the server's own deadline.
     fn pass(&mut self, time: Duration) {
         if self.rng.random_bool(0.2) {
-            self.wire.0.lock().unwrap().retain(|call| call.caller.is_some());
+            self.wire.calls.lock().unwrap().retain(|call| call.caller.is_some());
         }
         self.clock.advance_to(self.now() + time);
         self.process.scheduler.fire_timers();
@@ -358,7 +416,7 @@ impl World {
     /// A request arrives, or its reply does. Returns whether any was under way.
     fn move_a_call(&mut self, faults: Faults) -> bool {
         let wire = Arc::clone(&self.wire);
-        let mut calls = wire.0.lock().unwrap();
+        let mut calls = wire.calls.lock().unwrap();
         if calls.is_empty() {
             return false;
         }

@@ -1,23 +1,13 @@
 //! The commands that need no cluster.
 
 use std::fs;
-use std::process::Command;
 
 use crate::support::cluster::project_file;
+use crate::support::command::berth;
 
-/// The exit code, standard output and standard error.
-fn berth(args: &[&str]) -> (Option<i32>, String, String) {
-    let output = Command::new(env!("CARGO_BIN_EXE_berth")).args(args).output().unwrap();
-    (
-        output.status.code(),
-        String::from_utf8(output.stdout).unwrap(),
-        String::from_utf8(output.stderr).unwrap(),
-    )
-}
-
-#[test]
-fn check_config_prints_the_profiles() {
-    let (code, printed, errors) = berth(&["check-config", &project_file("config/gpu-packing.yaml")]);
+#[tokio::test]
+async fn check_config_prints_the_profiles() {
+    let (code, printed, errors) = berth(&["check-config", &project_file("config/gpu-packing.yaml")]).await;
     assert_eq!((code, errors.as_str()), (Some(0), ""));
     assert!(
         printed.starts_with("profile berth\n") && printed.contains("NodeResourcesFit (weight 10)"),
@@ -25,8 +15,8 @@ fn check_config_prints_the_profiles() {
     );
 }
 
-#[test]
-fn a_wrong_file_stops_both_commands_with_one_line() {
+#[tokio::test]
+async fn a_wrong_file_stops_both_commands_with_one_line() {
     let dir = tempfile::tempdir().unwrap();
     let path = dir.path().join("typo.yaml");
     fs::write(&path, "apiVersion: kubescheduler.config.k8s.io/v1\nkind: KubeSchedulerConfiguration\n\"profi\\eles\\n\": []").unwrap();
@@ -35,7 +25,7 @@ fn a_wrong_file_stops_both_commands_with_one_line() {
     for args in
         [&["check-config", path][..], &["--kubeconfig", no_cluster.to_str().unwrap(), "--config", path]]
     {
-        let (code, printed, errors) = berth(args);
+        let (code, printed, errors) = berth(args).await;
         assert_eq!((code, printed.as_str(), errors.lines().count()), (Some(1), "", 1), "{errors}");
         assert!(
             errors.contains("typo.yaml: line 3: ") && errors.contains(r#"valid name is "profiles""#),
@@ -45,8 +35,8 @@ fn a_wrong_file_stops_both_commands_with_one_line() {
     }
 }
 
-#[test]
-fn a_bad_kubeconfig_is_named_with_its_fault_and_never_quoted() {
+#[tokio::test]
+async fn a_bad_kubeconfig_is_named_with_its_fault_and_never_quoted() {
     let dir = tempfile::tempdir().unwrap();
     let path = dir.path().join("kubeconfig");
     let cluster = r#"clusters: [{name: c, cluster: {server: "https://127.0.0.1:0", certificate-authority: absent.crt}}]"#;
@@ -61,7 +51,7 @@ fn a_bad_kubeconfig_is_named_with_its_fault_and_never_quoted() {
     ] {
         content.inspect(|content| fs::write(&path, content).unwrap());
         let (code, _, errors) =
-            berth(&["run", "--logging-format=json", "--kubeconfig", path.to_str().unwrap()]);
+            berth(&["run", "--logging-format=json", "--kubeconfig", path.to_str().unwrap()]).await;
         let entry: serde_json::Value = serde_json::from_str(&errors).unwrap();
         let message = entry["message"].as_str().unwrap();
         assert_eq!(code, Some(1));

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::{Value, json};
 
-use crate::support::cluster::project_file;
+use crate::support::cluster::{live_lease, project_file};
 use crate::support::control_plane::{Api, ControlPlane};
 use crate::support::https::curl;
 use crate::support::objects::{PODS, With, items, loose_crd, name, node, object_path, pod};
@@ -150,16 +150,6 @@ async fn a_provider_that_fails_stalls_or_drops_calls_costs_no_ip_and_holds_up_no
     assert_eq!(settled(api, &provider, 4).await["dropped"], "10.0.80.5");
 }
 
-fn live_lease() -> Value {
-    let now = k8s_openapi::jiff::Timestamp::now().strftime("%Y-%m-%dT%H:%M:%S.000000Z").to_string();
-    json!({
-        "apiVersion": "coordination.k8s.io/v1",
-        "kind": "Lease",
-        "metadata": {"name": "galaxy-ipam", "namespace": "kube-system"},
-        "spec": {"holderIdentity": "galaxy-1", "leaseDurationSeconds": 3_600, "renewTime": now},
-    })
-}
-
 /// With the fields that galaxy-ipam once wrote.
 fn old_record(ip: &str, key: &str) -> Value {
     json!({
@@ -184,7 +174,8 @@ async fn berth_takes_over_once_galaxy_ipam_has_stopped_and_serves_its_api() {
         "ownerReferences": [{"apiVersion": "example.com/v3", "kind": "TApp", "name": "t", "uid": "1"}],
         "annotations": {"k8s.v1.cni.galaxy.io/release-policy": "immutable"},
     }}));
-    api.create_all(nodes().into_iter().chain([config_map("10.0.80.2~10.0.80.9"), live_lease()])).await;
+    api.create_all(nodes().into_iter().chain([config_map("10.0.80.2~10.0.80.9"), live_lease("galaxy-ipam")]))
+        .await;
     api.create_all([tapp.clone().with(json!({"spec": {"size": 2}})), member.clone()]).await;
     api.create_all([
         old_record("10.0.80.7", "tapp_default_t_t-1"),
@@ -200,15 +191,12 @@ async fn berth_takes_over_once_galaxy_ipam_has_stopped_and_serves_its_api() {
         let (status, body) = curl(&format!("http://{}{path}", address.as_str().unwrap()), &args).await;
         (status, body.parse().unwrap_or(Value::String(body)))
     };
-    api.refusal_of(
-        "t-1",
-        "galaxy-ipam is still running: the Lease kube-system/galaxy-ipam is held by galaxy-1",
-    )
-    .await;
+    api.refusal_of("t-1", "galaxy-ipam is still running: the Lease kube-system/galaxy-ipam is held by rival")
+        .await;
     assert_eq!(call("POST", "/v1/pool", r#"{"name": "p", "size": 1}"#).await.0, 500);
     assert_eq!(api.get(RECORDS).await["items"], before);
 
-    api.delete(&object_path(&live_lease())).await;
+    api.delete(&object_path(&live_lease("galaxy-ipam"))).await;
     assert_eq!(settled(api, &provider, 1).await["t-1"], "10.0.80.7");
     api.patch(&object_path(&config_map("")), &config_map("nonsense")).await;
     let note = eventually("an Event about the ConfigMap", async || {

@@ -3,6 +3,7 @@
 mod assets;
 mod command_line;
 mod differential;
+mod drain;
 mod election;
 mod examples;
 mod faults;
@@ -10,7 +11,9 @@ mod floating_ip;
 mod gangs;
 mod install;
 mod kube_cluster;
+mod monitoring;
 mod preemption;
+mod preflight;
 mod scheduling;
 mod serving;
 pub mod support;

@@ -200,10 +200,7 @@ impl Mirror {
 
     /// A consistent read of each object's version, and the version of the read.
     async fn list(&self) -> kube::Result<(HashMap<u64, u64>, u64)> {
-        let collection = kube::core::Request::new(match &self.scope.namespace {
-            Some(namespace) => self.kind.collection(namespace),
-            None => ApiKind { is_namespaced: false, ..*self.kind }.collection(""),
-        });
+        let collection = kube::core::Request::new(self.scope.collection(self.kind));
         let mut params = ListParams {
             field_selector: self.scope.fields.clone(),
             label_selector: self.scope.labels.clone(),

@@ -4,6 +4,7 @@ mod notices;
 mod preemption;
 mod sharing;
 mod stages;
+mod storm;
 mod waking;
 mod watching;
 

@@ -11,6 +11,7 @@ use super::control_plane::{Api, ControlPlane};
 use super::objects::{PODS, collection_path, object_path, scheduled_condition};
 use super::wait::eventually;
 
+pub const ACCOUNT: &str = "system:serviceaccount:berth-system:berth";
 const BERTH_KUBECONFIG: &str = "berth-kubeconfig";
 
 /// A path in the repository.
@@ -21,6 +22,17 @@ pub fn project_file(path: &str) -> String {
 /// Settings that make berth connect with this kubeconfig.
 pub fn connecting_with(kubeconfig: &Path) -> Value {
     json!({"clientConnection": {"kubeconfig": kubeconfig}})
+}
+
+/// A Lease in kube-system that someone else holds for the next hour.
+pub fn live_lease(name: &str) -> Value {
+    let now = k8s_openapi::jiff::Timestamp::now().strftime("%Y-%m-%dT%H:%M:%S.000000Z").to_string();
+    json!({
+        "apiVersion": "coordination.k8s.io/v1",
+        "kind": "Lease",
+        "metadata": {"name": name, "namespace": "kube-system"},
+        "spec": {"holderIdentity": "rival", "leaseDurationSeconds": 3_600, "renewTime": now},
+    })
 }
 
 impl Api {

@@ -1,6 +1,7 @@
 //! What the integration tests share.
 
 pub mod cluster;
+pub mod command;
 pub mod control_plane;
 pub mod https;
 pub mod objects;
