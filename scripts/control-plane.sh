@@ -179,6 +179,7 @@ await_api
 if [[ -n $controllers ]]; then
   launch kube-controller-manager \
     --kubeconfig="$dir/kubeconfig" --controllers="$controllers" \
+    --service-account-private-key-file="$dir/certs/apiserver.key" \
     --secure-port=0 --leader-elect=false --kube-api-qps=500 --kube-api-burst=500
   await_log kube-controller-manager '"Starting" version=' ||
     fail_with_log kube-controller-manager "exited"

@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use crate::io::{Io, IoError, Request};
 use crate::model::{
-    Bulletin, Clock, ConditionWrite, Event, EventKind, Moment, ObjectRef, PendingStatus, Pod, SystemClock,
+    Bulletin, ConditionWrite, Event, EventKind, Moment, ObjectRef, PendingStatus, Pod,
 };
 
 const LONGEST_NOTE: usize = 1024;
@@ -21,6 +21,7 @@ fn cut(text: &str, longest: usize) -> &str {
 pub(crate) async fn write_condition(
     io: Io,
     ConditionWrite { pod, status }: ConditionWrite,
+    now: Moment,
 ) -> Result<(), IoError> {
     let PendingStatus { condition, nominated_node } = status;
     let mut stored = json!({
@@ -31,7 +32,7 @@ pub(crate) async fn write_condition(
         "observedGeneration": condition.observed_generation,
     });
     if pod.unscheduled.is_none() {
-        stored["lastTransitionTime"] = SystemClock::new().now().format(0).into();
+        stored["lastTransitionTime"] = now.format(0).into();
     }
     let patch = json!({
         "metadata": {"resourceVersion": pod.resource_version.as_str()},

@@ -105,7 +105,7 @@ impl Dispatcher {
             }
             Command::WriteCondition(write) => {
                 let uid = write.pod.uid.clone();
-                let write = write_condition(self.prepaid_io.clone(), write);
+                let write = write_condition(self.prepaid_io.clone(), write, SystemClock::new().now());
                 self.outbox
                     .statuses
                     .push_back(write.map(|result| Input::ConditionWritten(uid, result)).boxed());

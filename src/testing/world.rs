@@ -299,6 +299,12 @@ impl World {
         was_behind
     }
 
+    /// Brings the leader's watch of one kind up to date.
+    pub fn catch_up_on(&mut self, kind: &str) {
+        let watch = self.process.watches.iter().position(|watch| watch.kind.kind == kind).unwrap();
+        while self.feed(watch, Faults::default()) {}
+    }
+
     /// One thing happens, chosen at random, and maybe a fault.
     pub fn step(&mut self) {
         let watch = self.rng.random_range(0..self.process.watches.len());
@@ -396,7 +402,7 @@ impl World {
                 Command::WriteCondition(write) => {
                     let uid = write.pod.uid.clone();
                     running.push(
-                        write_condition(io, write).map(|end| Input::ConditionWritten(uid, end)).boxed(),
+                        write_condition(io, write, self.clock.now()).map(|end| Input::ConditionWritten(uid, end)).boxed(),
                     );
                 }
                 Command::Event(event) => self.events.push(event),

@@ -132,6 +132,10 @@ impl Job {
         let volumes: Vec<Value> =
             objects.iter().filter_map(|it| world.store.volume_of(it).cloned()).collect();
         objects.iter().rev().chain(&volumes).for_each(|object| world.store.delete(object));
+        // A pod names its claim without a UID, so no scheduler could tell a stale namesake from it.
+        if self.needs == Needs::Claim {
+            world.catch_up_on("PersistentVolumeClaim");
+        }
     }
 }
 

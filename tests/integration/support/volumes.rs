@@ -100,7 +100,7 @@ pub fn inline(group: &str, size: i64) -> Value {
 
 /// A NodeLocalStorage. A device is its path, media type and size.
 pub fn local_storage(node: &str, groups: &[(&str, i64)], devices: &[(&str, &str, i64)]) -> Value {
-    let group = |(name, size): &(&str, i64)| json!({"name": name, "allocatable": size * GI, "total": 2 * size * GI, "available": 1});
+    let group = |(name, size): &(&str, i64)| json!({"name": name, "allocatable": size * GI, "total": 2 * size * GI, "available": 1, "physicalVolumes": ["/dev/sdb"]});
     let device = |(name, media, size): &(&str, &str, i64)| json!({"name": name, "mediaType": media, "total": size * GI, "readOnly": false});
     json!({
         "apiVersion": "csi.aliyun.com/v1alpha1",
