@@ -5,9 +5,7 @@ use std::time::Duration;
 use serde_json::{Value, json};
 
 use crate::io::{Io, IoError, Request};
-use crate::model::{
-    Bulletin, ConditionWrite, Event, EventKind, Moment, ObjectRef, PendingStatus, Pod,
-};
+use crate::model::{Bulletin, ConditionWrite, Event, EventKind, Moment, ObjectRef, PendingStatus, Pod};
 
 const LONGEST_NOTE: usize = 1024;
 const LONGEST_NAME: usize = 253;

@@ -84,7 +84,14 @@ pub fn for_each_seed<T>(usual: u64, run: fn(u64) -> T) -> Vec<T> {
     let number = |variable: &str| std::env::var(variable).ok().map(|text| text.parse::<u64>().unwrap());
     let first = number("BERTH_SEED");
     let count = number("BERTH_SEEDS").unwrap_or(if first.is_some() { 1 } else { usual });
-    let outcome =
-        |seed| std::panic::catch_unwind(|| run(seed)).unwrap_or_else(|_| panic!("BERTH_SEED={seed} fails"));
-    (first.unwrap_or(0)..).take(count as usize).map(outcome).collect()
+    let (mut outcomes, mut failed) = (Vec::new(), Vec::new());
+    for seed in (first.unwrap_or(0)..).take(count as usize) {
+        match std::panic::catch_unwind(|| run(seed)) {
+            Ok(outcome) => outcomes.push(outcome),
+            Err(_) if failed.len() < 20 => failed.push(seed),
+            Err(_) => break,
+        }
+    }
+    assert!(failed.is_empty(), "it fails with BERTH_SEED set to any of {failed:?}");
+    outcomes
 }

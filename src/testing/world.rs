@@ -402,7 +402,9 @@ impl World {
                 Command::WriteCondition(write) => {
                     let uid = write.pod.uid.clone();
                     running.push(
-                        write_condition(io, write, self.clock.now()).map(|end| Input::ConditionWritten(uid, end)).boxed(),
+                        write_condition(io, write, self.clock.now())
+                            .map(|end| Input::ConditionWritten(uid, end))
+                            .boxed(),
                     );
                 }
                 Command::Event(event) => self.events.push(event),

@@ -181,6 +181,10 @@ fn free_cpu(world: &World) -> BTreeMap<&'static str, i64> {
     free
 }
 
+fn holder_of(record: &Value) -> Value {
+    text(&record["spec"]["attribute"]).parse::<Value>().unwrap()["Uid"].take()
+}
+
 fn check_nothing_is_given_twice(world: &World) {
     assert!(free_cpu(world).values().all(|free| *free >= 0), "a node is overfilled");
     check_disks(&world.store);
@@ -190,9 +194,8 @@ fn check_nothing_is_given_twice(world: &World) {
         let like =
             json!({"apiVersion": "galaxy.k8s.io/v1alpha1", "kind": "FloatingIP", "metadata": {"name": ip}});
         // A record names one pod, so this also rules out a second with the same IP.
-        let holder: Value =
-            text(&world.store.get(&like).expect("the IP has a record")["spec"]["attribute"]).parse().unwrap();
-        assert_eq!(holder["Uid"], pod["metadata"]["uid"], "{ip} is another's");
+        let holder = holder_of(world.store.get(&like).expect("the IP has a record"));
+        assert_eq!(holder, pod["metadata"]["uid"], "{ip} is another's");
     }
 }
 
@@ -209,8 +212,10 @@ fn check_no_gang_is_released_short(world: &World) {
 
 /// The pods of a job are alike, so filling the nodes in any order finds as many places as there are.
 fn check_all_that_fits_is_bound(world: &World) -> usize {
-    let taken_ips = bound_pods(world).filter(|(_, job)| job.has_ip()).count();
-    assert_eq!(world.store.list("FloatingIP").len(), taken_ips, "an IP has leaked");
+    let holders: Vec<Value> =
+        world.store.all().filter(|it| it["kind"] == "FloatingIP").map(holder_of).collect();
+    let holds_an_ip = |pod: &&Value| holders.contains(&pod["metadata"]["uid"]);
+    assert_eq!(world.store.all().filter(holds_an_ip).count(), holders.len(), "an IP has leaked");
     let mut waiting = 0;
     for job in &JOBS {
         let exists = |name: &String| world.store.get(&pod(name, "0")).is_some();
@@ -233,11 +238,10 @@ fn check_all_that_fits_is_bound(world: &World) -> usize {
                 fits
             })
         };
-        let places = pins.iter().filter(&mut take_a_place).count().min(if job.has_ip() {
-            IPS - taken_ips
-        } else {
-            usize::MAX
-        });
+        // A pod keeps the IP that a leader gave it just before dying.
+        let kept = pending.iter().map(|name| world.pod(name)).filter(holds_an_ip).count();
+        let ips = if job.has_ip() { IPS - holders.len() + kept } else { usize::MAX };
+        let places = pins.iter().filter(&mut take_a_place).count().min(ips);
         let lacks_its_head = job.needs == Needs::KubeCluster && !exists(&format!("{}-0", job.name));
         let needed = job.quorum.saturating_sub(bound.len()).max(1);
         assert!(
