@@ -6,6 +6,7 @@
 
 #![deny(missing_docs)]
 
+mod answers;
 mod api;
 mod cache;
 mod cli;

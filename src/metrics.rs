@@ -67,6 +67,7 @@ pub(crate) struct Metrics {
     pub leader: IntGaugeVec,
     pub unreadable_objects: IntCounterVec,
     pub write_concurrency: IntGauge,
+    pub answer_duration: HistogramVec,
 }
 
 struct Builder(Registry);
@@ -219,6 +220,12 @@ impl Metrics {
                 "berth_write_concurrency_limit",
                 "How many writes may be in flight. It falls when the API server pushes back.",
             )?)?,
+            answer_duration: new.histogram(
+                "berth_answer_duration_seconds",
+                &["route"],
+                (0.00025, 10),
+                "Time for which an explanation or an overview held the scheduling thread.",
+            )?,
             registry: new.0,
         })
     }

@@ -10,6 +10,7 @@ use http::header::USER_AGENT;
 use kube::client::ClientBuilder;
 use kube::config::{KubeConfigOptions, Kubeconfig, KubeconfigError};
 use kube::{Client, Config};
+use serde_json::{Value, json};
 use tower::layer::layer_fn;
 
 use super::guard::Guard;
@@ -33,25 +34,57 @@ pub(crate) struct Cluster {
 impl Cluster {
     /// With no path, tries `$KUBECONFIG`, `~/.kube/config` and the pod's service account. Sends nothing.
     pub(crate) async fn find(kubeconfig: Option<&Path>) -> anyhow::Result<Self> {
+        Self::find_context(kubeconfig, None).await
+    }
+
+    pub(crate) async fn find_context(
+        kubeconfig: Option<&Path>,
+        context: Option<&str>,
+    ) -> anyhow::Result<Self> {
         let source = kubeconfig
             .map_or_else(|| "the kubeconfig".to_owned(), |path| format!("kubeconfig {}", path.display()));
-        let mut config = match kubeconfig {
-            Some(path) => {
-                load(path).await.map_err(|error| anyhow!("cannot use {source}: {}", describe(&error)))?
-            }
-            None => Config::infer().await.map_err(|error| {
+        let config = if kubeconfig.is_some() || context.is_some() {
+            load(kubeconfig, context)
+                .await
+                .map_err(|error| anyhow!("cannot use {source}: {}", describe(&error)))?
+        } else {
+            Config::infer().await.map_err(|error| {
                 anyhow!(
                     "no cluster to connect to; pass --kubeconfig or run berth in a pod: {}",
                     first_line(&error.to_string())
                 )
-            })?,
+            })?
         };
+        Ok(Self::new(config, source))
+    }
+
+    /// A server that is reached as an API server is. The two are a kubeconfig's `cluster` and `user`.
+    pub(crate) async fn other_than_an_api_server(server: &Value, user: &Value) -> anyhow::Result<Self> {
+        let kubeconfig = serde_json::from_value(json!({
+            "clusters": [{"name": "it", "cluster": server}],
+            "users": [{"name": "it", "user": user}],
+            "contexts": [{"name": "it", "context": {"cluster": "it", "user": "it"}}],
+            "current-context": "it",
+        }))?;
+        let config = Config::from_custom_kubeconfig(kubeconfig, &KubeConfigOptions::default()).await;
+        Ok(Self::new(
+            config.map_err(|error| anyhow!("cannot use the server: {}", describe(&error)))?,
+            "the server".to_owned(),
+        ))
+    }
+
+    /// The context's, or the pod's own.
+    pub(crate) fn namespace(&self) -> &str {
+        &self.config.default_namespace
+    }
+
+    fn new(mut config: Config, source: String) -> Self {
         config.connect_timeout = Some(CONNECT_TIMEOUT);
         // The client would resend a bind on 503 and 504, unseen and minutes later.
         config.default_retry = false;
         let agent = HeaderValue::from_static(concat!("berth/", env!("CARGO_PKG_VERSION")));
         config.headers.push((USER_AGENT, agent));
-        Ok(Self { config, source })
+        Self { config, source }
     }
 
     /// A client with a pool of its own. Its writes go out only while `fence` is open, if there is one.
@@ -65,8 +98,9 @@ impl Cluster {
     }
 }
 
-async fn load(path: &Path) -> Result<Config, KubeconfigError> {
-    Config::from_custom_kubeconfig(Kubeconfig::read_from(path)?, &KubeConfigOptions::default()).await
+async fn load(path: Option<&Path>, context: Option<&str>) -> Result<Config, KubeconfigError> {
+    let options = KubeConfigOptions { context: context.map(str::to_owned), ..KubeConfigOptions::default() };
+    Config::from_custom_kubeconfig(path.map_or_else(Kubeconfig::read, Kubeconfig::read_from)?, &options).await
 }
 
 fn describe(error: &KubeconfigError) -> String {

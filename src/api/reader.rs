@@ -9,6 +9,7 @@ use super::{Connection, with_causes};
 use crate::io::IoError;
 use crate::model::{ApiKind, Scope};
 
+const API_SERVER: &str = "the API server";
 const PAGE_SIZE: u32 = 500;
 
 impl Connection {
@@ -42,19 +43,31 @@ impl Connection {
     }
 
     pub(crate) async fn get<T: DeserializeOwned>(&self, path: &str) -> Result<T, IoError> {
-        self.call(http::Request::get(path).body(Vec::new()).map_err(|error| IoError::new(error.to_string()))?)
-            .await
+        self.get_from(API_SERVER, path).await
+    }
+
+    /// `peer` is what to call the other end in an error.
+    pub(crate) async fn get_from<T: DeserializeOwned>(&self, peer: &str, path: &str) -> Result<T, IoError> {
+        let request =
+            http::Request::get(path).body(Vec::new()).map_err(|error| IoError::new(error.to_string()))?;
+        self.call_on(peer, request).await
     }
 
     pub(crate) async fn call<T: DeserializeOwned>(
         &self,
         request: http::Request<Vec<u8>>,
     ) -> Result<T, IoError> {
+        self.call_on(API_SERVER, request).await
+    }
+
+    async fn call_on<T: DeserializeOwned>(
+        &self,
+        peer: &str,
+        request: http::Request<Vec<u8>>,
+    ) -> Result<T, IoError> {
         self.client.request(request).await.map_err(|error| match error {
             kube::Error::Api(status) => IoError::answered(status.code, status.message),
-            other => {
-                IoError::new(format!("cannot reach the API server at {}: {}", self.host, with_causes(&other)))
-            }
+            other => IoError::new(format!("cannot reach {peer} at {}: {}", self.host, with_causes(&other))),
         })
     }
 }

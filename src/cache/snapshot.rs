@@ -110,6 +110,10 @@ impl Snapshot {
         self.pods.get(uid)
     }
 
+    pub(crate) fn all_placed(&self) -> impl Iterator<Item = &Placed> {
+        self.pods.iter()
+    }
+
     pub(crate) fn placed_count(&self) -> usize {
         self.pods.len()
     }

@@ -1,19 +1,30 @@
 //! The command line.
 
+mod access;
 mod check_config;
+mod completion;
 mod election;
+mod explain;
 mod inert;
 mod logging;
+mod output;
+mod progress;
 mod run;
 mod serving;
+mod simulate;
+mod text;
 
+use std::path::Path;
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
+use clap_complete::Shell;
 
 use crate::framework::Registry;
 use check_config::CheckConfigArgs;
+use explain::ExplainArgs;
 use run::RunArgs;
+use simulate::SimulateArgs;
 
 /// A Kubernetes scheduler. With no command, it runs.
 #[derive(Parser)]
@@ -25,20 +36,67 @@ struct Cli {
     run: RunArgs,
 }
 
+/// Why is my pod pending, and would this fit?
+#[derive(Parser)]
+#[command(name = KUBECTL_PLUGIN, bin_name = "kubectl berth", version, args_override_self = true)]
+struct KubectlCli {
+    #[command(subcommand)]
+    tool: Tool,
+}
+
 #[derive(Subcommand)]
 enum Command {
     /// Schedule the pods that name one of the profiles
     Run(Box<RunArgs>),
+    #[command(flatten)]
+    Tool(Box<Tool>),
+}
+
+/// The commands that write nothing to a cluster.
+#[derive(Subcommand)]
+enum Tool {
+    /// Say why a pod is pending, or where it would go and why
+    Explain(ExplainArgs),
+    /// Place pending pods offline, from files or from a copy of the live cluster
+    Simulate(SimulateArgs),
     /// Validate a configuration file and print the resulting profiles
     CheckConfig(CheckConfigArgs),
+    /// Print a completion script for a shell
+    Completion { shell: Shell },
+}
+
+const KUBECTL_PLUGIN: &str = "kubectl-berth";
+const KUBECTL_COMPLETER: &str = "kubectl_complete-berth";
+
+fn use_tool(tool: Tool, registry: &Registry, command: clap::Command) -> anyhow::Result<ExitCode> {
+    let done = |()| ExitCode::SUCCESS;
+    match tool {
+        Tool::Explain(args) => explain::explain(&args, registry).map(done),
+        Tool::Simulate(args) => simulate::simulate(&args, registry),
+        Tool::CheckConfig(args) => check_config::check_config(args, registry),
+        Tool::Completion { shell } => output::print(completion::script(shell, command)).map(done),
+    }
 }
 
 /// Runs the `berth` command line on the process's arguments, with the plugins in `registry`.
+///
+/// Under the name `kubectl-berth` it is a kubectl plugin, and cannot run the scheduler.
 pub fn run_cli(registry: &Registry) -> ExitCode {
-    let cli = Cli::parse();
-    let outcome = match cli.command.unwrap_or(Command::Run(Box::new(cli.run))) {
-        Command::Run(args) => run::run(*args, registry).map(|()| ExitCode::SUCCESS),
-        Command::CheckConfig(args) => check_config::check_config(args, registry),
+    let mut words = std::env::args_os().map(|word| word.to_string_lossy().into_owned());
+    let program = words.next().unwrap_or_default();
+    let outcome = match Path::new(&program).file_stem().and_then(|name| name.to_str()) {
+        Some(KUBECTL_PLUGIN) => use_tool(KubectlCli::parse().tool, registry, KubectlCli::command()),
+        Some(KUBECTL_COMPLETER) => {
+            let choices = completion::for_kubectl(&KubectlCli::command(), &words.collect::<Vec<_>>());
+            output::print(choices).map(|()| ExitCode::SUCCESS)
+        }
+        _ => match Cli::parse() {
+            Cli { command: Some(Command::Tool(tool)), .. } => use_tool(*tool, registry, Cli::command()),
+            Cli { command: Some(Command::Run(args)), .. } => {
+                run::run(*args, registry).map(|()| ExitCode::SUCCESS)
+            }
+            Cli { command: None, run } => run::run(run, registry).map(|()| ExitCode::SUCCESS),
+        },
     };
     outcome.unwrap_or_else(|error| {
         logging::fatal(&format!("{error:#}"));

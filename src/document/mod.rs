@@ -1,6 +1,7 @@
 //! YAML and JSON files, read so that an error can name its field and line.
 
 mod encoding;
+mod objects;
 mod strict;
 mod tree;
 
@@ -11,6 +12,7 @@ use std::ops::RangeInclusive;
 use serde_json::Value;
 
 pub(crate) use encoding::decode_text;
+pub(crate) use objects::{Place, each_object};
 pub(crate) use strict::from_value;
 
 /// A mistake in a field of the configuration.
@@ -69,6 +71,10 @@ pub(crate) fn unknown(noun: &str, name: &str, valid: &[&str]) -> String {
     }
 }
 
+fn describe(error: &serde_saphyr::Error) -> String {
+    error.without_snippet().to_string()
+}
+
 /// One parsed document.
 pub(crate) struct Document {
     pub value: Value,
@@ -78,8 +84,7 @@ pub(crate) struct Document {
 impl Document {
     /// Every document in `text` that is not empty.
     pub(crate) fn parse_all(text: &str) -> Result<Vec<Self>, String> {
-        let trees: Vec<tree::Tree> =
-            serde_saphyr::from_multiple(text).map_err(|error| error.without_snippet().to_string())?;
+        let trees: Vec<tree::Tree> = serde_saphyr::from_multiple(text).map_err(|error| describe(&error))?;
         let documents = trees.into_iter().map(|tree| {
             let mut lines = HashMap::new();
             Self { value: tree.into_value("", &mut lines), lines }
@@ -87,11 +92,14 @@ impl Document {
         Ok(documents.filter(|document| !document.value.is_null()).collect())
     }
 
-    /// The error with its line. A field that is missing gets the line of its nearest parent.
-    pub(crate) fn locate(&self, error: &FieldError) -> String {
-        let path = error.path.as_str();
+    /// A field that is missing gets the line of its nearest parent.
+    fn line_of(&self, FieldError { path, .. }: &FieldError) -> Option<u64> {
         let parents = path.rmatch_indices(['.', '[']).map(|(end, _)| &path[..end]);
-        let line = std::iter::once(path).chain(parents).find_map(|path| self.lines.get(path));
-        format!("line {}: {error}", line.unwrap_or(&1))
+        std::iter::once(path.as_str()).chain(parents).find_map(|path| self.lines.get(path)).copied()
+    }
+
+    /// The error with its line.
+    pub(crate) fn locate(&self, error: &FieldError) -> String {
+        format!("line {}: {error}", self.line_of(error).unwrap_or(1))
     }
 }

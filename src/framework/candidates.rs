@@ -18,11 +18,13 @@ pub struct Candidates {
     pub(super) left: NodeSet,
     pub(super) refusals: Vec<Refusal>,
     pub(super) plugin: usize,
+    /// Set for an examination: refusals are noted, but every plugin still sees every node.
+    pub(super) keeps_all: bool,
 }
 
 impl Candidates {
     pub(crate) fn new(nodes: NodeSet) -> Self {
-        Self { left: nodes, refusals: Vec::new(), plugin: 0 }
+        Self { left: nodes, refusals: Vec::new(), plugin: 0, keeps_all: false }
     }
 
     /// The nodes that are left.
@@ -71,7 +73,7 @@ impl Candidates {
                 self.refusals.push(Refusal { plugin: self.plugin, reason, nodes });
             }
         }
-        for refusal in &self.refusals[first_new..] {
+        for refusal in self.refusals[first_new..].iter().filter(|_| !self.keeps_all) {
             self.left = std::mem::take(&mut self.left).without(&refusal.nodes);
         }
     }

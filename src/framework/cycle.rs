@@ -5,7 +5,7 @@ use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::rc::Rc;
 
-use super::Reason;
+use super::{Choice, Reason};
 use crate::cache::Snapshot;
 use crate::model::{Moment, Pod, Uid};
 
@@ -118,4 +118,6 @@ impl Slots {
 pub(crate) struct CycleState {
     pub(super) slots: Slots,
     pub(super) board: Board,
+    /// Set once the filters and scores have chosen a node.
+    pub choice: Option<Choice>,
 }

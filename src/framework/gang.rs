@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use super::Reason;
+use crate::answers::GangSummary;
 use crate::cache::Snapshot;
 use crate::model::{GangId, Headcount, Moment, ObjectRef, Pod, Symbol, Uid};
 
@@ -63,6 +64,9 @@ pub(crate) trait GangLedger {
     fn resource_gap(&self, gang: &GangId, snapshot: &Snapshot, evicts_below: Option<i32>) -> Option<Reason>;
 
     fn attempted(&mut self, gang: &GangId, outcome: GangOutcome, now: Moment);
+
+    /// The gangs with unfinished members that name berth.
+    fn summaries(&self) -> Vec<GangSummary>;
 }
 
 /// A profile's settings for the gangs that it schedules.

@@ -4,9 +4,9 @@ use std::rc::Rc;
 
 use super::cycle::Slot;
 use super::{
-    Approval, Bind, Candidates, Cycle, Dependence, Diagnosis, Filter, GangPolicy, Narrow, Permit, Plugin,
-    PostBind, PostFilter, PreBind, PreEnqueue, PreFilter, Preempt, Prepare, QueueSort, Rejection, Remedy,
-    Reserve, Score, Scores, Step, Trial,
+    Approval, Bind, Candidates, Cycle, Dependence, Diagnosis, Explain, Filter, GangPolicy, Hindrance, Narrow,
+    Permit, Plugin, PostBind, PostFilter, PreBind, PreEnqueue, PreFilter, Preempt, Prepare, QueueSort,
+    Rejection, Remedy, Reserve, Score, Scores, Step, Trial,
 };
 use crate::io::Task;
 use crate::model::{Change, Node, NodeId, Rank};
@@ -51,6 +51,7 @@ type OnNode<R> = Option<Box<dyn Fn(&Cycle, &mut Slot, &Node) -> R>>;
 type OnDiagnosis = Option<Box<dyn Fn(&Cycle, &mut Slot, &Diagnosis) -> Option<String>>>;
 type OnScores = Option<Box<dyn Fn(&Cycle, &mut Slot, &mut Scores)>>;
 type OnTrial = Option<Box<dyn Fn(&mut Trial, &Diagnosis, Option<NodeId>, usize) -> Remedy>>;
+type OnDroppedNode = Option<Box<dyn Fn(&Cycle, &mut Slot, NodeId) -> Vec<Hindrance>>>;
 type OnChange = Option<Box<dyn Fn(&Cycle, &Change) -> bool>>;
 
 /// At one stage, this plugin runs before that one, whatever the configuration's order.
@@ -76,6 +77,7 @@ pub(crate) struct Instance {
     pub(super) filter: OnNodes<()>,
     /// Without one, its prefilter and filter are taken to depend on anything.
     pub(super) dependence: OnPod<Dependence>,
+    pub(super) explain: OnDroppedNode,
     pub(super) narrow: OnNodes<()>,
     pub(super) preempt: OnTrial,
     pub(super) post_filter: OnDiagnosis,
@@ -247,6 +249,13 @@ impl<P: Plugin> Stages<P> {
         P: Narrow,
     {
         self.hook(stage!(@closure narrow))
+    }
+
+    pub(crate) fn explain(self) -> Self
+    where
+        P: Explain,
+    {
+        self.hook(stage!(@closure explain))
     }
 
     pub(crate) fn preempt(self) -> Self

@@ -7,8 +7,10 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use prometheus::core::Collector;
+use serde_json::Value;
 
 use super::{Gang, GangLedger, Job, Service};
+use crate::answers::Pool;
 use crate::cache::{Observer, Snapshot};
 use crate::document::FieldError;
 use crate::io::{IoError, Task};
@@ -42,6 +44,8 @@ pub(crate) struct Effects {
     pub jobs: Vec<Job>,
     pub bulletins: Vec<Bulletin>,
 }
+
+pub(crate) type Make<'a> = &'a mut dyn FnMut(Value) -> Result<(), FieldError>;
 
 /// Only the scheduling thread calls these, and none of them calls back into a plugin.
 pub(crate) trait Ledger {
@@ -102,6 +106,22 @@ pub(crate) trait Ledger {
 
     /// Called when the metrics are scraped.
     fn sample(&self, _samples: &mut Samples) {}
+
+    /// What it gives out, for the overview.
+    fn pools(&self) -> Vec<Pool> {
+        Vec::new()
+    }
+
+    /// For a simulation: hands `make` what its service would make of this object in an empty cluster that has
+    /// these PriorityClasses and RuntimeClasses.
+    fn expand(&self, _object: &CustomObject, _classes: &[Value], _make: Make) -> Result<(), FieldError> {
+        Ok(())
+    }
+
+    /// The kind that `expand` is for.
+    fn expands(&self) -> Option<&'static ApiKind> {
+        None
+    }
 
     /// Metrics of its own, registered once.
     fn collectors(&self) -> Vec<Box<dyn Collector>> {

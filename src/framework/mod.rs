@@ -4,11 +4,14 @@ mod background;
 mod candidates;
 mod cycle;
 mod diagnosis;
+mod examination;
 mod gang;
+mod hindrance;
 mod hooks;
 mod ledger;
 mod listings;
 mod profile;
+mod ranking;
 mod registry;
 mod scores;
 mod stages;
@@ -21,16 +24,19 @@ pub use cycle::Cycle;
 pub(crate) use cycle::{CycleState, Signal, Signals};
 pub use diagnosis::Diagnosis;
 pub(crate) use diagnosis::sentence;
+pub(crate) use examination::Examination;
 pub(crate) use gang::{Gang, GangLedger, GangOutcome, GangPolicy};
+pub(crate) use hindrance::{Explain, Fix, Hindrance};
 pub use hooks::Stages;
 pub(crate) use hooks::{Instance, Precedence, Stage};
 pub use ledger::Setup;
-pub(crate) use ledger::{Effects, Ledger, Ledgers, Standing};
+pub(crate) use ledger::{Effects, Ledger, Ledgers, Make, Standing};
 pub(crate) use listings::Listings;
 pub(crate) use profile::{Failure, Profile, Run};
+pub(crate) use ranking::{Choice, Ranking};
 pub use registry::Registry;
+pub(crate) use scores::range_of;
 pub use scores::{MAX_SCORE, Scores};
-pub(crate) use scores::{Ranking, range_of};
 pub use stages::{
     Bind, Filter, Permit, Plugin, PostBind, PostFilter, PreBind, PreEnqueue, PreFilter, QueueSort, Reserve,
     Score,

@@ -1,12 +1,11 @@
 //! A profile, and running its plugins stage by stage.
 
-use std::fmt::Write;
 use std::time::Duration;
 
 use super::cycle::Board;
 use super::{
     Approval, Candidates, Cycle, CycleState, Dependence, Diagnosis, GangPolicy, Instance, MAX_SCORE, Need,
-    Ranking, Reason, Rejection, Remedy, Scores, Signals, Stage, Step, Trial,
+    Ranking, Reason, Rejection, Remedy, Signals, Stage, Step, Trial,
 };
 use crate::cache::{NodeSet, Snapshot};
 use crate::io::Task;
@@ -56,11 +55,15 @@ impl Profile {
         self.at(Stage::PostFilter).find(|(_, plugin)| plugin.preempt.is_some()).map(|(index, _)| index)
     }
 
+    pub(crate) fn name_at_prebind(&self, position: usize) -> &'static str {
+        self.at(Stage::PreBind).nth(position).map_or("", |(_, plugin)| plugin.name)
+    }
+
     pub(crate) fn error(&self, stage: Stage, plugin: usize, message: &str) -> String {
         format!("running {stage:?} plugin {:?}: {message}", self.plugins[plugin].name)
     }
 
-    fn failure(&self, stage: Stage, plugin: usize, rejection: Rejection) -> Failure {
+    pub(super) fn failure(&self, stage: Stage, plugin: usize, rejection: Rejection) -> Failure {
         match rejection {
             Rejection::Unschedulable(reason) => Failure::Unschedulable { plugin, reason },
             Rejection::NotYet(reason, patience) => Failure::NotYet { plugin, reason, patience },
@@ -93,7 +96,7 @@ pub(crate) struct Run<'a> {
 
 impl Run<'_> {
     /// The stage's plugins that have `hook`, each with its index and its view of the cycle.
-    fn each<'s, H: 's>(
+    pub(super) fn each<'s, H: 's>(
         &'s self,
         stage: Stage,
         hook: fn(&Instance) -> &Option<H>,
@@ -104,7 +107,7 @@ impl Run<'_> {
         })
     }
 
-    fn cycle(&self, plugin: &Instance) -> Cycle<'_> {
+    pub(super) fn cycle(&self, plugin: &Instance) -> Cycle<'_> {
         let Self { pod, snapshot, signals, now, first_queued, .. } = *self;
         Cycle { pod, snapshot, plugin: plugin.name, signals, board: None, now, first_queued }
     }
@@ -234,30 +237,28 @@ impl Run<'_> {
         nodes: &NodeSet,
         ranking: &mut Ranking,
     ) -> Result<(), String> {
-        let traced = tracing::enabled!(tracing::Level::TRACE);
-        let mut trace: Vec<(i64, String)> = vec![(0, String::new()); if traced { nodes.len() } else { 0 }];
-        let mut scratch = std::mem::take(&mut ranking.scratch);
         ranking.reset(nodes);
         for (index, cycle, score) in self.each(Stage::Score, |plugin| &plugin.score, Some(&state.board)) {
-            let mut scores = Scores::new(nodes, &mut scratch);
-            score(&cycle, state.slots.of(index), &mut scores);
-            if let Some(score) = scores.first_out_of_range() {
+            let added = ranking.add(nodes, self.profile.weights[index], |scores| {
+                score(&cycle, state.slots.of(index), scores)
+            });
+            if let Err(score) = added {
                 let message = format!("the score {score} is not between 0 and {MAX_SCORE}");
                 return Err(self.profile.error(Stage::Score, index, &message));
             }
-            let weight = self.profile.weights[index];
-            ranking.add(&scores, weight);
-            for ((total, line), node) in trace.iter_mut().zip(nodes.iter()) {
-                let weighted = scores.get(node) * i64::from(weight);
-                *total += weighted;
-                let _ = write!(line, " {}={weighted}", cycle.plugin);
-            }
         }
-        ranking.scratch = scratch;
-        for ((total, line), node) in trace.iter().zip(nodes.iter().filter_map(|id| self.snapshot.node(id))) {
-            tracing::trace!(pod = %self.pod, node = node.name(), total, scores = line.trim_start(), "scored node");
+        if tracing::enabled!(tracing::Level::TRACE) {
+            nodes.iter().for_each(|node| self.trace_scores(ranking, node));
         }
         Ok(())
+    }
+
+    fn trace_scores(&self, ranking: &Ranking, id: NodeId) {
+        let plugins = self.each(Stage::Score, |plugin| &plugin.score, None).map(|(_, cycle, _)| cycle.plugin);
+        let scores: Vec<String> =
+            plugins.zip(ranking.scores_of(id)).map(|(plugin, score)| format!("{plugin}={score}")).collect();
+        let (node, total) = (self.snapshot.node(id).map(Node::name), ranking.scores_of(id).sum::<i64>());
+        tracing::trace!(pod = %self.pod, node, total, scores = scores.join(" "), "scored node");
     }
 
     pub(crate) fn reserve(&self, state: &mut CycleState, node: &Node) -> Result<(), Failure> {

@@ -1,6 +1,4 @@
-//! One plugin's scores, and the weighted totals of all.
-
-use rand::{Rng, RngExt};
+//! One plugin's scores.
 
 use crate::cache::NodeSet;
 use crate::model::NodeId;
@@ -14,7 +12,7 @@ pub struct Scores<'a> {
     /// Indexed by node id. The places of other nodes hold anything.
     values: &'a mut Vec<i64>,
     /// Most plugins have no opinion on most pods, and then no column is touched.
-    uniform: Option<i64>,
+    pub(super) uniform: Option<i64>,
 }
 
 impl<'a> Scores<'a> {
@@ -80,7 +78,7 @@ impl<'a> Scores<'a> {
         self.values
     }
 
-    pub(super) fn get(&self, node: NodeId) -> i64 {
+    fn get(&self, node: NodeId) -> i64 {
         self.uniform.unwrap_or_else(|| self.values[node.index()])
     }
 
@@ -104,40 +102,4 @@ pub(crate) fn range_of(nodes: &NodeSet, values: &[i64]) -> (i64, i64) {
             block.members().map(|node| values[node.index()]).fold(range, widen)
         }
     })
-}
-
-/// Weighted totals. The buffers are reused from one cycle to the next.
-#[derive(Default)]
-pub(crate) struct Ranking {
-    pub(super) scratch: Vec<i64>,
-    /// Indexed by node id, without what all nodes got alike.
-    totals: Vec<i64>,
-}
-
-impl Ranking {
-    pub(super) fn reset(&mut self, nodes: &NodeSet) {
-        self.totals.clear();
-        self.totals.resize(nodes.width(), 0);
-    }
-
-    pub(super) fn add(&mut self, scores: &Scores, weight: u32) {
-        if scores.uniform.is_none() {
-            for (total, score) in self.totals.iter_mut().zip(scores.values.iter()) {
-                // A valid score fits a byte, and the cut keeps other nodes' leftovers from overflowing.
-                *total += i64::from(*score as u8) * i64::from(weight);
-            }
-        }
-    }
-
-    #[cfg(test)]
-    pub(crate) fn total(&self, node: NodeId) -> i64 {
-        self.totals[node.index()]
-    }
-
-    /// One of the nodes with the top total, each equally likely.
-    pub(crate) fn best(&self, nodes: &NodeSet, rng: &mut impl Rng) -> Option<NodeId> {
-        let (_, top) = range_of(nodes, &self.totals);
-        let winners = nodes.clone().without(&nodes.below(&self.totals, top));
-        winners.nth(rng.random_range(0..winners.len().max(1)))
-    }
 }

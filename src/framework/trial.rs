@@ -67,7 +67,7 @@ impl<'a> Trial<'a> {
             .map(|nomination| &nomination.pod)
     }
 
-    fn rivals_on(&self, node: NodeId) -> impl Iterator<Item = &Arc<Pod>> {
+    pub(super) fn rivals_on(&self, node: NodeId) -> impl Iterator<Item = &Arc<Pod>> {
         let snapshot = self.snapshot();
         self.rivals(snapshot.node(node).map_or(&[], |node| snapshot.nominations().on(&node.name)))
     }
@@ -79,7 +79,7 @@ impl<'a> Trial<'a> {
         self.filter_with_rivals(nodes);
     }
 
-    fn filter_with_rivals(&mut self, nodes: &mut Candidates) {
+    pub(super) fn filter_with_rivals(&mut self, nodes: &mut Candidates) {
         if nodes.left.is_empty() {
             return;
         }

@@ -26,7 +26,7 @@ use crate::io::Io;
 use crate::metrics::Metrics;
 use crate::model::{Clock, SystemClock};
 use crate::scheduler::{Input, Scheduler};
-use crate::server::{self, Health};
+use crate::server::{self, Desk, Health};
 use core_loop::CoreLoop;
 use dispatch::Dispatcher;
 use supervisor::{Duties, StopSignals, Supervisor};
@@ -74,12 +74,13 @@ async fn serve_and_schedule(config: Config, serving: Serving) -> anyhow::Result<
 
     let (metrics, health) = (Arc::new(Metrics::new()?), Arc::new(Health::new()));
     let (mailbox, letters) = Mailbox::new();
+    let (input_sender, inputs) = mpsc::channel(MOST_INPUTS_WAITING);
+    let desk = Desk::new(input_sender.clone(), metrics.answer_duration.clone());
     let routes =
-        server::routes(Arc::clone(&health), Arc::clone(&metrics), mailbox.clone(), config.in_force());
+        server::routes(Arc::clone(&health), Arc::clone(&metrics), mailbox.clone(), desk, config.in_force());
     serving.start(&cluster, routes).await?;
     let elector = stand_for_election(config.election, &cluster, &fence, &metrics).await?;
 
-    let (input_sender, inputs) = mpsc::channel(MOST_INPUTS_WAITING);
     let informer = Informer {
         connection: connection.clone(),
         events: input_sender.clone(),

@@ -34,9 +34,9 @@ pub use pod::{Pod, Uid};
 pub use rank::Rank;
 pub(crate) use report::{Bulletin, Condition, ConditionWrite, Event, EventKind, PendingStatus, Remark};
 pub(crate) use resources::{
-    CPU, MEMORY, PODS, Resources, ScoringRequests, format_amount, is_extended, is_optional,
+    CPU, MEMORY, PODS, Resources, ScoringRequests, format_amount, format_roughly, is_extended, is_optional,
 };
 pub(crate) use selector::{Requirement, Selector, Test};
-pub(crate) use taint::{Effect, Taint, Toleration};
+pub(crate) use taint::{CORDON, Effect, Taint, Toleration};
 pub(crate) use time::{Clock, ManualClock, Moment, SystemClock};
 pub(crate) use volume::{Disk, DiskKind, Volume, VolumeSource, Volumes};

@@ -137,6 +137,17 @@ impl Pod {
         matches!(self.phase, Phase::Succeeded | Phase::Failed)
     }
 
+    /// Whether deleting it would free its room for good.
+    pub(crate) fn can_be_deleted(&self) -> bool {
+        self.node_name.is_some() && !self.is_fixture
+    }
+
+    pub(crate) fn with_spec(&self, edit: impl FnOnce(&mut PodSpec)) -> Self {
+        let mut spec = PodSpec::clone(&self.spec);
+        edit(&mut spec);
+        Self { spec: spec.share(), ..self.clone() }
+    }
+
     /// Whether no plugin could tell this version of the pod from `other`.
     pub(crate) fn schedules_like(&self, other: &Self) -> bool {
         self.spec == other.spec
@@ -155,7 +166,7 @@ impl fmt::Display for Pod {
 }
 
 /// A pod's compiled scheduling rules. The pods of one template share one.
-#[derive(Debug, Default, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub(crate) struct PodSpec {
     pub scheduler_name: Symbol,
     pub priority: i32,
@@ -208,4 +219,12 @@ pub(crate) struct HostPort {
     pub port: i32,
     /// `None` is every address.
     pub address: Option<Symbol>,
+}
+
+impl HostPort {
+    pub(crate) fn clashes_with(&self, other: &Self) -> bool {
+        let on_one_address =
+            self.address.as_ref().zip(other.address.as_ref()).is_none_or(|(own, other)| own == other);
+        (&self.protocol, self.port) == (&other.protocol, other.port) && on_one_address
+    }
 }

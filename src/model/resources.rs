@@ -37,6 +37,21 @@ pub(crate) fn format_amount(resource: &Symbol, amount: i128) -> String {
     format!("{}{suffix}", amount / size)
 }
 
+/// For people: CPU in cores and bytes in the largest binary unit that fits, cut to three decimals.
+pub(crate) fn format_roughly(resource: &Symbol, amount: i128) -> String {
+    let units: &[(i128, &str)] = match resource.as_str() {
+        _ if *resource == *CPU => &[(1000, "")],
+        name if name == "memory" || name == "ephemeral-storage" || name.starts_with("hugepages-") => {
+            &[(1 << 40, "Ti"), (1 << 30, "Gi"), (1 << 20, "Mi"), (1 << 10, "Ki"), (1, "")]
+        }
+        _ => &[],
+    };
+    let (size, suffix) =
+        units.iter().find(|(size, _)| amount >= *size).or(units.last()).copied().unwrap_or((1, ""));
+    let decimal = format!("{}.{:03}", amount / size, amount % size * 1000 / size);
+    format!("{}{suffix}", decimal.trim_end_matches('0').trim_end_matches('.'))
+}
+
 /// Positive amounts, sorted by name.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub(crate) struct Resources(SmallVec<[(Symbol, i64); 2]>);
@@ -71,6 +86,13 @@ impl Resources {
 
     pub(crate) fn iter(&self) -> impl Iterator<Item = (&Symbol, i64)> {
         self.0.iter().map(|(name, amount)| (name, *amount))
+    }
+
+    pub(crate) fn at_most(&self, resource: &Symbol, most: i64) -> Self {
+        let capped = self
+            .iter()
+            .map(|(name, amount)| (name.clone(), if name == resource { amount.min(most) } else { amount }));
+        Self(capped.filter(|(_, amount)| *amount > 0).collect())
     }
 
     pub(crate) fn exceeds_any_of(&self, other: &Self) -> bool {

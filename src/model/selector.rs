@@ -1,5 +1,7 @@
 //! Label selectors.
 
+use std::fmt;
+
 use super::{Labels, Symbol};
 
 /// What a requirement asks of one label.
@@ -61,6 +63,10 @@ impl Selector {
         self.0.iter().all(|requirement| requirement.test.passes(labels.get(&requirement.key)))
     }
 
+    pub(crate) fn without(&self, key: &Symbol) -> Self {
+        self.0.iter().filter(|requirement| requirement.key != *key).cloned().collect()
+    }
+
     /// The `In` requirements. Any one of them bounds the matches, so indexes look things up by these.
     pub(crate) fn anchors(&self) -> impl Iterator<Item = (&Symbol, &[Symbol])> {
         self.0.iter().filter_map(|requirement| match &requirement.test {
@@ -76,5 +82,27 @@ impl FromIterator<Requirement> for Selector {
         requirements.sort();
         requirements.dedup();
         Self(requirements)
+    }
+}
+
+impl fmt::Display for Requirement {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        let list = |values: &[Symbol]| values.iter().map(Symbol::as_str).collect::<Vec<_>>().join(",");
+        match (&self.key, &self.test) {
+            (key, Test::In(values)) if values.len() == 1 => write!(f, "{key}={}", list(values)),
+            (key, Test::In(values)) => write!(f, "{key} in ({})", list(values)),
+            (key, Test::NotIn(values)) => write!(f, "{key} notin ({})", list(values)),
+            (key, Test::Exists) => write!(f, "{key}"),
+            (key, Test::DoesNotExist) => write!(f, "!{key}"),
+            (key, Test::Greater(bound)) => write!(f, "{key}>{bound}"),
+            (key, Test::Less(bound)) => write!(f, "{key}<{bound}"),
+        }
+    }
+}
+
+/// As kubectl's `--selector` takes it.
+impl fmt::Display for Selector {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str(&self.0.iter().map(ToString::to_string).collect::<Vec<_>>().join(","))
     }
 }

@@ -1,8 +1,18 @@
 //! Taints and tolerations.
 
+use std::fmt;
+use std::sync::LazyLock;
+
 use serde::Deserialize;
 
 use super::Symbol;
+
+/// What the node controller puts on a cordoned node.
+pub(crate) static CORDON: LazyLock<Taint> = LazyLock::new(|| Taint {
+    key: Symbol::new("node.kubernetes.io/unschedulable"),
+    value: Symbol::default(),
+    effect: Effect::NoSchedule,
+});
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Deserialize)]
 pub(crate) enum Effect {
@@ -42,6 +52,19 @@ pub(crate) struct Toleration {
     operator: Operator,
     value: Symbol,
     effect: Effect,
+}
+
+impl fmt::Display for Taint {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        let equals = if self.value.is_empty() { "" } else { "=" };
+        write!(f, "{}{equals}{}:{:?}", self.key, self.value, self.effect)
+    }
+}
+
+impl From<&Taint> for Toleration {
+    fn from(Taint { key, value, effect }: &Taint) -> Self {
+        Self { key: key.clone(), operator: Operator::Equal, value: value.clone(), effect: *effect }
+    }
 }
 
 impl Toleration {

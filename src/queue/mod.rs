@@ -171,6 +171,10 @@ impl Queue {
         self.entries.get(self.tickets.get(uid)?)
     }
 
+    pub(crate) fn entries(&self) -> impl Iterator<Item = &Entry> {
+        self.entries.values()
+    }
+
     pub(crate) fn uids(&self) -> impl Iterator<Item = &Uid> {
         self.tickets.keys()
     }

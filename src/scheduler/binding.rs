@@ -239,6 +239,7 @@ impl Scheduler {
         tracing::debug!(%pod, node = node.name(), "bound pod");
         self.count_attempt(*profile, Status::Success, *started);
         self.count_bound_pod(&pod.uid);
+        self.history.record(pod, *profile, attempt.state.choice.take());
         self.forget_pending(&pod.uid);
         let scheduled = EventKind::Scheduled { node: node.name.clone() };
         self.commands.push(Command::Event(Event::once(pod, scheduled, self.world.clock.now())));

@@ -8,7 +8,7 @@ use super::Scheduler;
 use super::observe::Status;
 use super::setback::Setback;
 use crate::cache::{Basis, Nomination, Seniority};
-use crate::framework::{Candidates, CycleState, Diagnosis, Failure, Remedy};
+use crate::framework::{Candidates, Choice, CycleState, Diagnosis, Failure, Remedy};
 use crate::model::{Moment, NodeId, Pod, Symbol, Uid};
 
 /// A pod's turn.
@@ -112,12 +112,18 @@ impl Scheduler {
 
         match nodes.nodes().len() {
             0 => Err(NoNode::Refused(run.diagnose(nodes, None))),
-            1 => nodes.nodes().nth(0).ok_or_else(no_nodes),
+            1 => {
+                state.choice = Some(Choice::UNOPPOSED);
+                nodes.nodes().nth(0).ok_or_else(no_nodes)
+            }
             _ => {
                 let scored = run.score(state, nodes.nodes(), &mut self.ranking);
                 stopwatch.lap("Score", if scored.is_ok() { Status::Success } else { Status::Error });
                 scored.map_err(|message| NoNode::Other(Setback::error(message)))?;
-                self.ranking.best(nodes.nodes(), &mut self.rng).ok_or_else(no_nodes)
+                let (node, choice) =
+                    self.ranking.best(nodes.nodes(), run.snapshot, &mut self.rng).ok_or_else(no_nodes)?;
+                state.choice = Some(choice);
+                Ok(node)
             }
         }
     }

@@ -1,5 +1,6 @@
 //! The core. It does no I/O: inputs go in, commands come out, and the clock and seed are passed in.
 
+mod answers;
 mod binding;
 mod cycle;
 mod eviction;
@@ -23,6 +24,8 @@ use foldhash::HashMap;
 use rand::SeedableRng;
 use rand::rngs::Xoshiro256PlusPlus;
 
+use answers::History;
+pub(crate) use answers::{Effort, Inquiry};
 use binding::Attempt;
 pub(crate) use binding::TaskId;
 use cycle::Turn;
@@ -61,6 +64,7 @@ pub(crate) enum Input {
     Letter(Option<TaskId>, Letter),
     Finished(Errand, Result<(), IoError>),
     ConditionWritten(Uid, Result<(), IoError>),
+    Question(Box<dyn FnOnce(&mut Scheduler) + Send>),
 }
 
 impl From<WatchEvent> for Input {
@@ -134,6 +138,7 @@ pub(crate) struct Scheduler {
     commands: Vec<Command>,
     backoff: Backoff,
     ranking: Ranking,
+    history: History,
     rng: Xoshiro256PlusPlus,
     metrics: Arc<Metrics>,
 }
@@ -169,6 +174,7 @@ impl Scheduler {
             commands: Vec::new(),
             backoff,
             ranking: Ranking::default(),
+            history: History::default(),
             rng: Xoshiro256PlusPlus::seed_from_u64(seed),
             metrics,
         }
@@ -190,6 +196,7 @@ impl Scheduler {
                     ledger.write_finished(&id, result.clone(), effects)
                 });
             }
+            Input::Question(ask) => ask(self),
             Input::ConditionWritten(uid, result) => {
                 self.notices.written(&uid, result, self.world.clock.now())
             }

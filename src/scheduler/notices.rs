@@ -96,6 +96,10 @@ impl Notices {
         })
     }
 
+    pub(super) fn message_of(&self, uid: &Uid) -> Option<&Symbol> {
+        self.by_pod.get(uid).map(|notice| &notice.series.message)
+    }
+
     /// The pod has found a node, so its last failure is not worth writing any more.
     pub(super) fn withdraw(&mut self, uid: &Uid) {
         if let Some(notice) = self.by_pod.get_mut(uid) {

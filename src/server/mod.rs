@@ -1,8 +1,10 @@
-//! The HTTP routes: probes, metrics and the configuration.
+//! The HTTP routes: probes, metrics, the configuration, answers and the page.
 
+mod answers;
 mod auth;
 mod health;
 mod listen;
+mod page;
 mod plain;
 mod secure;
 mod tls;
@@ -16,6 +18,7 @@ use http::StatusCode;
 use http::header::CONTENT_TYPE;
 use serde_json::{Value, json};
 
+pub(crate) use answers::Desk;
 pub(crate) use auth::Gatekeeper;
 pub(crate) use health::Health;
 pub(crate) use plain::serve_plain;
@@ -31,7 +34,13 @@ const LONGEST_WAIT_FOR_SAMPLES: Duration = Duration::from_secs(2);
 /// The only routes that HTTPS serves to anyone.
 const PROBES: [&str; 3] = ["/healthz", "/livez", "/readyz"];
 
-pub(crate) fn routes(health: Arc<Health>, metrics: Arc<Metrics>, mailbox: Mailbox, config: Value) -> Router {
+pub(crate) fn routes(
+    health: Arc<Health>,
+    metrics: Arc<Metrics>,
+    mailbox: Mailbox,
+    desk: Desk,
+    config: Value,
+) -> Router {
     let probe = |check: fn(&Health) -> Result<(), String>| {
         let health = Arc::clone(&health);
         get(async move || check(&health).map(|()| "ok").map_err(|why| (StatusCode::SERVICE_UNAVAILABLE, why)))
@@ -53,4 +62,6 @@ pub(crate) fn routes(health: Arc<Health>, metrics: Arc<Metrics>, mailbox: Mailbo
         .route("/readyz", probe(Health::ready))
         .route("/metrics", scrape)
         .route("/configz", get(async move || config))
+        .merge(desk.routes())
+        .merge(page::routes())
 }

@@ -14,9 +14,12 @@ use std::sync::Arc;
 
 use compact_str::CompactString;
 use serde::Deserialize;
+use serde::de::DeserializeOwned;
+use serde_json::Value;
 
 pub(crate) use placement::{LabelSelector, RequiredNodes, WireNodeAffinity, WireSpread};
 pub(crate) use volume::WireVolume;
+use workload::WireWorkload;
 
 use super::{ApiKind, CustomObject, Kind, Object, ObjectRef, Symbol};
 
@@ -43,6 +46,22 @@ pub(crate) fn decode(kind: Kind, json: &str) -> Decoded {
     match whole {
         Ok((resource_version, object)) => Decoded { resource_version, object: Some(object), defect: None },
         Err(error) => stand_in(kind, json, &error),
+    }
+}
+
+/// The path and the cause of the first thing in an object that cannot be read. Of a kind that is not
+/// the core's, only the metadata is looked at.
+pub(crate) fn flaw(kind: Option<Kind>, object: &Value) -> Option<(String, String)> {
+    fn of<T: DeserializeOwned>(object: &Value) -> Option<(String, String)> {
+        let error = serde_path_to_error::deserialize::<_, T>(object).err()?;
+        Some((error.path().to_string(), error.into_inner().to_string()))
+    }
+    match kind {
+        Some(Kind::Pod) => of::<pod::WirePod>(object),
+        Some(Kind::Node) => of::<node::WireNode>(object),
+        Some(Kind::Service | Kind::ReplicationController) => of::<WireWorkload<meta::Pairs<Symbol>>>(object),
+        Some(Kind::ReplicaSet | Kind::StatefulSet) => of::<WireWorkload<LabelSelector>>(object),
+        Some(Kind::Namespace) | None => of::<workload::WireNamespace>(object),
     }
 }
 

@@ -25,7 +25,7 @@ pub(super) fn convert_namespace(WireNamespace { metadata }: WireNamespace) -> (C
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
-struct WireWorkload<S: Default> {
+pub(super) struct WireWorkload<S: Default> {
     metadata: Meta,
     spec: Spec<S>,
 }

@@ -6,9 +6,10 @@ use serde::Deserialize;
 use crate::cache::{NodeCounts, NodeSet, Topology};
 use crate::document::{FieldError, within};
 use crate::framework::{
-    Candidates, Cycle, Dependence, Filter, MAX_SCORE, Plugin, Reason, Score, Scores, Setup, Stages,
+    Candidates, Cycle, Dependence, Explain, Filter, Hindrance, MAX_SCORE, Plugin, Reason, Score, Scores,
+    Setup, Stages,
 };
-use crate::model::{AffinityRole, AffinityTerm, Change, Changes, Pod, Symbol};
+use crate::model::{AffinityRole, AffinityTerm, Change, Changes, NodeId, Pod, Symbol};
 
 /// What can take a pod out of a term's reach, or a domain out of a pod's.
 const DEPARTURES: Changes = Changes::POD_REMOVED
@@ -46,7 +47,7 @@ impl Plugin for InterPodAffinity {
     }
 
     fn stages(stages: Stages<Self>) -> Stages<Self> {
-        stages.filter().score().depending_on(|_, cycle| {
+        stages.filter().explain().score().depending_on(|_, cycle| {
             let is_hard = |term: &AffinityTerm| !matches!(term.role, AffinityRole::Preferred(_));
             let is_shunned = || {
                 cycle
@@ -115,6 +116,52 @@ impl Filter for InterPodAffinity {
             let reason = Reason::new("node(s) didn't satisfy existing pods anti-affinity rules", DEPARTURES);
             nodes.reject(&snapshot.topology(&term.topology_key).neighbours(carriers), reason.curable());
         }
+    }
+}
+
+impl Explain for InterPodAffinity {
+    fn explain(&self, cycle: &Cycle, (): &(), node: NodeId) -> Vec<Hindrance> {
+        let (pod, snapshot) = (cycle.pod(), cycle.snapshot());
+        let domain = |key: &Symbol| Some(format!("{key}={}", snapshot.node(node)?.labels.get(key)?));
+        let in_the_way = |what: &str, key: &Symbol, on: &NodeCounts, is_culprit: &dyn Fn(&Pod) -> bool| {
+            let topology = snapshot.topology(key);
+            let nearby = on.nodes().filter(|other| topology.domain(*other) == topology.domain(node));
+            let pods =
+                nearby.flat_map(|other| snapshot.shared_pods_on(other)).filter(|other| is_culprit(other));
+            Hindrance::of_pods(&format!("{what} in {}", domain(key)?), pods)
+        };
+        let mut all = Vec::new();
+        if let Some(query) = pod.spec.required_partners.as_ref()
+            && beside_partners(cycle).is_some_and(|allowed| !allowed.contains(node))
+        {
+            let partners = snapshot.tally(pod, query);
+            let keys = terms(pod, AffinityRole::Required).map(|term| &term.topology_key);
+            for key in keys.filter(|key| !snapshot.topology(key).neighbours(&partners).contains(node)) {
+                let detail = match domain(key) {
+                    Some(domain) => {
+                        format!("no pod matching {:?} runs in {domain}", query.selector.to_string())
+                    }
+                    None => format!("has no label {key}, which the pod's affinity needs"),
+                };
+                all.push(Hindrance::new(detail, None));
+            }
+        }
+        for term in terms(pod, AffinityRole::Forbidden) {
+            let is_shunned = |other: &Pod| snapshot.is_in(other, &term.pods);
+            all.extend(in_the_way(
+                "the pod avoids others",
+                &term.topology_key,
+                &snapshot.tally(pod, &term.pods),
+                &is_shunned,
+            ));
+        }
+        for (term, carriers) in
+            snapshot.terms_about(pod).filter(|(term, _)| term.role == AffinityRole::Forbidden)
+        {
+            let carries_it = |other: &Pod| terms(other, AffinityRole::Forbidden).any(|own| own == term);
+            all.extend(in_the_way("others avoid the pod", &term.topology_key, carriers, &carries_it));
+        }
+        all
     }
 }
 

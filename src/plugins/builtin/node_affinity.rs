@@ -4,10 +4,11 @@ use serde::Deserialize;
 
 use crate::document::FieldError;
 use crate::framework::{
-    Candidates, Cycle, Filter, MAX_SCORE, Plugin, PreFilter, Reason, Rejection, Score, Scores, Setup, Stages,
+    Candidates, Cycle, Explain, Filter, Fix, Hindrance, MAX_SCORE, Plugin, PreFilter, Reason, Rejection,
+    Score, Scores, Setup, Stages,
 };
 use crate::model::wire::WireNodeAffinity;
-use crate::model::{self, Change, Changes, NodeTerm, Symbol, Test};
+use crate::model::{self, Change, Changes, Node, NodeId, NodeTerm, Requirement, Selector, Symbol, Test};
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
@@ -32,7 +33,7 @@ impl Plugin for NodeAffinity {
     }
 
     fn stages(stages: Stages<Self>) -> Stages<Self> {
-        stages.pre_filter().filter().score().blind_to_other_pods()
+        stages.pre_filter().filter().explain().score().blind_to_other_pods()
     }
 
     fn may_help(&self, cycle: &Cycle, change: &Change) -> bool {
@@ -79,8 +80,50 @@ impl Filter for NodeAffinity {
         let enforced = snapshot.matching_any(nodes.nodes().clone(), self.added.required.as_deref());
         let reason = |text| Reason::new(text, Changes::NODE_LABELS);
         nodes.keep_only(&enforced, reason("node(s) didn't match scheduler-enforced node affinity"));
-        let wanted = snapshot.wanted_by(enforced, &cycle.pod().spec);
+        let wanted = snapshot.wanted_by(nodes.nodes().clone(), &cycle.pod().spec);
         nodes.keep_only(&wanted, reason("node(s) didn't match Pod's node affinity/selector"));
+    }
+}
+
+fn unmet<'a>(selector: &'a Selector, node: &'a Node) -> impl Iterator<Item = &'a Requirement> {
+    selector.requirements().iter().filter(|it| !it.test.passes(node.labels.get(&it.key)))
+}
+
+/// What the node lacks for the term that it comes nearest to. `None` if no term allows its name.
+fn unmet_in_nearest<'a>(terms: Option<&'a [NodeTerm]>, node: &'a Node) -> Option<Vec<&'a Requirement>> {
+    let Some(terms) = terms else { return Some(Vec::new()) };
+    let possible = terms
+        .iter()
+        .filter(|term| !term.is_empty() && term.names.iter().all(|test| test.passes(Some(&node.name))));
+    possible.map(|term| unmet(&term.labels, node).collect()).min_by_key(Vec::len)
+}
+
+impl Explain for NodeAffinity {
+    fn explain(&self, cycle: &Cycle, (): &(), node: NodeId) -> Vec<Hindrance> {
+        let (spec, Some(node)) = (&cycle.pod().spec, cycle.snapshot().node(node)) else { return Vec::new() };
+        let sources = [
+            ("the pod", Some(unmet(&spec.node_selector, node).collect())),
+            ("the pod", unmet_in_nearest(spec.node_affinity.required.as_deref(), node)),
+            ("the profile", unmet_in_nearest(self.added.required.as_deref(), node)),
+        ];
+        let mut all = Vec::new();
+        for (who, unmet) in sources {
+            all.extend(
+                unmet
+                    .is_none()
+                    .then(|| Hindrance::new(format!("is not among the nodes that {who} names"), None)),
+            );
+            for requirement in unmet.into_iter().flatten() {
+                let key = &requirement.key;
+                let has = node
+                    .labels
+                    .get(key)
+                    .map_or_else(|| "no such label".to_owned(), |value| format!("{key}={value}"));
+                let fix = (who == "the pod").then(|| Fix::DropNodeRequirement(key.clone()));
+                all.push(Hindrance::new(format!("{who} selects {requirement}, and it has {has}"), fix));
+            }
+        }
+        all
     }
 }
 

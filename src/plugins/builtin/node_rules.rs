@@ -1,13 +1,11 @@
 //! The one-rule filters: NodeUnschedulable, NodeName and NodePorts.
 
-use std::sync::LazyLock;
-
 use super::plain_plugin;
-use crate::framework::{Candidates, Cycle, Dependence, Filter, Reason};
-use crate::model::{Change, Changes, Effect, Symbol, Taint};
+use crate::framework::{Candidates, Cycle, Dependence, Explain, Filter, Fix, Hindrance, Reason};
+use crate::model::{CORDON, Change, Changes, HostPort, NodeId};
 
 plain_plugin! {
-    NodeUnschedulable: filter, blind_to_other_pods;
+    NodeUnschedulable: filter, explain, blind_to_other_pods;
 
     fn may_help(&self, _: &Cycle, change: &Change) -> bool {
         change.node().is_some_and(|node| !node.cordoned)
@@ -16,17 +14,18 @@ plain_plugin! {
 
 impl Filter for NodeUnschedulable {
     fn filter(&self, cycle: &Cycle, (): &(), nodes: &mut Candidates) {
-        static CORDON: LazyLock<Taint> = LazyLock::new(|| Taint {
-            key: Symbol::new("node.kubernetes.io/unschedulable"),
-            value: Symbol::default(),
-            effect: Effect::NoSchedule,
-        });
         if !cycle.pod().spec.tolerates(&CORDON) {
             nodes.reject(
                 cycle.snapshot().cordoned(),
                 Reason::new("node(s) were unschedulable", Changes::NODE_TAINTS),
             );
         }
+    }
+}
+
+impl Explain for NodeUnschedulable {
+    fn explain(&self, _: &Cycle, (): &(), _: NodeId) -> Vec<Hindrance> {
+        vec![Hindrance::new("is cordoned".to_owned(), [Fix::Uncordon])]
     }
 }
 
@@ -42,7 +41,7 @@ impl Filter for NodeName {
 }
 
 plain_plugin! {
-    NodePorts: filter, depending_on(|_, cycle| Dependence::only_if(!cycle.pod().spec.host_ports.is_empty()));
+    NodePorts: filter, explain, depending_on(|_, cycle| Dependence::only_if(!cycle.pod().spec.host_ports.is_empty()));
 
     fn may_help(&self, _: &Cycle, change: &Change) -> bool {
         change.pods.is_empty() || change.pods().any(|pod| !pod.spec.host_ports.is_empty())
@@ -56,5 +55,16 @@ impl Filter for NodePorts {
         let reason =
             Reason::new("node(s) didn't have free ports for the requested pod ports", Changes::POD_REMOVED);
         nodes.reject(&taken, reason.curable());
+    }
+}
+
+impl Explain for NodePorts {
+    fn explain(&self, cycle: &Cycle, (): &(), node: NodeId) -> Vec<Hindrance> {
+        let hindrance = |port: &HostPort| {
+            let pods = cycle.snapshot().shared_pods_on(node);
+            let users = pods.filter(|pod| pod.spec.host_ports.iter().any(|other| other.clashes_with(port)));
+            Hindrance::of_pods(&format!("host port {}/{} is taken", port.port, port.protocol), users)
+        };
+        cycle.pod().spec.host_ports.iter().filter_map(hindrance).collect()
     }
 }

@@ -5,10 +5,11 @@ use serde::Deserialize;
 use crate::cache::{NodeSet, Topology};
 use crate::document::{FieldError, within};
 use crate::framework::{
-    Candidates, Cycle, Dependence, Filter, MAX_SCORE, Plugin, Reason, Score, Scores, Setup, Stages, range_of,
+    Candidates, Cycle, Dependence, Explain, Filter, Fix, Hindrance, MAX_SCORE, Plugin, Reason, Score, Scores,
+    Setup, Stages, range_of,
 };
 use crate::model::wire::WireSpread;
-use crate::model::{Change, Changes, HOSTNAME_LABEL, Spread, SpreadRule, Symbol, ZONE_LABEL};
+use crate::model::{Change, Changes, HOSTNAME_LABEL, NodeId, Spread, SpreadRule, Symbol, ZONE_LABEL};
 
 const SKEW_CHANGES: Changes = Changes::POD_PLACED
     .union(Changes::POD_REMOVED)
@@ -64,6 +65,7 @@ impl Plugin for PodTopologySpread {
     fn stages(stages: Stages<Self>) -> Stages<Self> {
         stages
             .filter()
+            .explain()
             .score()
             .depending_on(|plugin, cycle| Dependence::only_if(!plugin.constraints(cycle, true).is_empty()))
     }
@@ -157,6 +159,38 @@ fn census(cycle: &Cycle, spread: &Spread, mut among: NodeSet) -> (NodeSet, Vec<i
     (among, counts)
 }
 
+/// The matching pods by domain, and the count that skew is measured from.
+fn counts_and_floor(cycle: &Cycle, spread: &Spread, all: &[Spread]) -> (Vec<i64>, i64) {
+    let topology = cycle.snapshot().topology(&spread.rule.topology_key);
+    let (eligible, counts) = census(cycle, spread, with_every_key(cycle, all));
+    let in_play = topology.domains().filter(|(_, members)| members.meets(&eligible));
+    let (domains, emptiest) = in_play.fold((0, i64::from(i32::MAX)), |(domains, least), (domain, _)| {
+        (domains + 1, least.min(counts[domain]))
+    });
+    (counts, if domains < spread.rule.min_domains { 0 } else { emptiest })
+}
+
+impl Explain for PodTopologySpread {
+    fn explain(&self, cycle: &Cycle, _: &ScoreRange, node: NodeId) -> Vec<Hindrance> {
+        let (snapshot, constraints) = (cycle.snapshot(), self.constraints(cycle, true));
+        let hindrance = |spread: &Spread| {
+            let SpreadRule { topology_key: key, max_skew, .. } = &spread.rule;
+            let Some(value) = snapshot.node(node)?.labels.get(key) else {
+                return Some(Hindrance::new(format!("has no label {key} to spread by"), None));
+            };
+            let (counts, floor) = counts_and_floor(cycle, spread, &constraints);
+            let count = counts[snapshot.topology(key).domain(node)];
+            let skew = count + i64::from(spread.counts_self) - floor;
+            let detail = format!(
+                "{key}={value} has {count} matching pods against a minimum of {floor}, so the skew would be {skew}; maxSkew is {max_skew}"
+            );
+            let fix = i32::try_from(skew).ok().map(|to| Fix::RaiseMaxSkew { topology_key: key.clone(), to });
+            (skew > i64::from(*max_skew)).then(|| Hindrance::new(detail, fix))
+        };
+        constraints.iter().filter_map(hindrance).collect()
+    }
+}
+
 impl Filter for PodTopologySpread {
     fn filter(&self, cycle: &Cycle, _: &ScoreRange, nodes: &mut Candidates) {
         const SKEWED: &str = "node(s) didn't match pod topology spread constraints";
@@ -165,13 +199,7 @@ impl Filter for PodTopologySpread {
         let constraints = self.constraints(cycle, true);
         for spread in &constraints {
             let topology = cycle.snapshot().topology(&spread.rule.topology_key);
-            let (eligible, counts) = census(cycle, spread, with_every_key(cycle, &constraints));
-            let in_play = topology.domains().filter(|(_, members)| members.meets(&eligible));
-            let (domains, emptiest) = in_play
-                .fold((0, i64::from(i32::MAX)), |(domains, least), (domain, _)| {
-                    (domains + 1, least.min(counts[domain]))
-                });
-            let floor = if domains < spread.rule.min_domains { 0 } else { emptiest };
+            let (counts, floor) = counts_and_floor(cycle, spread, &constraints);
             let most_allowed = floor + i64::from(spread.rule.max_skew) - i64::from(spread.counts_self);
 
             let mut skewed = NodeSet::default();

@@ -12,6 +12,7 @@ use super::chores::{Chore, Chores, SETTLING_TIME};
 use super::flavour::{Flavour, group_named_by, role_of};
 use super::group::{Are, Group, History, Member};
 use super::resource::PodGroup;
+use crate::answers::GangSummary;
 use crate::cache::Snapshot;
 use crate::framework::{Effects, Gang, GangLedger, GangOutcome, Ledger, Reason, Standing};
 use crate::io::IoError;
@@ -343,6 +344,21 @@ impl GangLedger for Gangs {
 
     fn resource_gap(&self, gang: &GangId, snapshot: &Snapshot, evicts_below: Option<i32>) -> Option<Reason> {
         resource_gap(self.groups.get(gang)?, snapshot, evicts_below)
+    }
+
+    fn summaries(&self) -> Vec<GangSummary> {
+        let summary = |(id, group): (&GangId, &Group)| {
+            Some(GangSummary {
+                namespace: id.namespace.clone(),
+                name: id.name.clone(),
+                state: STATES[group.state()?],
+                quorum: group.rules().map(|rules| rules.quorum.total),
+                members: group.census[Are::Unfinished],
+                placed: group.census[Are::Assigned],
+                waiting_member: group.waiting.first().map(|(name, _)| name.to_string()),
+            })
+        };
+        self.groups.iter().filter_map(summary).collect()
     }
 
     fn attempted(&mut self, gang: &GangId, outcome: GangOutcome, now: Moment) {

@@ -24,7 +24,7 @@ pub(super) struct Entry {
 /// A node subnet, and the entries that list exactly it.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(super) struct Subnet {
-    cidr: Ipv4Net,
+    pub cidr: Ipv4Net,
     pub entries: Vec<EntryId>,
 }
 

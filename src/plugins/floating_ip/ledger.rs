@@ -23,6 +23,7 @@ use super::source::{CONFIG_MAPS, Source};
 use super::work::Discovery;
 use super::workloads::{DEPLOYMENTS, Deployment};
 use super::{FloatingIp, api, want};
+use crate::answers::Pool;
 use crate::cache::Snapshot;
 use crate::framework::{Effects, Ledger, Listings, Plugin, Service};
 use crate::metrics::Samples;
@@ -248,6 +249,10 @@ impl Ledger for Ipam {
         changes.set(Changes::POD_ADDRESSES, std::mem::take(&mut self.has_news));
         changes.set(Changes::KIND_LISTED, std::mem::take(&mut self.gate.has_changed));
         out.changes.extend((!changes.is_empty()).then(|| Change::of(changes)));
+    }
+
+    fn pools(&self) -> Vec<Pool> {
+        metrics::pools(&self.book).collect()
     }
 
     fn sample(&self, samples: &mut Samples) {

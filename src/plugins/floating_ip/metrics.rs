@@ -5,6 +5,7 @@ use prometheus::{Histogram, HistogramOpts, HistogramVec, exponential_buckets};
 
 use super::book::Book;
 use super::ranges::Range;
+use crate::answers::Pool;
 use crate::metrics::{Family, Samples};
 use crate::model::Symbol;
 
@@ -50,14 +51,25 @@ impl Latencies {
     }
 }
 
+/// One for each configured entry, named by its first IP.
+pub(super) fn pools(book: &Book) -> impl Iterator<Item = Pool> {
+    book.layout().entries.iter().enumerate().map(|(id, entry)| Pool {
+        kind: "Floating IPs",
+        place: Symbol::new(&entry.gateway.trunc().to_string()),
+        name: Symbol::new(&entry.ranges.first().map(|range| range.first.to_string()).unwrap_or_default()),
+        unit: "IPs",
+        used: entry
+            .size()
+            .saturating_sub(book.free(id).map_or(0, |free| free.count_within(Range::ALL)))
+            .cast_signed(),
+        total: entry.size().cast_signed(),
+    })
+}
+
 pub(super) fn count_ips(book: &Book, samples: &mut Samples) {
-    for (id, entry) in book.layout().entries.iter().enumerate() {
-        let subnet = Symbol::new(&entry.gateway.trunc().to_string());
-        let first_ip =
-            Symbol::new(&entry.ranges.first().map(|range| range.first.to_string()).unwrap_or_default());
-        let free = book.free(id).map_or(0, |free| free.count_within(Range::ALL));
-        for (sort, count) in [("allocated", entry.size().saturating_sub(free)), ("total", entry.size())] {
-            samples.add(&IP_COUNTER, &[&Symbol::new(sort), &subnet, &first_ip], count.cast_signed());
+    for Pool { place, name, used, total, .. } in pools(book) {
+        for (sort, count) in [("allocated", used), ("total", total)] {
+            samples.add(&IP_COUNTER, &[&Symbol::new(sort), &place, &name], count);
         }
     }
 }

@@ -48,10 +48,10 @@ use serde_json::{Map, Value};
 use crate::cache::NodeSet;
 use crate::document::FieldError;
 use crate::framework::{
-    Candidates, Cycle, Filter, Plugin, PostBind, PreFilter, Prepare, Reason, Rejection, Reserve, Setup,
-    Stages, Step,
+    Candidates, Cycle, Explain, Filter, Hindrance, Plugin, PostBind, PreFilter, Prepare, Reason, Rejection,
+    Reserve, Setup, Stages, Step,
 };
-use crate::model::{Change, Changes, Moment, Node};
+use crate::model::{Change, Changes, Moment, Node, NodeId};
 use cni::IpInfo;
 use fields::Fields;
 use ledger::Ipam;
@@ -114,7 +114,7 @@ impl Plugin for FloatingIp {
 
     fn stages(stages: Stages<Self>) -> Stages<Self> {
         // Evicting a pod frees no IP in a trial, so no refusal here is curable.
-        stages.pre_filter().filter().reserve().prepare().post_bind().blind_to_other_pods()
+        stages.pre_filter().filter().explain().reserve().prepare().post_bind().blind_to_other_pods()
     }
 
     fn may_help(&self, cycle: &Cycle, change: &Change) -> bool {
@@ -206,6 +206,31 @@ impl Filter for FloatingIp {
             (&nodes.in_no_subnet, Reason::new("FloatingIPPlugin:NoFIPConfigNode", moved)),
             (&exhausted, Reason::new(NO_IP_LEFT, moved | RETRY_ON)),
         ]);
+    }
+}
+
+impl Explain for FloatingIp {
+    fn explain(&self, cycle: &Cycle, _: &State, node: NodeId) -> Vec<Hindrance> {
+        let (mut ipam, Some(node)) = (self.ipam.borrow_mut(), cycle.snapshot().node(node)) else {
+            return Vec::new();
+        };
+        let offer = Want::of(cycle.pod()).ok().and_then(|want| ipam.offer(&want, cycle.now).ok());
+        let detail =
+            match (&node.internal_ip, nodes::subnet_of(ipam.book.layout(), node).map(|it| it.cidr), offer) {
+                (None, ..) => "has no InternalIP address".to_owned(),
+                (Some(address), None, _) => format!("its address {address} is in none of the nodeSubnets"),
+                (_, Some(subnet), Some(Offer::Own(ip))) => {
+                    format!("its subnet {subnet} cannot host the pod's own IP, {ip}")
+                }
+                (_, Some(subnet), Some(Offer::Parked(_))) => {
+                    format!("its subnet {subnet} can host none of the IPs kept for the pod")
+                }
+                (_, Some(subnet), Some(Offer::Lists(_))) => {
+                    format!("its subnet {subnet} has no free IP in a range that the pod asks for")
+                }
+                (_, Some(subnet), _) => format!("its subnet {subnet} has no free IP"),
+            };
+        vec![Hindrance::new(detail, None)]
     }
 }
 

@@ -4,13 +4,15 @@ use std::time::Duration;
 
 use foldhash::{HashMap, HashSet};
 use prometheus::core::Collector;
+use serde_json::Value;
 
 use super::KubeCluster;
 use super::conditions::State;
 use super::controller::{self, Counters};
 use super::resource::{KUBE_CLUSTERS, Stored};
 use super::settings::Settings;
-use crate::framework::{Cycle, Effects, Ledger, Listings, Plugin, Reason, Rejection, Service};
+use crate::document::FieldError;
+use crate::framework::{Cycle, Effects, Ledger, Listings, Make, Plugin, Reason, Rejection, Service};
 use crate::metrics::{Family, Samples};
 use crate::model::{ApiKind, Changes, CustomObject, ObjectRef, Symbol, Uid};
 
@@ -122,6 +124,14 @@ impl Ledger for Clusters {
             let label = Symbol::new(&state.map_or("None", State::name).to_ascii_lowercase());
             samples.add(&CLUSTERS, &[&label], count.try_into().unwrap_or(i64::MAX));
         }
+    }
+
+    fn expands(&self) -> Option<&'static ApiKind> {
+        Some(&KUBE_CLUSTERS)
+    }
+
+    fn expand(&self, object: &CustomObject, classes: &[Value], make: Make) -> Result<(), FieldError> {
+        super::offline::expand(&Stored::read(object), &self.settings, classes, make)
     }
 
     fn collectors(&self) -> Vec<Box<dyn Collector>> {

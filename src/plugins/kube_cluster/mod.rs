@@ -18,6 +18,7 @@ mod ledger;
 mod life_cycle;
 mod members;
 mod objects;
+mod offline;
 mod plan;
 mod replacements;
 mod requests;

@@ -54,6 +54,8 @@ pub(super) struct Demand {
     /// The claims that have a hold already.
     pub held: Vec<Arc<Claim>>,
     pub ties: Vec<(Symbol, Tie)>,
+    /// Whether the pod names a placeholder.
+    pub takes_over: bool,
 }
 
 fn refuse(message: String) -> Rejection {
@@ -65,7 +67,7 @@ impl Demand {
         let inline = inline_volumes(pod).collect::<Result<_, _>>();
         let inline =
             inline.map_err(|message| Rejection::Unschedulable(Reason::new(message, Changes::empty())))?;
-        let mut demand = Self { inline, ..Self::default() };
+        let mut demand = Self { inline, takes_over: pod.annotation(TAKES_OVER).is_some(), ..Self::default() };
         for claim in storage.known_claims(pod) {
             demand.add(claim, pools, storage)?;
         }

@@ -1,7 +1,8 @@
-//! The gauges of open-local's extender, so that its dashboards keep working.
+//! Showing the pools: in the overview, and as the gauges of open-local's extender for its dashboards.
 
 use super::books::Charge;
 use super::ledger::Pools;
+use crate::answers::Pool;
 use crate::metrics::{Family, Samples};
 use crate::model::Symbol;
 use crate::plugins::storage::{PersistentVolume, Storage};
@@ -34,6 +35,27 @@ static INLINE: Family = gauge(
 );
 
 impl Pools {
+    pub(super) fn for_the_overview(&self) -> Vec<Pool> {
+        let mut pools = Vec::new();
+        for (node, room) in self.books.rooms().filter(|(_, room)| room.is_offered) {
+            let pool = |kind, name: &Symbol, used, total| Pool {
+                kind,
+                place: node.clone(),
+                name: name.clone(),
+                unit: "bytes",
+                used,
+                total,
+            };
+            pools.extend(room.groups.iter().map(|it| pool("Volume group", &it.name, it.used, it.capacity)));
+            pools.extend(
+                room.devices
+                    .iter()
+                    .map(|it| pool("Device", &it.name, it.size * i64::from(it.is_busy), it.size)),
+            );
+        }
+        pools
+    }
+
     pub(super) fn sample_gauges(&self, storage: &Storage, samples: &mut Samples) {
         for (node, room) in self.books.rooms().filter(|(_, room)| room.is_offered) {
             samples.add(&ALLOCATED, &[node], self.books.by_node.get(node).map_or(0, |book| book.charges));

@@ -169,6 +169,10 @@ impl Ledger for Pools {
         self.writes.tick::<Self>(out);
     }
 
+    fn pools(&self) -> Vec<crate::answers::Pool> {
+        self.for_the_overview()
+    }
+
     fn sample(&self, samples: &mut Samples) {
         self.sample_gauges(&self.storage.borrow(), samples);
     }

@@ -23,12 +23,12 @@ use super::builtin::VolumeBinding;
 use super::storage::{Matches, Storage, claims_of};
 use crate::document::FieldError;
 use crate::framework::{
-    Candidates, Cycle, Dependence, Diagnosis, Filter, MAX_SCORE, Plugin, PostFilter, PreFilter, Prepare,
-    Reason, Rejection, Reserve, Score, Scores, Setup, Stage, Stages, Step,
+    Candidates, Cycle, Dependence, Diagnosis, Explain, Filter, Hindrance, MAX_SCORE, Plugin, PostFilter,
+    PreFilter, Prepare, Reason, Rejection, Reserve, Score, Scores, Setup, Stage, Stages, Step,
 };
-use crate::model::{Change, Moment, Node, NodeId};
+use crate::model::{Change, Moment, Node, NodeId, Pod};
 use args::{Args, Policy};
-use books::{Charge, TAKES_OVER};
+use books::{Books, Charge};
 use demand::Demand;
 use ledger::Pools;
 use plan::{Planner, SPARING_SCORE};
@@ -73,7 +73,7 @@ impl Plugin for OpenLocal {
 
     /// It reads which volumes VolumeBinding has matched, and stores its choice before that asks for any.
     fn stages(stages: Stages<Self>) -> Stages<Self> {
-        let stages = stages.pre_filter().filter().post_filter().score().reserve().prepare();
+        let stages = stages.pre_filter().filter().explain().post_filter().score().reserve().prepare();
         [Stage::PreFilter, Stage::Filter, Stage::Reserve]
             .into_iter()
             .fold(stages, |stages, stage| stages.after(stage, VolumeBinding::NAME))
@@ -111,23 +111,45 @@ impl PreFilter for OpenLocal {
     }
 }
 
+fn plan_on<'a>(
+    (id, node): (NodeId, &Node),
+    pod: &Pod,
+    planner: &mut Planner<'a>,
+    (demand, books, matches): (&Demand, &'a Books, &Matches),
+) -> Result<(), Shortage<'a>> {
+    let credit = if demand.takes_over { books.handed_over(&node.name, pod) } else { &[] };
+    match demand.ties.iter().find(|(name, _)| *name != node.name) {
+        Some((_, tie)) => Err(Shortage::TiedElsewhere(*tie)),
+        None => planner.plan(books.room(id), credit, |request| matches.volume(&request.claim, id).is_none()),
+    }
+}
+
+impl Explain for OpenLocal {
+    fn explain(&self, cycle: &Cycle, State { demand, .. }: &State, id: NodeId) -> Vec<Hindrance> {
+        let (books, matches) = (&self.pools.borrow().books, cycle.shared::<Matches>().unwrap_or_default());
+        let hindrance = cycle.snapshot().node(id).and_then(|node| {
+            let mut planner = Planner::new(demand, self.policy);
+            let shortage = plan_on((id, node), cycle.pod(), &mut planner, (demand, books, &matches)).err()?;
+            Some(Hindrance::new(
+                shortage.detail(&node.name, books.room(id), books.by_node.contains_key(&node.name)),
+                None,
+            ))
+        });
+        hindrance.into_iter().collect()
+    }
+}
+
 impl Filter for OpenLocal {
     fn filter(&self, cycle: &Cycle, State { demand, findings, .. }: &State, nodes: &mut Candidates) {
         if !demand.takes_space() && demand.ties.is_empty() {
             return;
         }
         let (books, pod) = (&self.pools.borrow().books, cycle.pod());
-        let (matches, takes_over) =
-            (cycle.shared::<Matches>().unwrap_or_default(), pod.annotation(TAKES_OVER).is_some());
+        let matches = cycle.shared::<Matches>().unwrap_or_default();
         let (mut planner, mut scores) = (Planner::new(demand, self.policy), vec![0; nodes.nodes().width()]);
         let mut nearest: Option<(Shortage, NodeId)> = None;
         nodes.check_each(cycle, |id, node| {
-            let credit = if takes_over { books.handed_over(&node.name, pod) } else { &[] };
-            let planned = match demand.ties.iter().find(|(name, _)| *name != node.name) {
-                Some((_, tie)) => Err(Shortage::TiedElsewhere(*tie)),
-                None => planner
-                    .plan(books.room(id), credit, |request| matches.volume(&request.claim, id).is_none()),
-            };
+            let planned = plan_on((id, node), pod, &mut planner, (demand, books, &matches));
             planned.map(|()| scores[id.index()] = planner.score(books.room(id))).map_err(|shortage| {
                 if nearest.is_none_or(|(nearest, _)| shortage.distance() < nearest.distance()) {
                     nearest = Some((shortage, id));

@@ -5,7 +5,7 @@ use std::cmp::Reverse;
 use super::lineup::Lineup;
 use crate::cache::{Nomination, Seniority};
 use crate::framework::{Candidates, CycleState, Failure, Gang, GangOutcome, GangPolicy, Reason};
-use crate::model::{GangId, Headcount, Moment, Symbol};
+use crate::model::{GangId, Headcount, Moment, Symbol, Uid};
 use crate::scheduler::Scheduler;
 use crate::scheduler::cycle::{NoNode, Turn};
 use crate::scheduler::reservation::Reservation;
@@ -144,40 +144,45 @@ impl Scheduler {
             let takes_part =
                 entry.is_claimable() && self.world.profiles[entry.profile].gang_policy().is_some();
             if (takes_part || entry.pod.uid == popped.pod.uid)
-                && let Some(turn) = self.turn_of(&entry.pod.uid)
+                && let Some(member) = self.member(&entry.pod.uid)
             {
-                let role = self.world.ledgers.gang_of(&turn.pod).map(|gang| gang.role).unwrap_or_default();
-                supply.add(&role, 1);
-                members.push(Member { turn, role });
+                supply.add(&member.role, 1);
+                members.push(member);
             }
         }
-        if someone_is_resting && !gang.missing.is_met_by(&supply) {
+        if members.is_empty() || (someone_is_resting && !gang.missing.is_met_by(&supply)) {
             return None;
         }
+        let attempt = self.convene(gang, members);
+        let siblings =
+            attempt.members.iter().map(|member| &member.turn.pod.uid).filter(|uid| **uid != popped.pod.uid);
+        siblings.for_each(|uid| self.queue.claim(uid));
+        Some(attempt)
+    }
+
+    pub(super) fn member(&self, uid: &Uid) -> Option<Member> {
+        let turn = self.turn_of(uid)?;
+        Some(Member {
+            role: self.world.ledgers.gang_of(&turn.pod).map(|gang| gang.role).unwrap_or_default(),
+            turn,
+        })
+    }
+
+    /// Puts the members in order, and sets aside the room that is kept for them.
+    pub(super) fn convene(&mut self, gang: Gang, mut members: Vec<Member>) -> GangAttempt {
         members
             .sort_by_key(|Member { turn, .. }| (turn.first_choice.is_none(), Reverse(turn.pod.priority())));
-
-        let waiting_since = members.iter().map(|member| member.turn.seniority.0).min()?;
+        let waiting_since = members.iter().map(|member| member.turn.seniority.0).min().unwrap_or_default();
         // No hold may keep a half-bound gang from finishing: it could be waiting for that very gang to end.
         let seniority =
             Seniority(if gang.is_broken { Moment::default() } else { waiting_since }, Some(gang.id.clone()));
         let mut holders = self.world.cache.snapshot().nominations().of_gang(&gang.id);
         for Member { turn, .. } in &mut members {
-            if turn.pod.uid != popped.pod.uid {
-                self.queue.claim(&turn.pod.uid);
-            }
             turn.seniority = seniority.clone();
             holders.push(turn.pod.uid.clone());
         }
         let earlier = holders.iter().filter_map(|uid| self.world.cache.nominations().take(uid)).collect();
-        Some(GangAttempt {
-            gang,
-            members,
-            waiting_since,
-            reserved: Vec::new(),
-            failures: Vec::new(),
-            earlier,
-        })
+        GangAttempt { gang, members, waiting_since, reserved: Vec::new(), failures: Vec::new(), earlier }
     }
 
     pub(super) fn missing(&self, attempt: &GangAttempt) -> Headcount {

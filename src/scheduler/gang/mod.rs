@@ -7,6 +7,7 @@ mod attempt;
 mod barrier;
 mod lineup;
 mod making_room;
+mod rehearsal;
 mod rejection;
 
 pub(super) use barrier::{Barriers, Ticket};

@@ -21,7 +21,7 @@ impl Scheduler {
     pub(super) fn reject(&mut self, mut attempt: GangAttempt, gap: Option<Reason>, policy: GangPolicy) {
         let Some(first) = attempt.members.first().map(|member| member.turn.clone()) else { return };
         let has_gap = gap.is_some();
-        let mut setback = self.explain(&attempt, gap);
+        let mut setback = self.setback_of(&attempt, gap);
         let until_hold =
             policy.hold_after.map(|after| (attempt.waiting_since + after).since(self.world.clock.now()));
         let may_hold = until_hold.is_some_and(|wait| wait.is_zero());
@@ -58,7 +58,7 @@ impl Scheduler {
         }
     }
 
-    fn explain(&self, attempt: &GangAttempt, gap: Option<Reason>) -> Setback {
+    fn setback_of(&self, attempt: &GangAttempt, gap: Option<Reason>) -> Setback {
         let cause = match (gap, attempt.failures.first()) {
             (Some(gap), _) => Setback::parked(format!("{gap}."), vec![(None, gap.retry_on)]),
             (None, Some((position, failure))) => {

@@ -6,9 +6,10 @@ use super::strategy::{Strategy, StrategyArgs};
 use crate::cache::{NodeSet, Seniority};
 use crate::document::FieldError;
 use crate::framework::{
-    Candidates, Cycle, Dependence, Filter, Need, Plugin, Reason, Score, Scores, Setup, Stages,
+    Candidates, Cycle, Dependence, Explain, Filter, Fix, Hindrance, Need, Plugin, Reason, Score, Scores,
+    Setup, Stages,
 };
-use crate::model::{Change, Changes, PODS, Pod, Symbol, is_extended};
+use crate::model::{Change, Changes, MEMORY, NodeId, PODS, Pod, Symbol, format_roughly, is_extended};
 
 /// The reason for a node that would be big enough if it were empty.
 fn shortage(resource: &Symbol) -> Reason {
@@ -48,7 +49,7 @@ impl Plugin for NodeResourcesFit {
     }
 
     fn stages(stages: Stages<Self>) -> Stages<Self> {
-        stages.filter().score().depending_on(|fit, cycle| {
+        stages.filter().explain().score().depending_on(|fit, cycle| {
             let need = |(resource, amount): (&Symbol, i64)| Need {
                 resource: resource.clone(),
                 amount,
@@ -103,6 +104,40 @@ impl Filter for NodeResourcesFit {
                 .push((too_small, Reason::new("Insufficient", Changes::NODE_ALLOCATABLE).about(resource)));
         }
         nodes.reject_for_each(shortages.iter().map(|(short, reason)| (short, reason.clone())));
+    }
+}
+
+impl Explain for NodeResourcesFit {
+    fn explain(&self, cycle: &Cycle, (): &(), node: NodeId) -> Vec<Hindrance> {
+        const MI: i64 = 1 << 20;
+        let snapshot = cycle.snapshot();
+        let hindrance = |(resource, amount): (&Symbol, i64)| {
+            let (free, all) =
+                (snapshot.column(resource).free_on(node), snapshot.node(node)?.allocatable.get(resource));
+            let [needs, left, of] = [amount, free, all].map(|amount| format_roughly(resource, amount.into()));
+            let detail = match () {
+                () if amount <= free => return None,
+                () if *resource == *PODS => format!("has no place left of its {of} for pods"),
+                () if all == 0 => format!("needs {needs} {resource}, has none"),
+                () => format!("needs {needs} {resource}, {left} free of {of}"),
+            };
+            // On a full node: the smallest pod that frees enough, or else the largest.
+            let lack = i128::from(amount) - snapshot.headroom(node, resource);
+            let victims = snapshot
+                .shared_pods_on(node)
+                .filter(|pod| pod.can_be_deleted() && pod.spec.takes(resource) > 0);
+            let victim = victims.min_by_key(|pod| {
+                let spare = i128::from(pod.spec.takes(resource)) - lack;
+                (spare < 0, spare.abs(), pod.priority())
+            });
+            let to = if *resource == *MEMORY && free > MI { free - free % MI } else { free };
+            let fix = match victim.filter(|_| free == 0 && amount <= all) {
+                Some(victim) => Some(Fix::Delete(victim.clone())),
+                None => (*resource != *PODS).then(|| Fix::LowerRequest { resource: resource.clone(), to }),
+            };
+            Some(Hindrance::new(detail, fix))
+        };
+        self.needs(cycle.pod()).filter_map(hindrance).collect()
     }
 }
 

@@ -1,0 +1,41 @@
+//! A line on standard error every few seconds, for a run that takes that long.
+
+use std::fmt;
+use std::sync::mpsc::{self, RecvTimeoutError};
+use std::sync::{Mutex, PoisonError};
+use std::time::Duration;
+
+use super::logging;
+
+const BETWEEN_LINES: Duration = Duration::from_secs(2);
+
+pub(super) enum Stage {
+    Reading(String),
+    Preparing,
+    Placing { placed: usize, of: usize },
+}
+
+impl fmt::Display for Stage {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        match self {
+            Self::Reading(source) => write!(f, "reading {source}"),
+            Self::Preparing => f.write_str("making pods"),
+            Self::Placing { placed, of } => write!(f, "placed {placed} of {of} pods"),
+        }
+    }
+}
+
+/// `work` gets a way to say where it is.
+pub(super) fn shown<T>(work: impl FnOnce(&dyn Fn(Stage)) -> T) -> T {
+    let stage = Mutex::new(Stage::Preparing);
+    let current = || stage.lock().unwrap_or_else(PoisonError::into_inner);
+    std::thread::scope(|scope| {
+        let (_running, ended) = mpsc::channel::<()>();
+        scope.spawn(move || {
+            while ended.recv_timeout(BETWEEN_LINES) == Err(RecvTimeoutError::Timeout) {
+                logging::to_terminal("progress", &current().to_string());
+            }
+        });
+        work(&|next| *current() = next)
+    })
+}

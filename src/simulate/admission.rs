@@ -1,0 +1,185 @@
+//! The defaults that the API server gives new objects, as far as they bear on scheduling.
+
+use std::collections::BTreeSet;
+
+use foldhash::HashMap;
+use serde_json::{Value, json};
+
+use super::Inventory;
+use super::item::{Item, Key, Origin};
+use super::json::{append, at, entries, items, items_at, set_default, text};
+use super::kinds::{LIMIT_RANGE, NAMESPACE, NODE, POD, PRIORITY_CLASS, RUNTIME_CLASS};
+use crate::document::FieldError;
+use crate::model::{ApiKind, Kind, Object, Symbol, wire};
+
+const BUILT_IN_PRIORITIES: [(&str, i32); 2] =
+    [("system-cluster-critical", 2_000_000_000), ("system-node-critical", 2_000_001_000)];
+
+struct Admission {
+    priorities: HashMap<String, Value>,
+    runtimes: HashMap<String, Value>,
+    /// The class for a pod that names none.
+    usual_priority: Value,
+    /// By namespace, the entries for containers.
+    limit_ranges: HashMap<Symbol, Vec<Value>>,
+}
+
+impl Inventory {
+    pub(super) fn admit(&mut self) -> anyhow::Result<()> {
+        let admission = Admission::of(self);
+        for key in self.keys(POD, |pod| !pod.is_stored) {
+            let mut outcome = Ok(());
+            self.edit(&key, |pod| outcome = admission.admit(pod, &key.namespace));
+            if let (Err(error), Some(pod)) = (outcome, self.get(&key)) {
+                return Err(pod.blame(error));
+            }
+        }
+        for key in self.keys(NODE, |node| !node.is_stored) {
+            self.edit(&key, |node| {
+                set_default(node, &["status", "allocatable"], &node["status"]["capacity"].clone())
+            });
+        }
+        let in_use: Vec<(Symbol, Origin)> = {
+            let mut seen = BTreeSet::new();
+            let firsts = self.of_kind(POD).filter(|pod| seen.insert(pod.key.namespace.clone()));
+            firsts.map(|pod| (pod.key.namespace.clone(), pod.origin.clone())).collect()
+        };
+        for (name, origin) in in_use {
+            let key = Key::new(NAMESPACE, "", &name);
+            if self.get(&key).is_none() {
+                self.put(key, json!({}), origin);
+            }
+        }
+        for key in self.keys(NAMESPACE, |_| true) {
+            self.edit(&key, |it| {
+                *at(it, &["metadata", "labels", "kubernetes.io/metadata.name"]) = key.name.as_str().into()
+            });
+        }
+        Ok(())
+    }
+}
+
+impl Admission {
+    fn of(inventory: &Inventory) -> Self {
+        let by_name = |kind: &'static ApiKind| {
+            inventory.of_kind(kind).map(|item| (item.key.name.to_string(), item.value()))
+        };
+        let built_in = BUILT_IN_PRIORITIES.map(|(name, value)| (name.to_owned(), json!({"value": value})));
+        let usual =
+            inventory.of_kind(PRIORITY_CLASS).map(Item::value).filter(|class| class["globalDefault"] == true);
+        let mut limit_ranges: HashMap<Symbol, Vec<Value>> = HashMap::default();
+        for range in inventory.of_kind(LIMIT_RANGE) {
+            let object = range.value();
+            let limits = items(&object["spec"]["limits"]).iter().filter(|limit| limit["type"] == "Container");
+            limit_ranges.entry(range.key.namespace.clone()).or_default().extend(limits.cloned());
+        }
+        Self {
+            priorities: built_in.into_iter().chain(by_name(PRIORITY_CLASS)).collect(),
+            runtimes: by_name(RUNTIME_CLASS).collect(),
+            usual_priority: usual.min_by_key(|class| class["value"].as_i64()).unwrap_or_default(),
+            limit_ranges,
+        }
+    }
+
+    fn admit(&self, pod: &mut Value, namespace: &Symbol) -> Result<(), FieldError> {
+        set_own_defaults(pod, self.limit_ranges.get(namespace).map_or(&[], Vec::as_slice));
+        let labels = pod["metadata"]["labels"].clone();
+        let spec = at(pod, &["spec"]);
+        if spec["priority"].is_null() {
+            let class =
+                class_named(spec, "priorityClassName", &self.priorities)?.unwrap_or(&self.usual_priority);
+            set_default(spec, &["priority"], &class["value"]);
+            set_default(spec, &["preemptionPolicy"], &class["preemptionPolicy"]);
+        }
+        if let Some(class) = class_named(spec, "runtimeClassName", &self.runtimes)? {
+            set_default(spec, &["overhead"], &class["overhead"]["podFixed"]);
+            entries(&class["scheduling"]["nodeSelector"])
+                .for_each(|(key, value)| set_default(spec, &["nodeSelector", key], value));
+            append(spec, &["tolerations"], items(&class["scheduling"]["tolerations"]).iter().cloned());
+        }
+        let for_a_while = |key: &str| json!({"key": format!("node.kubernetes.io/{key}"), "operator": "Exists", "effect": "NoExecute"});
+        append(spec, &["tolerations"], ["not-ready", "unreachable"].map(for_a_while));
+        for side in ["podAffinity", "podAntiAffinity"] {
+            let required =
+                items_at(spec, &format!("/affinity/{side}/requiredDuringSchedulingIgnoredDuringExecution"));
+            required.iter_mut().for_each(|term| merge_label_keys(term, &labels));
+            let preferred =
+                items_at(spec, &format!("/affinity/{side}/preferredDuringSchedulingIgnoredDuringExecution"));
+            preferred
+                .iter_mut()
+                .filter_map(|it| it.get_mut("podAffinityTerm"))
+                .for_each(|term| merge_label_keys(term, &labels));
+        }
+        Ok(())
+    }
+}
+
+fn class_named<'a>(
+    spec: &Value,
+    field: &str,
+    classes: &'a HashMap<String, Value>,
+) -> Result<Option<&'a Value>, FieldError> {
+    let name = Some(text(&spec[field])).filter(|name| !name.is_empty());
+    let missing = |name| {
+        FieldError::new(
+            format!("spec.{field}"),
+            format!("there is no class named {name:?}; add it to the input"),
+        )
+    };
+    name.map(|name| classes.get(name).ok_or_else(|| missing(name))).transpose()
+}
+
+/// The defaults of resources and ports, which need no class.
+fn set_own_defaults(pod: &mut Value, limit_ranges: &[Value]) {
+    let (uses_the_host, mut requested) = (pod["spec"]["hostNetwork"] == true, BTreeSet::new());
+    for list in ["/spec/initContainers", "/spec/containers"] {
+        for container in items_at(pod, list) {
+            let own = container["resources"]["limits"].clone();
+            let of_ranges = limit_ranges
+                .iter()
+                .flat_map(|range| ["defaultRequest", "default", "max", "min"].map(|field| &range[field]));
+            for (name, amount) in [&own].into_iter().chain(of_ranges).flat_map(entries) {
+                set_default(container, &["resources", "requests", name], amount);
+            }
+            requested.extend(entries(&container["resources"]["requests"]).map(|(name, _)| name.clone()));
+            for port in items_at(container, "/ports").iter_mut().filter(|_| uses_the_host) {
+                set_default(port, &["hostPort"], &port["containerPort"].clone());
+            }
+        }
+    }
+    // A pod-level limit stands in only for a resource that no container asks for.
+    let limits = pod["spec"]["resources"]["limits"].clone();
+    for (name, amount) in
+        entries(&limits).filter(|(name, _)| !requested.contains(*name) || name.starts_with("hugepages-"))
+    {
+        set_default(pod, &["spec", "resources", "requests", name], amount);
+    }
+}
+
+fn merge_label_keys(term: &mut Value, labels: &Value) {
+    for (field, operator) in [("matchLabelKeys", "In"), ("mismatchLabelKeys", "NotIn")] {
+        let keys = items(&term[field]).iter().map(text).filter(|key| labels[*key].is_string());
+        let more: Vec<Value> =
+            keys.map(|key| json!({"key": key, "operator": operator, "values": [labels[key]]})).collect();
+        if !more.is_empty() && term["labelSelector"].is_object() {
+            append(term, &["labelSelector", "matchExpressions"], more);
+        }
+    }
+}
+
+/// Whether the pods of two templates would be placed alike. One may have been through an API server.
+pub(super) fn are_alike(left: &Value, right: &Value) -> bool {
+    let compile = |template: &Value| {
+        let mut pod = template.clone();
+        set_own_defaults(&mut pod, &[]);
+        let classes =
+            ["priorityClassName", "runtimeClassName"].map(|field| text(&template["spec"][field]).to_owned());
+        match wire::decode(Kind::Pod, &pod.to_string()).object {
+            Some(Object::Pod(pod)) => {
+                Some((pod.spec.clone(), pod.labels.clone(), pod.volumes.clone(), classes))
+            }
+            _ => None,
+        }
+    };
+    compile(left) == compile(right)
+}

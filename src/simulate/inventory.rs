@@ -1,0 +1,184 @@
+//! The objects of a simulation, in the order in which they came.
+
+use std::collections::BTreeMap;
+
+use foldhash::HashMap;
+use serde_json::Value;
+
+use super::item::{Item, Key, Origin};
+use super::json::{at, merge, remove, set_default, text};
+use super::kinds::{FOR_NEW_PODS, WORKLOADS, core};
+use crate::config::Config;
+use crate::document::FieldError;
+use crate::model::{ApiKind, Kind, Moment, wire};
+
+const MOST_MADE: usize = 1_000_000;
+const MOST_BYTES_MADE: usize = 2 << 30;
+
+pub(crate) struct Inventory {
+    kinds: Vec<&'static ApiKind>,
+    /// For objects that name none.
+    namespace: String,
+    items: Vec<Option<Item>>,
+    positions: HashMap<Key, usize>,
+    /// The objects that were made from others, and their bytes.
+    made: (usize, usize),
+    /// When the youngest object was created.
+    pub(super) latest: Moment,
+    /// By kind: the objects that nothing reads.
+    pub(super) skipped: BTreeMap<String, usize>,
+    /// The kinds that the cluster did not list, and why.
+    pub(super) unavailable: BTreeMap<&'static ApiKind, String>,
+    pub(crate) warnings: Vec<String>,
+}
+
+impl Inventory {
+    pub(crate) fn new(config: &Config, namespace: &str) -> Self {
+        Self {
+            kinds: Kind::ALL
+                .map(Kind::api)
+                .into_iter()
+                .chain(config.ledgers.kinds())
+                .chain(FOR_NEW_PODS)
+                .collect(),
+            namespace: namespace.to_owned(),
+            items: Vec::new(),
+            positions: HashMap::default(),
+            made: (0, 0),
+            latest: Moment::default(),
+            skipped: BTreeMap::new(),
+            unavailable: BTreeMap::new(),
+            warnings: Vec::new(),
+        }
+    }
+
+    pub(super) fn kind_of(&self, object: &Value) -> Option<&'static ApiKind> {
+        let is_it =
+            |kind: &&ApiKind| object["kind"] == kind.kind && object["apiVersion"] == kind.api_version();
+        self.kinds.iter().copied().find(is_it)
+    }
+
+    /// Takes in an object from a file. One that is known already is changed as `kubectl apply` would.
+    pub(super) fn apply(&mut self, mut object: Value, origin: Origin) -> anyhow::Result<()> {
+        let lacks =
+            |field: &str| origin.blame(&"not a Kubernetes object", FieldError::new(field, "is missing"));
+        if let Some(field) = ["kind", "apiVersion"].into_iter().find(|field| text(&object[field]).is_empty())
+        {
+            return Err(lacks(field));
+        }
+        let Some(kind) = self.kind_of(&object) else {
+            *self
+                .skipped
+                .entry(format!("{} ({})", text(&object["kind"]), text(&object["apiVersion"])))
+                .or_default() += 1;
+            return Ok(());
+        };
+        let metadata = &object["metadata"];
+        let name = match (text(&metadata["name"]), text(&metadata["generateName"])) {
+            ("", "") => {
+                return Err(origin
+                    .blame(&kind.kind, FieldError::new("metadata.name", "is missing, or is not a string")));
+            }
+            ("", prefix) => format!("{prefix}{}", self.items.len()),
+            (name, _) => name.to_owned(),
+        };
+        let namespace =
+            Some(text(&metadata["namespace"])).filter(|it| !it.is_empty()).unwrap_or(&self.namespace);
+        let key = Key::new(kind, namespace, &name);
+        check(kind, &object).map_err(|error| origin.blame(&key, error))?;
+
+        let earlier = self.get(&key).map(|item| item.json.clone());
+        if let Some(mut merged) = self.get(&key).map(Item::value) {
+            if object["spec"]["template"].is_object() {
+                remove(&mut merged, "/spec", "template");
+            }
+            merge(&mut merged, object);
+            object = merged;
+        }
+        self.put(key, object, origin).earlier = earlier;
+        Ok(())
+    }
+
+    /// Stores the object under this key, in the place of any other.
+    pub(super) fn put(&mut self, key: Key, mut object: Value, origin: Origin) -> &mut Item {
+        remove(&mut object, "/metadata", "managedFields");
+        *at(&mut object, &["kind"]) = key.kind.kind.into();
+        *at(&mut object, &["metadata", "name"]) = key.name.as_str().into();
+        *at(&mut object, &["metadata", "namespace"]) = key.namespace.as_str().into();
+        set_default(&mut object, &["metadata", "uid"], &key.to_string().into());
+        let created = Moment::parse(text(&object["metadata"]["creationTimestamp"]));
+        self.latest = self.latest.max(created.unwrap_or_default());
+        let position = *self.positions.entry(key.clone()).or_insert(self.items.len());
+        if position == self.items.len() {
+            self.items.push(None);
+        }
+        self.items[position].insert(Item::new(key, &object, origin))
+    }
+
+    /// Refuses at once if this many more objects of this size would be too much.
+    pub(super) fn check_room_for(&self, count: usize, bytes_each: usize) -> Result<(), String> {
+        let (made, bytes) = self.made;
+        if made.saturating_add(count) > MOST_MADE {
+            return Err(format!("a simulation makes at most {MOST_MADE} pods, claims and nodes in all"));
+        }
+        let is_within = bytes.saturating_add(count.saturating_mul(bytes_each)) <= MOST_BYTES_MADE;
+        is_within
+            .then_some(())
+            .ok_or_else(|| format!("a simulation makes at most {} GiB of objects", MOST_BYTES_MADE >> 30))
+    }
+
+    /// Stores an object that was made from another.
+    pub(super) fn make(&mut self, key: Key, object: Value, origin: &Origin) -> anyhow::Result<()> {
+        self.check_room_for(1, 0).map_err(|why| origin.blame(&key, FieldError::new("", why)))?;
+        self.made.1 += self.put(key, object, origin.clone()).json.len();
+        self.made.0 += 1;
+        Ok(())
+    }
+
+    pub(super) fn edit(&mut self, key: &Key, change: impl FnOnce(&mut Value)) {
+        let Some(item) = self.positions.get(key).and_then(|position| self.items[*position].as_mut()) else {
+            return;
+        };
+        let mut object = item.value();
+        change(&mut object);
+        item.json = object.to_string().into();
+    }
+
+    pub(super) fn get(&self, key: &Key) -> Option<&Item> {
+        self.items[*self.positions.get(key)?].as_ref()
+    }
+
+    pub(super) fn remove(&mut self, key: &Key) -> Option<Item> {
+        self.items[self.positions.remove(key)?].take()
+    }
+
+    pub(super) fn all(&self) -> impl Iterator<Item = &Item> {
+        self.items.iter().flatten()
+    }
+
+    pub(super) fn of_kind(&self, kind: &'static ApiKind) -> impl Iterator<Item = &Item> {
+        self.all().filter(move |item| item.key.kind == kind)
+    }
+
+    pub(super) fn keys(&self, kind: &'static ApiKind, is_wanted: impl Fn(&Item) -> bool) -> Vec<Key> {
+        self.of_kind(kind).filter(|item| is_wanted(item)).map(|item| item.key.clone()).collect()
+    }
+
+    pub(super) fn take_all(&mut self) -> Vec<Item> {
+        self.positions.clear();
+        std::mem::take(&mut self.items).into_iter().flatten().collect()
+    }
+}
+
+/// Before anything is added to it, so that an error is about what the user wrote.
+fn check(kind: &'static ApiKind, object: &Value) -> Result<(), FieldError> {
+    let flaw = |kind: Option<Kind>, object: &Value| {
+        wire::flaw(kind, object).map_or(Ok(()), |(path, cause)| Err(FieldError::new(path, cause)))
+    };
+    flaw(core(kind), object)?;
+    let template = &object["spec"]["template"];
+    if WORKLOADS.contains(&kind) && !template.is_null() {
+        flaw(Some(Kind::Pod), template).map_err(|error| error.under("spec.template"))?;
+    }
+    Ok(())
+}

@@ -1,0 +1,124 @@
+//! Handing an inventory to the core.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::item::Item;
+use super::json::{at, text};
+use super::kinds::{POD, core};
+use super::report::{Report, Tally};
+use super::{Inventory, Simulation};
+use crate::answers::Explanation;
+use crate::config::Config;
+use crate::document::FieldError;
+use crate::model::{Clock, CustomEvent, Object, Pod, WatchEvent, wire};
+use crate::scheduler::Inquiry;
+
+/// Everything is known from the start, so no pod need wait for an object that may be on its way.
+const HEAD_START: Duration = Duration::from_secs(5);
+/// Long enough for a few back-offs, and too short for a new gang to get a hold.
+const LONGEST_RUN: Duration = Duration::from_secs(30);
+
+impl Inventory {
+    /// `on_progress` hears how many pods are placed, and of how many.
+    pub(crate) fn simulate(
+        mut self,
+        config: Config,
+        seed: u64,
+        on_progress: &dyn Fn(usize, usize),
+    ) -> anyhow::Result<Report> {
+        self.keys(POD, |pod| pod.is_terminating).iter().for_each(|pod| drop(self.remove(pod)));
+        self.expand_workloads()?;
+        self.expand_for_plugins(&config.ledgers)?;
+        self.admit()?;
+        self.prepare_volumes()?;
+
+        let mut tally = Tally { warnings: self.warnings.drain(..).collect(), ..Tally::default() };
+        let mut simulation = self.load(config, seed, |pod| tally.expect(pod))?;
+        let end = simulation.clock.now() + LONGEST_RUN;
+        loop {
+            simulation.settle_with(|event| {
+                tally.note(event);
+                on_progress(tally.placed, tally.pods.len());
+            });
+            let Some(due) =
+                simulation.scheduler.next_timer().filter(|due| *due <= end && simulation.clock.now() < end)
+            else {
+                break;
+            };
+            simulation.advance(due.since(simulation.clock.now()).max(Duration::from_millis(100)));
+        }
+        let Tally { pods, victims, warnings, .. } = tally;
+        Ok(Report {
+            pods,
+            victims,
+            utilization: simulation.scheduler.utilization(),
+            skipped: self.skipped,
+            warnings,
+        })
+    }
+
+    /// Takes the objects as they are, and decides nothing.
+    pub(crate) fn explain(
+        mut self,
+        config: Config,
+        inquiry: &Inquiry,
+    ) -> anyhow::Result<Option<Explanation>> {
+        let mut answer = self.load(config, 0, |_| {})?.scheduler.explain(inquiry);
+        answer.iter_mut().for_each(|answer| {
+            answer.notes.extend(self.warnings.iter().map(|warning| format!("berth {warning}.")))
+        });
+        Ok(answer)
+    }
+
+    /// A pending pod that names no profile goes to the first.
+    fn load(
+        &mut self,
+        config: Config,
+        seed: u64,
+        mut on_pending: impl FnMut(&Arc<Pod>),
+    ) -> anyhow::Result<Simulation> {
+        let profiles: Vec<&str> = config.profiles.iter().map(|profile| profile.name.as_str()).collect();
+        for key in self.keys(POD, |pod| pod.node.is_none()) {
+            self.edit(&key, |pod| {
+                let name = at(pod, &["spec", "schedulerName"]);
+                if !profiles.contains(&text(name)) {
+                    *name = profiles.first().copied().into();
+                }
+            });
+        }
+        let mut simulation = Simulation::unlisted(config, seed, self.latest)?;
+        let mut items = self.take_all();
+        // A node's daemons are there before anything else.
+        items.sort_by_key(|item| (item.key.kind == POD, !item.is_owned_by("DaemonSet")));
+        for item in items {
+            let Some(event) = event_of(item)? else { continue };
+            if let WatchEvent::Applied(Object::Pod(pod)) = &event
+                && pod.node_name.is_none()
+                && !pod.is_finished()
+            {
+                on_pending(pod);
+            }
+            simulation.scheduler.handle(event.into());
+        }
+        simulation.end_lists(&self.unavailable);
+        simulation.clock.advance_to(self.latest + HEAD_START);
+        Ok(simulation)
+    }
+}
+
+/// An unreadable object of the live cluster gets its stand-in, as it does in the scheduler.
+fn event_of(item: Item) -> anyhow::Result<Option<WatchEvent>> {
+    let Some(kind) = core(item.key.kind) else {
+        let object = wire::decode_custom(item.key.kind, item.json);
+        return Ok(Some(WatchEvent::Custom(item.key.kind, CustomEvent::Applied(Arc::new(object)))));
+    };
+    let decoded = wire::decode(kind, &item.json);
+    match decoded.defect.filter(|_| !item.is_from_the_cluster()) {
+        Some(defect) => {
+            let (path, cause) = wire::flaw(Some(kind), &item.value()).unwrap_or((String::new(), defect));
+            Err(item.blame(FieldError::new(path, cause)))
+        }
+        None => Ok(decoded.object.map(WatchEvent::Applied)),
+    }
+}
