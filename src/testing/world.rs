@@ -15,15 +15,16 @@ use serde_json::{Value, json};
 use tokio::sync::mpsc;
 
 use super::store::{Store, is_of};
+use crate::answers::Explanation;
 use crate::api::write_condition;
 use crate::config::Config;
 use crate::framework::{Ledger, Letter, Mailbox, Registry};
 use crate::io::{Io, IoError, Request, Transport};
 use crate::metrics::Metrics;
 use crate::model::{
-    ApiKind, Bulletin, Clock, CustomEvent, Event, Kind, ManualClock, Moment, Object, WatchEvent,
+    ApiKind, Bulletin, Clock, CustomEvent, Event, Kind, ManualClock, Moment, Object, Symbol, WatchEvent,
 };
-use crate::scheduler::{Command, Input, Scheduler};
+use crate::scheduler::{Command, Effort, Input, Inquiry, Scheduler};
 use crate::simulate::as_events;
 
 type Reply = Result<Bytes, IoError>;
@@ -204,6 +205,20 @@ impl World {
     pub fn scores(&mut self, pod: &Value) -> BTreeMap<String, i64> {
         let Object::Pod(pod) = super::decode(pod) else { panic!("not a pod") };
         self.settle().process.scheduler.totals_for(&pod)
+    }
+
+    /// For a pod in the default namespace, as things stand.
+    pub fn explain(&mut self, pod: &str, effort: Effort) -> Option<Explanation> {
+        self.core().explain(&Inquiry {
+            namespace: Symbol::new("default"),
+            name: pod.to_owned(),
+            node: None,
+            effort,
+        })
+    }
+
+    pub fn core(&mut self) -> &mut Scheduler {
+        &mut self.process.scheduler
     }
 
     pub fn mailbox(&self) -> Mailbox {

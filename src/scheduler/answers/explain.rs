@@ -49,8 +49,8 @@ impl Scheduler {
     pub(crate) fn explain(&mut self, inquiry: &Inquiry) -> Option<Explanation> {
         let is_it = |pod: &Pod| pod.namespace == inquiry.namespace && pod.name == inquiry.name;
         let waiting = self.queue.entries().find(|entry| is_it(&entry.pod)).map(|entry| entry.pod.uid.clone());
-        // What plugins would tell the pod is left to its real turn.
-        let signals = self.world.signals.take();
+        // What plugins would tell the pod is left to its real turn, and so are the random numbers.
+        let (signals, rng) = (self.world.signals.take(), self.rng.clone());
         let answer = match waiting.and_then(|uid| self.turn_of(&uid)) {
             Some(turn) => Some(match self.attempts.get(&turn.pod.uid) {
                 Some(attempt) => self.explain_reserved(attempt),
@@ -59,6 +59,7 @@ impl Scheduler {
             None => self.explain_bound(inquiry, is_it),
         };
         self.world.signals.replace(signals);
+        self.rng = rng;
         let mut answer =
             Explanation { namespace: inquiry.namespace.clone(), name: inquiry.name.clone(), ..answer? };
         if self.is_standby {

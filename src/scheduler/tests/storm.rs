@@ -7,6 +7,7 @@ use rand::seq::IndexedRandom;
 use serde_json::{Value, json};
 
 use crate::config::ALL_PLUGINS;
+use crate::scheduler::Effort;
 use crate::testing::disks::{check_disks, disks_of};
 use crate::testing::gangs::{CURRENT, group, joining};
 use crate::testing::volumes::{
@@ -132,9 +133,9 @@ impl Job {
         let volumes: Vec<Value> =
             objects.iter().filter_map(|it| world.store.volume_of(it).cloned()).collect();
         objects.iter().rev().chain(&volumes).for_each(|object| world.store.delete(object));
-        // A pod names its claim without a UID, so no scheduler could tell a stale namesake from it.
+        // A pod names its claim without a UID, so an old pod or claim could pass for the new one's partner.
         if self.needs == Needs::Claim {
-            world.catch_up_on("PersistentVolumeClaim");
+            ["Pod", "PersistentVolumeClaim"].into_iter().for_each(|kind| world.catch_up_on(kind));
         }
     }
 }
@@ -263,6 +264,10 @@ struct Outcome {
 }
 
 fn run(seed: u64) -> Outcome {
+    run_with(seed, |_, _| {})
+}
+
+fn run_with(seed: u64, mut after_a_step: impl FnMut(&mut World, &Job)) -> Outcome {
     let (mut world, mut checked) = (start(seed), (0, 0));
     for action in 1..=ACTIONS {
         let job = JOBS.choose(&mut world.rng).unwrap();
@@ -273,6 +278,7 @@ fn run(seed: u64) -> Outcome {
         for _ in 0..world.rng.random_range(0..100) {
             world.step();
             world.maybe_do_a_storage_chore();
+            after_a_step(&mut world, job);
             if std::mem::replace(&mut checked.0, world.store.log.len()) != checked.0 {
                 check_nothing_is_given_twice(&world);
             }
@@ -312,4 +318,18 @@ fn a_seed_replays_exactly() {
     for seed in 0..10 {
         assert_eq!(run(seed), run(seed));
     }
+}
+
+#[test]
+fn questions_change_nothing() {
+    let mut gangs_tried = 0;
+    for seed in 0..10 {
+        let ask = |world: &mut World, job: &Job| {
+            let answers = job.names().filter_map(|name| world.explain(&name, Effort::FULL));
+            gangs_tried +=
+                answers.filter(|answer| answer.gang.as_ref().is_some_and(|gang| gang.reached > 0)).count();
+        };
+        assert_eq!(run_with(seed, ask), run(seed), "seed {seed}");
+    }
+    assert!(gangs_tried > 100);
 }
