@@ -22,6 +22,7 @@ demo: toolchain ## Schedule example pods on a local control plane (KEEP=1 leaves
 
 test: lint ## Lint, then run every test
 	$(call require,prometheus --version && promtool --version,install prometheus with your package manager)
+	$(call require,$${BERTH_CHROMIUM:-chromium} --version,install chromium or name it in BERTH_CHROMIUM)
 	@scripts/control-plane-bin.sh >/dev/null
 	cargo test --locked
 

@@ -2,6 +2,7 @@
 //!
 //! Times drift from run to run, so only the ratios within one run mean anything.
 
+mod answers;
 #[allow(dead_code, reason = "the tests use the rest")]
 #[path = "../../tests/integration/support/control_plane.rs"]
 mod control_plane;
@@ -14,6 +15,7 @@ mod offline;
 mod plugins;
 mod process;
 mod report;
+mod soak;
 mod verify;
 #[allow(dead_code, reason = "the tests use the rest")]
 #[path = "../../tests/integration/support/volumes.rs"]
@@ -21,7 +23,7 @@ mod volumes;
 mod workload;
 
 use anyhow::{Context, Result, ensure};
-use clap::{Parser, ValueEnum};
+use clap::{Parser, Subcommand, ValueEnum};
 
 use measure::Subject;
 use report::Report;
@@ -31,6 +33,8 @@ use workload::Workload;
 #[derive(Parser)]
 #[command(bin_name = "cargo bench --bench cluster --")]
 struct Options {
+    #[command(subcommand)]
+    other: Option<Other>,
     /// Nodes in the cluster
     #[arg(long, default_value_t = 5_000)]
     nodes: usize,
@@ -47,8 +51,22 @@ struct Options {
     #[arg(long, default_value_t = 3, value_parser = clap::value_parser!(u8).range(1..))]
     rounds: u8,
     /// Passed by `cargo bench`, but not by `cargo test --all-targets`
-    #[arg(long, hide = true)]
+    #[arg(long, hide = true, global = true)]
     bench: bool,
+}
+
+/// Measurements in place of the comparison.
+#[derive(Subcommand)]
+enum Other {
+    /// How long explanations and the overview hold the scheduling thread
+    Answers,
+    /// The time and memory of `berth simulate` on dumps with 30 pods for each node
+    Dumps,
+    /// The core's memory while ever-new pods come and go
+    Soak {
+        #[arg(default_value_t = 1_000_000, value_parser = clap::value_parser!(u32).range(1..))]
+        pods: u32,
+    },
 }
 
 #[tokio::main(flavor = "current_thread")]
@@ -59,7 +77,15 @@ async fn main() -> Result<()> {
     let options = Options::parse();
     ensure!(cfg!(target_os = "linux"), "the benchmark reads CPU time and memory from Linux's /proc");
     workload::check_size(options.nodes, options.pods)?;
+    match options.other {
+        Some(Other::Answers) => answers::time_explanations(options.nodes, options.pods).await,
+        Some(Other::Dumps) => answers::time_dumps(options.nodes).await,
+        Some(Other::Soak { pods }) => soak::run(pods as usize),
+        None => compare(&options).await,
+    }
+}
 
+async fn compare(options: &Options) -> Result<()> {
     let mut report = Report::new(options.nodes, options.pods);
     for workload in chosen(&options.workload) {
         let scenario = workload.scenario(options.nodes, options.pods);

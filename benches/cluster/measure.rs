@@ -88,7 +88,7 @@ pub async fn run(subject: Subject, scenario: &Scenario) -> Result<Measurement> {
     timeout(deadline, run).await.with_context(|| format!("not finished in {deadline:?}"))?
 }
 
-async fn populate(scenario: &Scenario) -> Result<ControlPlane> {
+pub async fn populate(scenario: &Scenario) -> Result<ControlPlane> {
     let cluster = ControlPlane::start().await;
     if scenario.plugin.is_some() {
         let crd = loose_crd("csi.aliyun.com/v1alpha1", "NodeLocalStorage", "Cluster");
@@ -111,12 +111,16 @@ async fn schedule(
 ) -> Result<Measurement> {
     let (earlier_creates, start) = (observe::member_creates(&cluster.api).await?, Instant::now());
     let mut scheduler = Scheduler::start(cluster, program, args, scenario.config())?;
+    let drained = async {
+        if scenario.is_made_by_berth() {
+            observe::all_exist(&cluster.api, scenario.pods.len()).await?;
+        }
+        bind_rate(&cluster.api, &scenario.pods, start).await
+    };
     let pods_per_second = tokio::select! {
-            rate = async {
-    if scenario.is_made_by_berth() { observe::all_exist(&cluster.api, scenario.pods.len()).await?; }
-    bind_rate(&cluster.api, &scenario.pods, start).await } => rate?,
-            error = scheduler.exited() => return Err(error),
-        };
+        rate = drained => rate?,
+        error = scheduler.exited() => return Err(error),
+    };
     let cost = cost_at_last_event(&cluster.api, &scheduler, scenario.pods.len()).await?;
     scheduler.stop().await?;
 
@@ -176,7 +180,7 @@ async fn cost_at_last_event(api: &Api, scheduler: &Scheduler, pods: usize) -> Re
 }
 
 /// Posts each body to its path.
-async fn post_all(api: &Api, requests: impl Iterator<Item = (String, String)>) -> Result<()> {
+pub async fn post_all(api: &Api, requests: impl Iterator<Item = (String, String)>) -> Result<()> {
     stream::iter(requests)
         .map(Ok)
         .try_for_each_concurrent(REQUESTS_IN_FLIGHT, |(path, body)| async move {

@@ -15,6 +15,14 @@ use crate::control_plane::ControlPlane;
 const CLOCK_TICK: Duration = Duration::from_millis(10);
 const LOG_LINES_SHOWN: usize = 20;
 
+/// A line of `/proc/PID/status`.
+pub fn memory_kib(process: &str, field: &str) -> Result<u64> {
+    let status = fs::read_to_string(format!("/proc/{process}/status"))?;
+    let amount =
+        status.lines().find_map(|line| line.strip_prefix(field)?.strip_prefix(':')?.strip_suffix("kB"));
+    Ok(amount.with_context(|| format!("the process has no {field}"))?.trim().parse()?)
+}
+
 pub struct Scheduler {
     child: Child,
     log: PathBuf,
@@ -72,10 +80,8 @@ impl Scheduler {
     }
 
     pub fn peak_memory_kib(&self) -> Result<u64> {
-        let status = self.read_proc("status")?;
-        let peak = status.lines().find_map(|line| line.strip_prefix("VmHWM:")?.strip_suffix("kB"));
-        let peak = peak.with_context(|| format!("no peak memory; the log ends:\n{}", self.end_of_log()))?;
-        Ok(peak.trim().parse()?)
+        let id = self.child.id().context("the scheduler has ended")?.to_string();
+        memory_kib(&id, "VmHWM").with_context(|| format!("the log ends:\n{}", self.end_of_log()))
     }
 
     fn read_proc(&self, file: &str) -> Result<String> {

@@ -87,3 +87,12 @@ subjects:
   - kind: ServiceAccount
     name: berth
     namespace: berth-system
+---
+# For people who may read the page and ask for explanations over HTTPS. Nobody is bound to it.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: berth-viewer
+rules:
+  - nonResourceURLs: [/, /page/*, /overview, /explain/*]
+    verbs: [get]

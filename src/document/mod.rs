@@ -72,7 +72,19 @@ pub(crate) fn unknown(noun: &str, name: &str, valid: &[&str]) -> String {
 }
 
 fn describe(error: &serde_saphyr::Error) -> String {
-    error.without_snippet().to_string()
+    let text = error.without_snippet().to_string();
+    // The library names its limits by its own fields, and inside an alias it passes them on only as text.
+    let limit = match () {
+        () if text.contains("Depth {") || text.contains("recursion limit") => {
+            "it is nested more than 64 levels deep"
+        }
+        () if text.contains("Bytes {") => "with its aliases expanded, it grows by more than 64 MiB",
+        () if text.contains("budget breached") || text.contains("alias replay") => {
+            "it has too many values, or its aliases expand to too many"
+        }
+        () => return text,
+    };
+    format!("line {}: {limit}", error.location().map_or(1, |location| location.line()))
 }
 
 /// One parsed document.

@@ -4,7 +4,7 @@ use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::fmt;
 
-use serde::de::{Deserialize, Deserializer, MapAccess, Visitor};
+use serde::de::{Deserialize, Deserializer, IgnoredAny, MapAccess, SeqAccess, Visitor};
 use serde_json::value::RawValue;
 use serde_json::{Map, Value};
 use serde_saphyr::{DuplicateKeyPolicy, Spanned};
@@ -158,11 +158,26 @@ impl<'de> Deserialize<'de> for Outline<'static> {
     }
 }
 
+macro_rules! without_a_kind {
+    ($($method:ident($scalar:ty)),*) => {$(
+        fn $method<E>(self, _: $scalar) -> Result<Self, E> {
+            Ok(self)
+        }
+    )*};
+}
+
 impl<'de> Visitor<'de> for Outline<'static> {
     type Value = Self;
 
     fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
         f.write_str("a Kubernetes object")
+    }
+
+    // Anything but a map has no kind, and is reported as such with its line.
+    without_a_kind!(visit_bool(bool), visit_i64(i64), visit_u64(u64), visit_f64(f64), visit_str(&str));
+
+    fn visit_seq<A: SeqAccess<'de>>(self, items: A) -> Result<Self, A::Error> {
+        IgnoredAny.visit_seq(items).map(|_| self)
     }
 
     fn visit_map<A: MapAccess<'de>>(mut self, mut map: A) -> Result<Self, A::Error> {

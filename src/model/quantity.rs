@@ -154,4 +154,29 @@ mod tests {
             assert!(text.parse::<Quantity>().unwrap_err().contains(&format!("{text:?}")), "{text}");
         }
     }
+
+    #[test]
+    fn any_amount_is_read_as_long_arithmetic_would_read_it() {
+        use rand::seq::IndexedRandom;
+        use rand::{RngExt, SeedableRng};
+        let units: [(&str, u128, u128); 9] = [
+            ("n", 1, 1_000_000_000),
+            ("m", 1, 1_000),
+            ("e-2", 1, 100),
+            ("", 1, 1),
+            ("k", 1_000, 1),
+            ("E3", 1_000, 1),
+            ("G", 1_000_000_000, 1),
+            ("Ki", 1 << 10, 1),
+            ("Ti", 1 << 40, 1),
+        ];
+        let mut rng = rand::rngs::StdRng::seed_from_u64(1);
+        for _ in 0..20_000 {
+            let (number, point) = (rng.random::<u32>() >> rng.random_range(0..32), rng.random_range(0..=10));
+            let (digits, (suffix, times, over)) = (format!("{number:010}"), units.choose(&mut rng).unwrap());
+            let text = format!("{}.{}{suffix}", &digits[..point], &digits[point..]);
+            let milli = (u128::from(number) * times * 1000).div_ceil(over * 10u128.pow(10 - point as u32));
+            assert_eq!(parse(&text), Quantity(milli), "{text}");
+        }
+    }
 }

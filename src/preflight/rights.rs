@@ -42,7 +42,7 @@ struct Target {
 
 impl Target {
     /// Two objects are named in the configuration, and the manifests have only their usual names.
-    fn as_configured(self, config: &Config) -> Option<Self> {
+    fn needed_by(self, config: &Config) -> Option<Self> {
         let (namespace, name) = match (self.resource.as_str(), self.name.as_str()) {
             ("leases", "berth") => {
                 config.election.as_ref().map(|it| (it.namespace.clone(), it.name.clone()))?
@@ -79,7 +79,7 @@ fn needed(config: &Config) -> Result<Vec<(Target, String)>> {
                         let (group, resource, name) = (group.clone(), resource.clone(), name.clone());
                         let target =
                             Target { folder, group, resource, namespace: namespace.to_owned(), name };
-                        let Some(target) = target.as_configured(config) else { continue };
+                        let Some(target) = target.needed_by(config) else { continue };
                         needed.extend(rule.verbs.iter().map(|verb| (target.clone(), verb.clone())));
                     }
                 }

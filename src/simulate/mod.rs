@@ -17,6 +17,8 @@ mod listing;
 mod report;
 mod run;
 mod simulation;
+#[cfg(test)]
+mod tests;
 mod volumes;
 mod what_if;
 mod workloads;

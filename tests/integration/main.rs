@@ -1,5 +1,6 @@
 //! Tests that run berth against a real control plane. They form one binary, so that they link once.
 
+mod answers;
 mod assets;
 mod command_line;
 mod differential;

@@ -163,4 +163,17 @@ mod tests {
             assert_eq!(set.runs(), starts.count());
         }
     }
+
+    #[test]
+    fn any_two_addresses_make_a_range_exactly_if_they_are_in_order() {
+        let mut rng = <rand::rngs::StdRng as rand::SeedableRng>::seed_from_u64(1);
+        for _ in 0..5_000 {
+            let [first, last] =
+                [(); 2].map(|()| std::net::Ipv4Addr::from_bits(rand::RngExt::random(&mut rng)));
+            let ends = format!("{first}~{last}")
+                .parse::<Range>()
+                .map(|range| [range.first, range.last].map(|ip| ip.to_string()));
+            assert_eq!(ends.ok(), (first <= last).then(|| [first, last].map(|ip| ip.to_string())));
+        }
+    }
 }

@@ -61,4 +61,20 @@ mod tests {
             assert_eq!(Rate::parse(text), None, "{text}");
         }
     }
+
+    #[test]
+    fn any_millionths_are_read_exactly_wherever_the_point_stands() {
+        use rand::{RngExt, SeedableRng};
+        let mut rng = rand::rngs::StdRng::seed_from_u64(1);
+        for _ in 0..5_000 {
+            let (millionths, point) = (rng.random_range(0..1_100_000), rng.random_range(0..=7));
+            let digits = format!("{millionths:07}");
+            let text = format!("{}.{}e{}", &digits[..point], &digits[point..], 1 - point as i32);
+            assert_eq!(
+                Rate::parse(&text).map(|rate| rate.of(1_000_000)),
+                (millionths <= 1_000_000).then_some(millionths),
+                "{text}"
+            );
+        }
+    }
 }

@@ -1,3 +1,4 @@
+mod answers;
 mod binding;
 mod gang_properties;
 mod notices;

@@ -6,6 +6,7 @@ use serde_json::{Value, json};
 use tempfile::NamedTempFile;
 
 use super::answer::{NodeScore, Scores};
+use crate::support::cluster::http_get;
 use crate::support::control_plane::{Api, ControlPlane};
 use crate::support::objects::{self, PODS, With};
 use crate::support::scheduler::{LogReader, Scheduler, write_config};
@@ -37,6 +38,10 @@ impl Berth {
     pub async fn start(plane: &ControlPlane, profile: &Value) -> Self {
         let process = Scheduler::berth(plane, settings(Self::NAME, profile), &["-v", "10"]).await;
         Self { log: process.follow_log(), process }
+    }
+
+    pub async fn get(&mut self, path: &str) -> String {
+        http_get(&self.process.address().await, path).await.1
     }
 
     /// How many pods it has decided to evict so far.

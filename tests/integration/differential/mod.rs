@@ -4,6 +4,7 @@
 //! to see how often each reason and scorer was exercised.
 
 mod answer;
+mod answers;
 mod cluster;
 mod contender;
 mod coverage;

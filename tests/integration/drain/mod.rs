@@ -18,6 +18,8 @@ use crate::support::scheduler::{Scheduler, electing};
 use crate::support::wait::{PATIENCE, eventually, within};
 
 const LEASE_SECONDS: u64 = 3;
+/// So that the drain cannot end while the test, on a busy machine, is still dealing a blow.
+const BINDS_BETWEEN_BLOWS: usize = 35;
 const RUNS_AT_ONCE: usize = 4;
 
 #[derive(Clone, Copy, Debug)]
@@ -35,7 +37,6 @@ async fn replica(plane: &ControlPlane, proxy: &Proxy) -> Scheduler {
         "plugins": {"multiPoint": {"enabled": plugins}},
         "pluginConfig": [{"name": "FloatingIP", "args": {"apiAddress": ""}}],
     });
-    // Slow enough for every blow to land in mid-drain.
     let settings = json!({"profiles": [profile], "clientConnection": {"qps": 40, "burst": 8}});
     Scheduler::berth(
         plane,
@@ -66,6 +67,7 @@ async fn drain_under_faults(seed: u64) {
         |_| if random.random_bool(0.1) { *mishaps.choose(&mut random).unwrap() } else { BindFault::None };
     let faults = Faults {
         binds: (0..150).map(mishap).collect(),
+        binds_allowed: Some(BINDS_BETWEEN_BLOWS),
         bind_delay: Duration::from_millis(100),
         ..Faults::default()
     };
@@ -77,10 +79,12 @@ async fn drain_under_faults(seed: u64) {
     let mut landed = Vec::new();
     for blow in blows {
         let mark = backlog::bound_count(api).await + random.random_range(1..20);
-        let bound = eventually("the drain to go on", async || {
-            Some(backlog::bound_count(api).await).filter(|it| *it >= mark)
-        })
-        .await;
+        proxy.faults().binds_allowed = Some(BINDS_BETWEEN_BLOWS);
+        let bound =
+            eventually(&format!("{mark} pods to be bound with seed {seed}, after {landed:?}"), async || {
+                Some(backlog::bound_count(api).await).filter(|it| *it >= mark)
+            })
+            .await;
         landed.push((blow, bound));
         line_up(&mut replicas, &plane, &proxy).await;
         match blow {
@@ -98,6 +102,7 @@ async fn drain_under_faults(seed: u64) {
             }
         }
     }
+    proxy.faults().binds_allowed = None;
     within(2 * PATIENCE, async || backlog::check(api).await.ok()).await;
     // A write that is still on its way would land within its deadline.
     tokio::time::sleep(Duration::from_secs(LEASE_SECONDS)).await;

@@ -43,6 +43,8 @@ pub enum BindFault {
 pub struct Faults {
     /// For the coming Bindings, in order.
     pub binds: Vec<BindFault>,
+    /// How many more pods may be bound. After that, every Binding is lost.
+    pub binds_allowed: Option<usize>,
     /// How long each Binding is on its way. It arrives even if its sender has died.
     pub bind_delay: Duration,
     /// How long each reply about a Lease is on its way.
@@ -169,14 +171,24 @@ impl Shared {
         sleep(delay).await;
         let timed_out = StatusCode::GATEWAY_TIMEOUT.into_response();
         match fault {
-            BindFault::None => Ok(self.upstream.send(request).await?.map(Body::new)),
+            _ if self.faults.lock().unwrap().binds_allowed == Some(0) => Ok(timed_out),
+            BindFault::None => Ok(self.bind(request).await?.map(Body::new)),
             BindFault::PushBack => Ok((StatusCode::TOO_MANY_REQUESTS, [(RETRY_AFTER, "1")]).into_response()),
             BindFault::LoseRequest => Ok(timed_out),
-            BindFault::LoseReply => Ok(self.upstream.send(request).await.map(|_| timed_out)?),
-            BindFault::HangUp => {
-                Err(format!("dropped {:?}", self.upstream.send(request).await?.status()).into())
-            }
+            BindFault::LoseReply => Ok(self.bind(request).await.map(|_| timed_out)?),
+            BindFault::HangUp => Err(format!("dropped {:?}", self.bind(request).await?.status()).into()),
         }
+    }
+
+    async fn bind(
+        &self,
+        request: Request<kube::client::Body>,
+    ) -> kube::Result<http::Response<kube::client::Body>> {
+        let response = self.upstream.send(request).await?;
+        if let Some(allowed) = self.faults.lock().unwrap().binds_allowed.as_mut() {
+            *allowed = allowed.saturating_sub(response.status().is_success().into());
+        }
+        Ok(response)
     }
 
     fn relay_lines(&self, response: http::Response<kube::client::Body>, is_watch: bool) -> Response {
