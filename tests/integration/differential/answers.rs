@@ -205,25 +205,30 @@ async fn apply(change: &Value, pod: &mut Value, api: &Api, live: &mut Berth) {
                 take(spec, "/affinity/nodeAffinity", REQUIRED);
             }
         }
-        _ => {
-            // The amount is for the whole pod, so one container asks for all of it and nothing else for any.
-            let (resource, amount) = (field("resource"), json!({field("resource"): change["to"]}));
-            for list in ["/containers", "/initContainers"] {
-                for container in each(spec, list) {
-                    ["/resources/requests", "/resources/limits"]
-                        .iter()
-                        .for_each(|pointer| take(container, pointer, resource));
-                }
-            }
+        _ => lower_request(spec, field("resource"), field("to")),
+    }
+}
+
+/// The amount is for the whole pod, so one container asks for all of it and nothing else for any.
+fn lower_request(spec: &mut Value, resource: &str, amount: &str) {
+    for list in ["/containers", "/initContainers"] {
+        for container in each(spec, list) {
             ["/resources/requests", "/resources/limits"]
                 .iter()
-                .for_each(|pointer| take(spec, pointer, resource));
-            if spec["overhead"].get(resource).is_some() {
-                ["overhead", "runtimeClassName"].iter().for_each(|key| take(spec, "", key));
+                .for_each(|pointer| take(container, pointer, resource));
+            // The API server takes huge pages only beside CPU or memory.
+            if container["resources"]["limits"]["cpu"].is_null()
+                && container["resources"]["requests"]["cpu"].is_null()
+            {
+                container["resources"]["requests"]["cpu"] = "0".into();
             }
-            spec["containers"][0] = spec["containers"][0]
-                .take()
-                .with(json!({"resources": {"requests": amount, "limits": amount}}));
         }
+    }
+    ["/resources/requests", "/resources/limits"].iter().for_each(|pointer| take(spec, pointer, resource));
+    if spec["overhead"].get(resource).is_some() {
+        ["overhead", "runtimeClassName"].iter().for_each(|key| take(spec, "", key));
+    }
+    for field in ["requests", "limits"] {
+        spec["containers"][0]["resources"][field][resource] = amount.into();
     }
 }
