@@ -8,7 +8,7 @@ SCRIPTS := $(shell find scripts src tests -name '*.sh') .ci/run
 # $(call require,command that must work,what to do if it does not)
 require = @$(1) >/dev/null 2>&1 || { echo "'$(1)' failed: $(2)" >&2; exit 1; }
 
-.PHONY: help build crds demo test lint bench faults slurm toolchain
+.PHONY: help build crds demo test lint bench faults slurm fuzz toolchain
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z]+:.*## / { printf "make %-6s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
@@ -45,6 +45,12 @@ slurm: toolchain ## Start real Slurm from a KubeCluster's generated files (needs
 	$(call require,slurmctld -V && slurmd -V && munged -V && srun -V && ip -V,install munge slurmctld slurmd slurm-client and iproute2)
 	$(call require,unshare --net --mount true,run this as root)
 	cargo test --locked --test integration real_slurm -- --ignored --nocapture
+
+fuzz: toolchain ## Fuzz what simulate reads, for FUZZ_SECONDS (default 300)
+	$(call require,cargo fuzz --version,run 'cargo install cargo-fuzz')
+	mkdir -p $(BERTH_CACHE)/corpus && cp src/simulate/tests/everything.yaml config/*.yaml $(BERTH_CACHE)/corpus
+	cargo fuzz run --sanitizer none --debug-assertions $(FUZZ_ARGS) simulate $(BERTH_CACHE)/corpus -- \
+	  -max_total_time=$(or $(FUZZ_SECONDS),300) -timeout=20
 
 crds: toolchain ## Generate manifests/crds from the Rust types
 	BERTH_WRITE_CRDS=1 cargo test --locked --lib the_shipped_crd

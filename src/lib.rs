@@ -36,4 +36,6 @@ pub use framework::{
 };
 pub use io::{Io, IoError, Request, Task};
 pub use model::{Change, Changes, Node, NodeId, Pod, Rank, Uid};
+#[cfg(fuzzing)]
+pub use simulate::fuzzing::fuzz;
 pub use simulate::{Decision, InputError, Simulation};

@@ -12,7 +12,8 @@ use crate::config::Config;
 use crate::document::FieldError;
 use crate::model::{ApiKind, Kind, Moment, wire};
 
-const MOST_MADE: usize = 1_000_000;
+/// The fuzzer would take a large but lawful run for a hang.
+const MOST_MADE: usize = if cfg!(fuzzing) { 100 } else { 1_000_000 };
 const MOST_BYTES_MADE: usize = 2 << 30;
 
 pub(crate) struct Inventory {

@@ -9,6 +9,8 @@
 mod admission;
 mod daemons;
 mod files;
+#[cfg(fuzzing)]
+pub(crate) mod fuzzing;
 mod inventory;
 mod item;
 mod json;
