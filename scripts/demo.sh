@@ -115,9 +115,10 @@ stay_up() {
   [[ -n $address ]] || fail "berth did not log its address"
   cat <<TEXT
 
-Running until Ctrl-C. In another terminal:
+Running until Ctrl-C, with its page at http://$address/. In another terminal:
   export KUBECONFIG=$dir/kubeconfig
   $bin/kubectl get pods -o wide
+  ${berth[*]} explain POD --server http://$address
   curl http://$address/metrics
   tail -f $dir/berth.log
 TEXT

@@ -222,10 +222,19 @@ impl Scheduler {
             answer.summary = "It cannot be placed on any node.".to_owned();
             return answer;
         }
-        let nearest = groups.iter().take(inquiry.effort.groups).map(|group| group.nodes[0].1);
-        let worth_trying = nearest.filter(|node| !found.finds_room() || Some(*node) == focus);
-        answer.nearest =
-            worth_trying.filter_map(|node| self.near_miss(turn, node)).take(MOST_NEAR_MISSES).collect();
+        let mut suggested: Vec<&Group> = Vec::new();
+        for group in groups.iter().take(inquiry.effort.groups) {
+            let is_asked_for = Some(group.nearest()) == focus;
+            let is_needless =
+                found.finds_room() || suggested.iter().any(|better| group.is_worse_than(better));
+            if answer.nearest.len() < MOST_NEAR_MISSES
+                && (is_asked_for || !is_needless)
+                && let Some(miss) = self.near_miss(turn, group.nearest())
+            {
+                answer.nearest.push(miss);
+                suggested.extend((!is_asked_for).then_some(group));
+            }
+        }
         if found.finds_room() {
             self.rank(turn, &mut found, &mut answer);
         } else {

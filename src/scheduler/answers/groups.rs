@@ -11,6 +11,18 @@ pub(super) struct Group {
     pub nodes: Vec<(f64, NodeId)>,
 }
 
+impl Group {
+    pub(super) fn nearest(&self) -> NodeId {
+        self.nodes[0].1
+    }
+
+    /// Whether its nearest node has every fault of the other's, and is at least as short of resources.
+    pub(super) fn is_worse_than(&self, other: &Self) -> bool {
+        let lack = |group: &Self| group.nodes[0].0 - group.causes.len() as f64;
+        other.causes.iter().all(|cause| self.causes.contains(cause)) && lack(self) >= lack(other) - 1e-9
+    }
+}
+
 /// `focus` leads its group, which leads the rest.
 pub(super) fn by_cause(
     found: &Examination,

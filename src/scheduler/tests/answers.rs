@@ -20,6 +20,11 @@ fn explain(objects: impl IntoIterator<Item = Value>) -> Explanation {
     world(objects).explain("p", Effort::BRIEF).unwrap()
 }
 
+fn explain_on(world: &mut World, node: &str) -> Explanation {
+    let (namespace, node) = (Symbol::new("default"), Some(Symbol::new(node)));
+    world.core().explain(&Inquiry { namespace, name: "p".into(), node, effort: Effort::BRIEF }).unwrap()
+}
+
 fn details<'a>(answer: &'a Explanation, node: &str) -> Vec<&'a str> {
     let detail = answer.groups.iter().flat_map(|group| &group.details).find(|it| it.node.as_str() == node);
     detail.unwrap().rules.iter().map(|rule| rule.text.as_str()).collect()
@@ -49,13 +54,14 @@ fn gang(name: &str, quorum: i64) -> Value {
 fn every_rule_that_fails_is_given_with_its_figures_and_the_nearest_node_comes_first() {
     let worst = json!({"spec": {"unschedulable": true, "taints": [{"key": "gpu", "value": "yes", "effect": "NoSchedule"}]}});
     let ssd = labels(json!({"disk": "ssd"}));
-    let answer = explain([
+    let mut world = world([
         node("worst", "2").with(worst).with(labels(json!({"disk": "hdd"}))),
         node("small", "1").with(ssd.clone()),
         node("busy", "8").with(ssd),
         pod("other", "4500m").with(on("busy")),
         pod("p", "6").with(json!({"spec": {"nodeSelector": {"disk": "ssd"}}})),
     ]);
+    let answer = world.explain("p", Effort::BRIEF).unwrap();
     assert_eq!(
         (answer.verdict, answer.summary.as_str()),
         (Verdict::DoesNotFit, "It fits on none of the 3 nodes.")
@@ -73,7 +79,9 @@ fn every_rule_that_fails_is_given_with_its_figures_and_the_nearest_node_comes_fi
     ];
     assert_eq!(details(&answer, "worst"), all);
     let far = "worst: uncordon worst; tolerate the taint gpu=yes:NoSchedule; stop selecting nodes by disk; lower the pod's cpu request to 2";
-    assert_eq!(changes(&answer), ["busy: lower the pod's cpu request to 3500m", far]);
+    let near = "busy: lower the pod's cpu request to 3500m";
+    assert_eq!(changes(&answer), [near]);
+    assert_eq!(changes(&explain_on(&mut world, "worst")), [far, near]);
     assert!(answer.last_message.unwrap().starts_with("0/3 nodes are available"));
 }
 
@@ -222,16 +230,7 @@ fn a_pod_that_fits_gets_the_ranking_and_once_bound_the_record_of_it() {
     };
     assert_eq!([fit(&before, 0), fit(&before, 1)], [("large".to_owned(), 96), ("small".to_owned(), 74)]);
 
-    let inquiry = Inquiry {
-        namespace: Symbol::new("default"),
-        name: "p".into(),
-        node: Some(Symbol::new("tiny")),
-        effort: Effort::BRIEF,
-    };
-    assert_eq!(
-        changes(&world.core().explain(&inquiry).unwrap()),
-        ["tiny: lower the pod's cpu request to 100m"]
-    );
+    assert_eq!(changes(&explain_on(&mut world, "tiny")), ["tiny: lower the pod's cpu request to 100m"]);
 
     let after = world.settle().explain("p", Effort::BRIEF).unwrap();
     assert_eq!(after.summary, "It is bound to large, which scored highest of 2 feasible nodes.");

@@ -171,8 +171,7 @@ impl Shared {
         sleep(delay).await;
         let timed_out = StatusCode::GATEWAY_TIMEOUT.into_response();
         match fault {
-            _ if self.faults.lock().unwrap().binds_allowed == Some(0) => Ok(timed_out),
-            BindFault::None => Ok(self.bind(request).await?.map(Body::new)),
+            BindFault::None => self.bind(request).await,
             BindFault::PushBack => Ok((StatusCode::TOO_MANY_REQUESTS, [(RETRY_AFTER, "1")]).into_response()),
             BindFault::LoseRequest => Ok(timed_out),
             BindFault::LoseReply => Ok(self.bind(request).await.map(|_| timed_out)?),
@@ -180,15 +179,17 @@ impl Shared {
         }
     }
 
-    async fn bind(
-        &self,
-        request: Request<kube::client::Body>,
-    ) -> kube::Result<http::Response<kube::client::Body>> {
-        let response = self.upstream.send(request).await?;
-        if let Some(allowed) = self.faults.lock().unwrap().binds_allowed.as_mut() {
-            *allowed = allowed.saturating_sub(response.status().is_success().into());
+    async fn bind(&self, request: Request<kube::client::Body>) -> Result<Response, BoxError> {
+        match self.faults.lock().unwrap().binds_allowed.as_mut() {
+            Some(0) => return Ok(StatusCode::GATEWAY_TIMEOUT.into_response()),
+            Some(allowed) => *allowed -= 1,
+            None => {}
         }
-        Ok(response)
+        let response = self.upstream.send(request).await;
+        if !response.as_ref().is_ok_and(|response| response.status().is_success()) {
+            self.faults.lock().unwrap().binds_allowed.iter_mut().for_each(|allowed| *allowed += 1);
+        }
+        Ok(response?.map(Body::new))
     }
 
     fn relay_lines(&self, response: http::Response<kube::client::Body>, is_watch: bool) -> Response {
