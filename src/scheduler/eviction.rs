@@ -73,6 +73,17 @@ impl Scheduler {
         self.world.set_standing(victim, if is_doomed { Standing::Doomed } else { Standing::Spared });
     }
 
+    /// Its gang may have been turned back for want of this member.
+    fn wake_gang_of(&mut self, spared: &Pod) {
+        let ledgers = &self.world.ledgers;
+        let waiting = ledgers
+            .gangs
+            .as_ref()
+            .zip(ledgers.gang_id_of(spared))
+            .map(|(gangs, id)| gangs.borrow().waiting(&id));
+        waiting.iter().flatten().for_each(|uid| self.activate(uid));
+    }
+
     pub(super) fn evict(&mut self, preemptor: &Arc<Pod>, node: NodeId, victims: Vec<Arc<Pod>>) {
         let Some(node) = self.world.cache.snapshot().node(node).map(|node| node.name.clone()) else { return };
         let own_gang = self.world.ledgers.gang_id_of(preemptor);
@@ -133,6 +144,7 @@ impl Scheduler {
             }
             Err(error) => {
                 self.set_doomed(&victim, false);
+                self.wake_gang_of(&victim);
                 // Others may have counted on this pod leaving too.
                 let nominees = self
                     .world

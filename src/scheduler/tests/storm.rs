@@ -333,3 +333,27 @@ fn questions_change_nothing() {
     }
     assert!(gangs_tried > 100);
 }
+
+#[test]
+fn a_gang_is_tried_again_when_a_members_eviction_fails() {
+    let member = |name: &str| pod(name, "1").with(joining(CURRENT, "g"));
+    let (mut world, urgent) = (World::new(ALL_PLUGINS, 1), pod("urgent", "2").with(priority(9)));
+    world
+        .put([
+            node("a", "2"),
+            group("g", 2).with(json!({"metadata": {"namespace": "default"}})),
+            member("m0"),
+            member("m1"),
+        ])
+        .settle();
+    for arrivals in [vec![urgent.clone()], vec![node("b", "1"), member("late")]] {
+        world.put(arrivals);
+        ["Node", "Pod"].into_iter().for_each(|kind| world.catch_up_on(kind));
+        while world.core().decide() {}
+    }
+    world.store.delete(&urgent);
+    world.intercept = Box::new(|request, _| {
+        (request.method == http::Method::DELETE).then(|| Err(crate::io::IoError::answered(403, "refused")))
+    });
+    assert_eq!(world.settle().node_of("late"), Some("b"));
+}
