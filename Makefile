@@ -47,10 +47,7 @@ slurm: toolchain ## Start real Slurm from a KubeCluster's generated files (needs
 	cargo test --locked --test integration real_slurm -- --ignored --nocapture
 
 fuzz: toolchain ## Fuzz what simulate reads, for FUZZ_SECONDS (default 300)
-	$(call require,cargo fuzz --version,run 'cargo install cargo-fuzz')
-	mkdir -p $(BERTH_CACHE)/corpus && cp src/simulate/tests/everything.yaml config/*.yaml $(BERTH_CACHE)/corpus
-	cargo fuzz run --sanitizer none --debug-assertions $(FUZZ_ARGS) simulate $(BERTH_CACHE)/corpus -- \
-	  -max_total_time=$(or $(FUZZ_SECONDS),300) -timeout=20
+	scripts/fuzz.sh $(FUZZ_SECONDS)
 
 crds: toolchain ## Generate manifests/crds from the Rust types
 	BERTH_WRITE_CRDS=1 cargo test --locked --lib the_shipped_crd
