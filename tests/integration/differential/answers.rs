@@ -15,7 +15,7 @@ use super::offer::{Offers, is_gated};
 use super::{DEFAULT_SEED, setting};
 use crate::support::command::{berth, berth_reading};
 use crate::support::control_plane::{Api, ControlPlane};
-use crate::support::objects::{With, collection_path, items, object_path};
+use crate::support::objects::{With, ZONE, collection_path, items, object_path};
 use crate::support::scheduler::write_config;
 use crate::support::wait::eventually;
 
@@ -32,6 +32,9 @@ async fn simulate_and_explain_agree_with_the_scheduler_and_what_explain_suggests
     for number in 0..setting("BERTH_DIFF_ANSWERS", 90).div_ceil(PODS_PER_CLUSTER) {
         let dice = Dice::new(seed, 5000 + number);
         let cluster = Cluster::create(api, &dice, dice.roll(2..=5)).await;
+        if number % 3 == 1 {
+            plane.kubectl(&["cordon", "--selector=!none"]).await;
+        }
         let config = write_config(&plane, json!({"profiles": [{"schedulerName": "berth"}]}));
         let config_flag = format!("--config={}", config.path().display());
         let (mut offers, mut live) = (Offers::new(api).await, Berth::start(&plane, &json!({})).await);
@@ -57,6 +60,14 @@ async fn simulate_and_explain_agree_with_the_scheduler_and_what_explain_suggests
         for probe in 0..PODS_PER_CLUSTER {
             let name = format!("probe-{number}-{probe}");
             let pod = generate::pod::probe(&dice, &cluster.nodes).with(json!({"metadata": {"name": name}}));
+            // Small clusters seldom have a skew that counts.
+            let crowded = json!({"matchExpressions": [{"key": "app", "operator": "Exists"}]});
+            let strict = json!({"maxSkew": 1, "minDomains": 9, "topologyKey": ZONE, "whenUnsatisfiable": "DoNotSchedule", "labelSelector": crowded});
+            let pod = if probe % 3 == 0 {
+                pod.with(json!({"spec": {"topologySpreadConstraints": [strict]}}))
+            } else {
+                pod
+            };
             if is_gated(&pod) {
                 continue;
             }
