@@ -7,11 +7,14 @@ use std::time::Duration;
 use anyhow::anyhow;
 use http::HeaderValue;
 use http::header::USER_AGENT;
-use kube::client::ClientBuilder;
+use hyper_util::client::legacy::{self, connect::HttpConnector};
+use hyper_util::rt::{TokioExecutor, TokioTimer};
+use kube::client::{ClientBuilder, ConfigExt};
 use kube::config::{KubeConfigOptions, Kubeconfig, KubeconfigError};
 use kube::{Client, Config};
 use serde_json::{Value, json};
 use tower::layer::layer_fn;
+use tower::{BoxError, ServiceBuilder};
 
 use super::guard::Guard;
 use super::{Fence, with_causes};
@@ -89,12 +92,35 @@ impl Cluster {
 
     /// A client with a pool of its own. Its writes go out only while `fence` is open, if there is one.
     pub(crate) fn connect(&self, fence: Option<&Arc<Fence>>) -> anyhow::Result<Connection> {
-        let builder = ClientBuilder::try_from(self.config.clone())
-            .map_err(|error| anyhow!("cannot use {}: {}", self.source, with_causes(&error)))?;
+        let client =
+            if self.config.proxy_url.is_some() { self.through_a_proxy(fence) } else { self.direct(fence) };
         Ok(Connection {
-            client: builder.with_layer(&layer_fn(|inner| Guard { inner, fence: fence.cloned() })).build(),
+            client: client.map_err(|error| anyhow!("cannot use {}: {}", self.source, with_causes(&error)))?,
             host: self.config.cluster_url.authority().map(ToString::to_string).unwrap_or_default(),
         })
+    }
+
+    fn through_a_proxy(&self, fence: Option<&Arc<Fence>>) -> kube::Result<Client> {
+        let builder = ClientBuilder::try_from(self.config.clone())?;
+        Ok(builder.with_layer(&layer_fn(|inner| Guard { inner, fence: fence.cloned() })).build())
+    }
+
+    /// kube's own client leaves Nagle's algorithm on, which holds up a new connection's first request by 40 ms.
+    fn direct(&self, fence: Option<&Arc<Fence>>) -> kube::Result<Client> {
+        let (config, mut tcp) = (&self.config, HttpConnector::new());
+        tcp.enforce_http(false);
+        tcp.set_nodelay(true);
+        tcp.set_connect_timeout(config.connect_timeout);
+        let pool = legacy::Client::builder(TokioExecutor::new())
+            .pool_timer(TokioTimer::new())
+            .build(config.rustls_https_connector_with_connector(tcp)?);
+        let inner = ServiceBuilder::new()
+            .layer(config.base_uri_layer())
+            .option_layer(config.auth_layer()?)
+            .layer(config.extra_headers_layer()?)
+            .map_err(BoxError::from)
+            .service(pool);
+        Ok(Client::new(Guard { inner, fence: fence.cloned() }, &config.default_namespace))
     }
 }
 

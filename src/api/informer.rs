@@ -1,26 +1,25 @@
 //! Watches that feed the core, and recover from anything.
 
 use std::collections::BTreeMap;
-use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
+use compact_str::CompactString;
 use dashmap::DashMap;
 use futures::future::BoxFuture;
 use futures::{FutureExt, StreamExt};
-use kube::Api;
-use kube_runtime::watcher::{self, Event};
 use tokio::sync::mpsc;
 use tokio::time::{Instant, sleep};
 
+use super::Connection;
+use super::collection::{Collection, Detail};
+use super::door::{Arrival, Door};
 use super::mirror::{Delivery, Mirror};
-use super::watched::{Core, Custom, Door, Watched};
-use super::{Connection, with_causes};
+use super::reply::{EventType, Identity, ReadError, Status};
 use crate::metrics::Metrics;
+use crate::model::wire::Encoded;
 use crate::model::{ApiKind, Kind, Scope, WatchEvent};
 
-/// Also bounds how long a dead link can pass for a quiet one.
-const WATCH_SECONDS: u32 = 20;
 const MOST_EVENTS_FOR_A_SERVICE: usize = 64;
 const FIRST_PAUSE: Duration = Duration::from_millis(250);
 const HEALTHY_AFTER: Duration = Duration::from_secs(30);
@@ -31,6 +30,8 @@ pub(crate) type ListProblems = DashMap<&'static str, String>;
 
 pub(crate) struct Informer<T> {
     pub connection: Connection,
+    /// For the core's own kinds.
+    pub prefers_protobuf: bool,
     pub events: mpsc::Sender<T>,
     pub problems: Arc<ListProblems>,
     pub metrics: Arc<Metrics>,
@@ -50,8 +51,14 @@ pub(crate) fn watches_for_services(connection: Connection, metrics: Arc<Metrics>
     Arc::new(move |kinds| {
         let (events, mut receiver) = mpsc::channel(MOST_EVENTS_FOR_A_SERVICE);
         let (connection, metrics) = (connection.clone(), Arc::clone(&metrics));
-        let informer = Arc::new(Informer { connection, events, problems: Arc::default(), metrics });
-        let watches = kinds.into_iter().map(|(kind, scope)| informer.watch::<Custom>(kind, scope).1);
+        let informer = Arc::new(Informer {
+            connection,
+            prefers_protobuf: false,
+            events,
+            problems: Arc::default(),
+            metrics,
+        });
+        let watches = kinds.into_iter().map(|(kind, scope)| informer.watch(Door::Custom(kind), scope).1);
         futures::stream::poll_fn(move |context| receiver.poll_recv(context))
             .take_until(futures::future::join_all(watches))
             .filter_map(
@@ -71,94 +78,100 @@ impl<T: From<WatchEvent> + Send + 'static> Informer<T> {
         with_finished_pods: bool,
     ) -> Vec<Watch> {
         let this = Arc::new(self);
-        let unfinished = (!with_finished_pods).then_some("status.phase!=Succeeded,status.phase!=Failed");
-        let mut watches = vec![
-            this.core::<{ Kind::Pod as usize }>(unfinished),
-            this.core::<{ Kind::Node as usize }>(None),
-            this.core::<{ Kind::Namespace as usize }>(None),
-            this.core::<{ Kind::Service as usize }>(None),
-            this.core::<{ Kind::ReplicaSet as usize }>(None),
-            this.core::<{ Kind::StatefulSet as usize }>(None),
-            this.core::<{ Kind::ReplicationController as usize }>(None),
-        ];
-        watches.extend(custom.into_iter().map(|(kind, scope)| this.watch::<Custom>(kind, scope)));
-        watches
+        let core = Kind::ALL.map(|kind| {
+            let skips_finished = kind == Kind::Pod && !with_finished_pods;
+            let fields = skips_finished.then(|| "status.phase!=Succeeded,status.phase!=Failed".to_owned());
+            (Door::Core(kind), Scope { fields, ..Scope::default() })
+        });
+        let custom = custom.into_iter().map(|(kind, scope)| (Door::Custom(kind), scope));
+        core.into_iter().chain(custom).map(|(door, scope)| this.watch(door, scope)).collect()
     }
 
-    fn core<const KIND: usize>(self: &Arc<Self>, fields: Option<&'static str>) -> Watch {
-        let scope = Scope { fields: fields.map(str::to_owned), ..Scope::default() };
-        self.watch::<Core<KIND>>(Kind::ALL[KIND].api(), scope)
-    }
-
-    fn watch<D: Door>(self: &Arc<Self>, kind: &'static ApiKind, scope: Scope) -> Watch {
-        let (this, mirror) =
-            (Arc::clone(self), Mirror::new(kind, scope.clone(), self.connection.client.clone()));
+    fn watch(self: &Arc<Self>, door: Door, scope: Scope) -> Watch {
+        let (connection, kind) = (self.connection.clone(), door.kind());
+        let prefers_protobuf = self.prefers_protobuf && matches!(door, Door::Core(_));
+        let mirror = Mirror::new(Collection { connection, kind, scope, prefers_protobuf });
         // A series that starts at 0 lets an alert see its first error.
         self.metrics.watch_errors.with_label_values(&[kind.resource()]);
-        let shared = Arc::clone(&mirror);
+        let (this, shared) = (Arc::clone(self), Arc::clone(&mirror));
         let work = async move {
             tokio::select! {
-                _ = this.follow::<D>(kind, scope, &mirror) => {}
+                () = this.follow(door, &mirror) => {}
                 () = mirror.audit(&this.metrics) => {}
+                () = this.events.closed() => {}
             }
         };
         (shared, work.boxed())
     }
 
-    async fn deliver<D: Door>(
-        &self,
-        kind: &'static ApiKind,
-        event: Event<Watched<D>>,
-        mirror: &Mirror,
-    ) -> Option<()> {
-        let delivery = match &event {
-            Event::Init => Delivery::ListStarted,
-            Event::InitDone => Delivery::ListEnded,
-            Event::Apply(watched) | Event::InitApply(watched) => Delivery::Applied(watched.stamp()),
-            Event::Delete(watched) => Delivery::Deleted(watched.stamp()),
-        };
-        self.note(kind, &event);
-        self.send(D::translate(kind, event)).await?;
-        mirror.record(delivery);
-        Some(())
-    }
-
-    async fn send(&self, event: Option<WatchEvent>) -> Option<()> {
-        match event {
-            Some(event) => self.events.send(event.into()).await.ok(),
-            None => Some(()),
+    async fn deliver(&self, event: Option<WatchEvent>, delivery: Delivery, mirror: &Mirror) {
+        if let Some(event) = event {
+            // If nobody listens any more, the watch is about to be dropped.
+            let _ = self.events.send(event.into()).await;
         }
+        mirror.record(delivery);
     }
 
-    async fn follow<D: Door>(&self, kind: &'static ApiKind, scope: Scope, mirror: &Mirror) -> Option<()> {
-        let config = watcher::Config {
-            field_selector: scope.fields,
-            label_selector: scope.labels,
-            ..watcher::Config::default().timeout(WATCH_SECONDS)
+    /// Returns the object's version.
+    async fn pass_on(
+        &self,
+        Arrival { event, delivery, version, defect }: Arrival,
+        mirror: &Mirror,
+    ) -> CompactString {
+        if let Some(defect) = defect {
+            self.metrics.unreadable_objects.with_label_values(&[mirror.collection.kind.resource()]).inc();
+            tracing::warn!(error = defect, "unreadable object");
+        }
+        self.deliver(event, delivery, mirror).await;
+        version
+    }
+
+    async fn list(&self, door: Door, mirror: &Mirror) -> Result<CompactString, ReadError> {
+        self.deliver(Some(door.list_started()), Delivery::ListStarted, mirror).await;
+        let pass_on = |object: Encoded| self.pass_on(door.admit(object, false), mirror).map(drop);
+        let version = resumable(mirror.collection.list(Detail::Whole, pass_on).await?)?;
+        self.problems.remove(door.kind().plural);
+        self.deliver(Some(door.list_ended()), Delivery::ListEnded, mirror).await;
+        Ok(version)
+    }
+
+    /// Lists, unless `reached` says how far the core has been told, and then watches for a while.
+    async fn read(
+        &self,
+        door: Door,
+        mirror: &Mirror,
+        reached: &mut Option<CompactString>,
+    ) -> Result<(), ReadError> {
+        let reached = match reached {
+            Some(version) => version,
+            None => reached.insert(self.list(door, mirror).await?),
         };
-        let client = self.connection.client.clone();
-        let api: Api<Watched<D>> = match &scope.namespace {
-            Some(namespace) => Api::namespaced_with(client, namespace, &kind),
-            None => Api::all_with(client, &kind),
-        };
-        // It ends only when a fresh list is called for.
-        let start = || watcher::watcher(api.clone(), config.clone()).take_until(mirror.relist.notified());
-        let mut stream = pin!(start());
-        let (mut listing, mut pause, mut reported) = (true, FIRST_PAUSE, None);
+        let mut events = mirror.collection.watch(reached).await?;
+        while let Some((encoding, frame)) = events.next().await? {
+            *reached = resumable(match encoding.event(&frame)? {
+                (EventType::Bookmark, object) => Identity::of(object)?.resource_version,
+                (change, object) => {
+                    self.pass_on(door.admit(object, change == EventType::Deleted), mirror).await
+                }
+            })?;
+        }
+        Ok(())
+    }
+
+    async fn follow(&self, door: Door, mirror: &Mirror) {
+        let (mut reached, mut pause, mut reported) = (None, FIRST_PAUSE, None);
         let mut last_problem: Option<Instant> = None;
         loop {
-            let problem = match stream.next().await {
-                Some(Ok(event)) => {
-                    listing = matches!(event, Event::Init | Event::InitApply(_));
-                    self.deliver(kind, event, mirror).await?;
+            let outcome = tokio::select! {
+                biased;
+                () = mirror.relist.notified() => {
+                    reached = None;
                     continue;
                 }
-                Some(Err(error)) => self.diagnose(kind, &error),
-                None => {
-                    stream.set(start());
-                    continue;
-                }
+                outcome = self.read(door, mirror, &mut reached) => outcome,
             };
+            let Err(error) = outcome else { continue };
+            let problem = self.diagnose(door.kind(), &error);
 
             // A list that succeeds is no sign of health, if the watch after it always fails.
             if last_problem.replace(Instant::now()).is_some_and(|at| at.elapsed() > HEALTHY_AFTER) {
@@ -166,34 +179,21 @@ impl<T: From<WatchEvent> + Send + 'static> Informer<T> {
             }
             // A plugin's kind may never be installed or allowed, and that is worth saying only once.
             let is_lacking = matches!(problem.status, Some(403 | 404));
-            let unavailable = D::unavailable(kind, &problem.message).filter(|_| is_lacking || listing);
+            let unavailable = door.unavailable(&problem.message).filter(|_| is_lacking || reached.is_none());
             let is_routine = is_lacking && unavailable.is_some();
             if !is_routine || reported != problem.status {
-                self.report(kind, &problem, is_routine);
+                self.report(door.kind(), &problem, is_routine);
                 reported = problem.status;
             }
-            self.send(unavailable).await?;
+            self.deliver(unavailable, Delivery::Failed, mirror).await;
             if !problem.can_resume || is_routine {
-                stream.set(start());
+                reached = None;
                 // Events are missing from here on, so decisions stop now and not after the pause.
-                self.deliver::<D>(kind, Event::Init, mirror).await?;
+                self.deliver(Some(door.list_started()), Delivery::ListStarted, mirror).await;
+                mirror.record(Delivery::Failed);
             }
-            mirror.record(Delivery::Failed);
             sleep(pause).await;
             pause = (pause * 2).min(LONGEST_PAUSE);
-        }
-    }
-
-    fn note<D: Door>(&self, kind: &ApiKind, event: &Event<Watched<D>>) {
-        match event {
-            Event::InitDone => drop(self.problems.remove(kind.plural)),
-            Event::Apply(watched) | Event::InitApply(watched) => {
-                if let Some(defect) = watched.content.defect() {
-                    self.metrics.unreadable_objects.with_label_values(&[kind.resource()]).inc();
-                    tracing::warn!(error = defect, "unreadable object");
-                }
-            }
-            Event::Init | Event::Delete(_) => {}
         }
     }
 
@@ -207,36 +207,25 @@ impl<T: From<WatchEvent> + Send + 'static> Informer<T> {
         self.problems.entry(kind.plural).and_modify(|reason| reason.clone_from(&problem.message));
     }
 
-    fn diagnose(&self, kind: &ApiKind, error: &watcher::Error) -> Problem {
-        use watcher::Error::{
-            InitialListFailed, NoResourceVersion, WatchError, WatchFailed, WatchStartFailed,
-        };
-        let problem = |message, can_resume| Problem { message, can_resume, status: None };
-        let cause = match error {
-            WatchError(status) => return problem(format!("the watch was ended: {}", status.message), false),
-            NoResourceVersion => return problem(error.to_string(), false),
-            InitialListFailed(cause) | WatchStartFailed(cause) | WatchFailed(cause) => cause,
-        };
+    fn diagnose(&self, kind: &ApiKind, error: &ReadError) -> Problem {
         let host = &self.connection.host;
-        match cause {
-            kube::Error::Api(status) => {
-                let message = match status.code {
-                    401 => format!("the API server at {host} does not accept berth's credentials"),
-                    403 => format!(
-                        "missing RBAC rights: berth must list and watch {}: {}",
-                        kind.resource(),
-                        status.message
-                    ),
-                    404 => format!("{} is not installed", kind.resource()),
-                    code => format!("the API server at {host} answered {code}: {}", status.message),
-                };
-                // Too old a version, or one from the future after etcd was restored.
-                Problem { message, can_resume: !matches!(status.code, 410 | 504), status: Some(status.code) }
-            }
-            kube::Error::SerdeError(error) => {
-                problem(format!("the API server at {host} sent a malformed reply: {error}"), false)
-            }
-            other => problem(format!("cannot reach the API server at {host}: {}", with_causes(other)), true),
-        }
+        let ReadError::Refused(Status { code, message }) = error else {
+            let can_resume = matches!(error, ReadError::Unreachable(_));
+            return Problem { message: error.describe(host), can_resume, status: None };
+        };
+        let message = match code {
+            401 => format!("the API server at {host} does not accept berth's credentials"),
+            403 => format!("missing RBAC rights: berth must list and watch {}: {message}", kind.resource()),
+            404 => format!("{} is not installed", kind.resource()),
+            _ => error.describe(host),
+        };
+        // Too old a version, or one from the future after etcd was restored.
+        Problem { message, can_resume: !matches!(code, 410 | 504), status: Some(*code) }
     }
+}
+
+fn resumable(version: CompactString) -> Result<CompactString, ReadError> {
+    Some(version)
+        .filter(|it| !it.is_empty())
+        .ok_or_else(|| ReadError::Malformed("it has no resourceVersion".to_owned()))
 }

@@ -1,6 +1,8 @@
 //! Talking to the API server.
 
+mod collection;
 mod connect;
+mod door;
 mod election;
 mod fence;
 mod grpc;
@@ -8,10 +10,10 @@ mod guard;
 mod informer;
 mod mirror;
 mod reader;
+mod reply;
 mod reports;
 mod throttle;
 mod transport;
-mod watched;
 
 pub(crate) use connect::{Cluster, Connection};
 pub(crate) use election::{Election, Elector};
@@ -19,6 +21,7 @@ pub(crate) use fence::Fence;
 pub(crate) use grpc::GrpcChannels;
 pub(crate) use informer::{Informer, ListProblems, watches_for_services};
 pub(crate) use mirror::Mirror;
+pub(crate) use reply::PROTOBUF;
 pub(crate) use reports::{EventWriter, Report, write_condition};
 pub(crate) use throttle::{RateLimit, Throttle};
 pub(crate) use transport::LiveTransport;

@@ -1,45 +1,36 @@
 //! Reading a cluster once, for the commands that run no watch.
 
-use kube::api::ListParams;
-use serde::Deserialize;
 use serde::de::DeserializeOwned;
-use serde_json::value::RawValue;
 
+use super::collection::{Collection, Detail};
+use super::reply::ReadError;
 use super::{Connection, with_causes};
 use crate::io::IoError;
+use crate::model::wire::Encoded;
 use crate::model::{ApiKind, Scope};
 
 const API_SERVER: &str = "the API server";
-const PAGE_SIZE: u32 = 500;
 
 impl Connection {
-    /// Shows `visit` the JSON of each object in the scope, a page at a time.
+    /// Shows `visit` the JSON of each object in the scope.
     pub(crate) async fn list(
         &self,
-        kind: &ApiKind,
+        kind: &'static ApiKind,
         scope: &Scope,
         mut visit: impl FnMut(&str),
     ) -> Result<(), IoError> {
-        #[derive(Deserialize)]
-        struct Page {
-            metadata: kube::core::ListMeta,
-            items: Option<Vec<Box<RawValue>>>,
-        }
-        let collection = kube::core::Request::new(scope.collection(kind));
-        let mut params = ListParams {
-            field_selector: scope.fields.clone(),
-            label_selector: scope.labels.clone(),
-            ..ListParams::default().limit(PAGE_SIZE)
-        };
-        loop {
-            let request = collection.list(&params).map_err(|error| IoError::new(error.to_string()))?;
-            let page: Page = self.call(request).await?;
-            page.items.iter().flatten().for_each(|item| visit(item.get()));
-            params.continue_token = page.metadata.continue_.filter(|token| !token.is_empty());
-            if params.continue_token.is_none() {
-                return Ok(());
+        let collection =
+            Collection { connection: self.clone(), kind, scope: scope.clone(), prefers_protobuf: false };
+        let listed = collection.list(Detail::Whole, |object| {
+            if let Encoded::Json(json) = object {
+                visit(json);
             }
-        }
+            std::future::ready(())
+        });
+        listed.await.map(drop).map_err(|error| match error {
+            ReadError::Refused(status) => IoError::answered(status.code, status.message),
+            other => IoError::new(other.describe(&self.host)),
+        })
     }
 
     pub(crate) async fn get<T: DeserializeOwned>(&self, path: &str) -> Result<T, IoError> {

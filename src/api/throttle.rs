@@ -62,6 +62,11 @@ impl Throttle {
         self.state().in_flight_limit as usize
     }
 
+    /// Of the recent replies.
+    pub(crate) fn latency(&self) -> Option<Duration> {
+        self.state().latency.and_then(|(recent, _)| Duration::try_from_secs_f64(recent).ok())
+    }
+
     /// Takes the right to send one request, or says how long to wait before asking again.
     pub(crate) fn try_take(&self) -> Result<(), Duration> {
         let Some(rate) = self.rate else { return Ok(()) };

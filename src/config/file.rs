@@ -7,6 +7,7 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use super::LeaderElection;
+use crate::api::PROTOBUF;
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
@@ -34,6 +35,15 @@ pub(super) struct ClientConnection {
     content_type: String,
     pub qps: f64,
     pub burst: i32,
+}
+
+impl ClientConnection {
+    /// As in kube-scheduler, the accepted types default to the content type, and that to protobuf.
+    pub(super) fn accepts_protobuf(&self) -> bool {
+        let given =
+            [&self.accept_content_types, &self.content_type].into_iter().find(|types| !types.is_empty());
+        given.is_none_or(|types| types.contains(PROTOBUF))
+    }
 }
 
 #[derive(Default, Deserialize)]

@@ -34,6 +34,7 @@ pub(crate) struct Config {
     pub backoff: Backoff,
     pub kubeconfig: Option<PathBuf>,
     pub rate_limit: Option<RateLimit>,
+    pub prefers_protobuf: bool,
     /// `None` if there is to be no election.
     pub election: Option<Election>,
     /// As in the file, for flags to be laid over.
@@ -119,6 +120,7 @@ impl Config {
                 initial: Duration::from_secs(initial.unsigned_abs()),
                 max: Duration::from_secs(max.unsigned_abs()),
             },
+            prefers_protobuf: connection.accepts_protobuf(),
             kubeconfig: Some(connection.kubeconfig).filter(|path| !path.as_os_str().is_empty()),
             rate_limit: RateLimit::new(connection.qps, connection.burst.unsigned_abs()),
             election,

@@ -207,3 +207,19 @@ fn files_as_people_save_them_read_alike() {
     }
     assert!(document::decode_text(b"a: 1\nb: caf\xe9".to_vec()).unwrap_err().starts_with("line 2: "));
 }
+
+#[test]
+fn protobuf_is_preferred_unless_the_content_types_leave_it_out() {
+    let prefers = |connection: &str| {
+        let file = format!("apiVersion: {API_VERSION}\nkind: {KIND}\nclientConnection: {{{connection}}}");
+        Config::parse(&file, &Registry::default()).unwrap().prefers_protobuf
+    };
+    assert!(prefers(""));
+    assert!(!prefers("contentType: application/json"));
+    assert!(prefers(
+        "contentType: application/json, acceptContentTypes: application/vnd.kubernetes.protobuf"
+    ));
+    assert!(!prefers(
+        "contentType: application/vnd.kubernetes.protobuf, acceptContentTypes: application/json"
+    ));
+}

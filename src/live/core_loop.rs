@@ -10,6 +10,7 @@ use tokio::time::{Instant, sleep_until, timeout};
 
 use super::MOST_INPUTS_WAITING;
 use super::dispatch::Batch;
+use super::pace::Pace;
 use crate::api::Fence;
 use crate::model::Clock;
 use crate::scheduler::{Input, Scheduler};
@@ -53,6 +54,10 @@ impl CoreLoop {
             self.health.beat(self.scheduler.is_synced());
             self.scheduler.publish_gauges();
             if has_more {
+                continue;
+            }
+            if is_on_duty && self.scheduler.has_backlog() {
+                Pace::rest_core();
                 continue;
             }
             // Moving the alarm wakes the I/O thread, and ringing early is harmless.

@@ -10,6 +10,7 @@ use tokio::sync::mpsc;
 use tokio::time::sleep;
 
 use super::outbox::{Lane, Outbox, Traffic};
+use super::pace::Pace;
 use crate::api::{EventWriter, LiveTransport, Report, Throttle, write_condition};
 use crate::io::Io;
 use crate::metrics::Metrics;
@@ -36,10 +37,11 @@ pub(super) struct Dispatcher {
     events: Arc<EventWriter>,
     throttle: Arc<Throttle>,
     metrics: Arc<Metrics>,
+    pace: Arc<Pace>,
 }
 
 impl Dispatcher {
-    pub(super) fn new(transport: LiveTransport, outcomes: mpsc::Sender<Input>) -> Self {
+    pub(super) fn new(transport: LiveTransport, outcomes: mpsc::Sender<Input>, pace: Arc<Pace>) -> Self {
         let prepaid_io = Io::new(Arc::new(LiveTransport { prepaid: true, ..transport.clone() }));
         let hostname = gethostname::gethostname().to_string_lossy().into_owned();
         Self {
@@ -49,6 +51,7 @@ impl Dispatcher {
             outcomes,
             events: Arc::new(EventWriter { io: prepaid_io.clone(), hostname }),
             prepaid_io,
+            pace,
             throttle: Arc::clone(&transport.throttle),
             metrics: Arc::clone(&transport.metrics),
             io: Io::new(Arc::new(transport)),
@@ -59,6 +62,8 @@ impl Dispatcher {
     pub(super) async fn run(mut self, mut commands: mpsc::UnboundedReceiver<Batch>) {
         loop {
             let rate_wait = self.start_writes();
+            let lacks_slots = rate_wait.is_none() && self.outbox.lengths() != [0; 3];
+            self.pace.note(self.outbox.binds.len(), self.throttle.latency().filter(|_| lacks_slots));
             tokio::select! {
                 biased;
                 batch = commands.recv() => match batch {
@@ -74,6 +79,7 @@ impl Dispatcher {
         }
         // The core no longer hears of changes, so it is too late for binds.
         self.outbox.binds.clear();
+        self.pace.note(0, None);
         self.flush().await;
     }
 

@@ -3,6 +3,7 @@
 mod core_loop;
 mod dispatch;
 mod outbox;
+mod pace;
 mod serving;
 mod supervisor;
 
@@ -13,7 +14,7 @@ use std::time::Duration;
 
 use anyhow::anyhow;
 use futures::FutureExt;
-use tokio::sync::{mpsc, watch};
+use tokio::sync::{mpsc, oneshot, watch};
 use tokio::task::JoinSet;
 use tokio::time::timeout;
 
@@ -29,6 +30,7 @@ use crate::scheduler::{Input, Scheduler};
 use crate::server::{self, Desk, Health};
 use core_loop::CoreLoop;
 use dispatch::Dispatcher;
+use pace::Pace;
 use supervisor::{Duties, StopSignals, Supervisor};
 
 /// When the core falls this far behind, the watches stop reading.
@@ -38,16 +40,20 @@ const PANIC_EXIT_CODE: i32 = 101;
 
 pub(crate) fn run(config: Config, serving: Serving) -> anyhow::Result<()> {
     exit_on_panic();
-    // One worker keeps up with any API server, and a second costs CPU in handing tasks over.
-    let runtime = tokio::runtime::Builder::new_multi_thread()
-        .worker_threads(1)
-        .thread_name("berth-io")
+    let (pace, (_running, stopped)) = (Arc::new(Pace::new()), oneshot::channel::<()>());
+    let resting = Arc::clone(&pace);
+    // One thread keeps up with any API server, and a second costs CPU in handing tasks over.
+    let runtime = tokio::runtime::Builder::new_current_thread()
+        .on_thread_park(move || resting.rest_io())
         .enable_all()
         .build()?;
-    let outcome = runtime.block_on(serve_and_schedule(config, serving));
-    // A name lookup that hangs must not hold up the exit.
-    runtime.shutdown_background();
-    outcome
+    let handle = runtime.handle().clone();
+    std::thread::Builder::new().name("berth-io".to_owned()).spawn(move || {
+        let _ = runtime.block_on(stopped);
+        // A name lookup that hangs must not hold up the exit.
+        runtime.shutdown_background();
+    })?;
+    handle.block_on(serve_and_schedule(config, serving, pace))
 }
 
 /// What a panic leaves behind cannot be trusted, and a restart rebuilds everything from the API server.
@@ -64,7 +70,7 @@ fn exit_on_panic() {
     }));
 }
 
-async fn serve_and_schedule(config: Config, serving: Serving) -> anyhow::Result<()> {
+async fn serve_and_schedule(config: Config, serving: Serving, pace: Arc<Pace>) -> anyhow::Result<()> {
     let cluster = Cluster::find(config.kubeconfig.as_deref()).await?;
     let fence = Fence::new(config.election.as_ref().map(|election| election.lease_duration));
     let connection = cluster.connect(Some(&fence))?;
@@ -83,6 +89,7 @@ async fn serve_and_schedule(config: Config, serving: Serving) -> anyhow::Result<
 
     let informer = Informer {
         connection: connection.clone(),
+        prefers_protobuf: config.prefers_protobuf,
         events: input_sender.clone(),
         problems: Arc::clone(&health.list_problems),
         metrics: Arc::clone(&metrics),
@@ -106,7 +113,7 @@ async fn serve_and_schedule(config: Config, serving: Serving) -> anyhow::Result<
     let supervisor = Supervisor {
         signals,
         tasks,
-        dispatcher: tokio::spawn(Dispatcher::new(transport, input_sender).run(command_receiver)),
+        dispatcher: tokio::spawn(Dispatcher::new(transport, input_sender, pace).run(command_receiver)),
         duties: Duties {
             mirrors,
             services: config.ledgers.services(),

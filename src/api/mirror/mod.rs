@@ -3,24 +3,20 @@
 #[cfg(test)]
 mod tests;
 
+use std::future::ready;
 use std::hash::BuildHasher;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
-use compact_str::CompactString;
 use foldhash::HashMap;
 use foldhash::quality::FixedState;
-use kube::Client;
-use kube::api::ListParams;
-use serde::Deserialize;
 use tokio::sync::Notify;
 use tokio::time::{Instant, sleep};
 
-use super::with_causes;
+use super::collection::{Collection, Detail};
+use super::reply::{Identity, ReadError};
 use crate::metrics::Metrics;
-use crate::model::{ApiKind, Scope};
 
-const PAGE_SIZE: u32 = 500;
 const POLL: Duration = Duration::from_millis(10);
 
 /// A new leader lists a kind afresh rather than wait longer than this for its watch.
@@ -82,9 +78,7 @@ impl State {
 }
 
 pub(crate) struct Mirror {
-    kind: &'static ApiKind,
-    scope: Scope,
-    client: Client,
+    pub(super) collection: Collection,
     state: Mutex<State>,
     /// Each comparison under way holds a clone.
     comparing: Arc<()>,
@@ -92,9 +86,9 @@ pub(crate) struct Mirror {
 }
 
 impl Mirror {
-    pub(super) fn new(kind: &'static ApiKind, scope: Scope, client: Client) -> Arc<Self> {
+    pub(super) fn new(collection: Collection) -> Arc<Self> {
         let (state, comparing, relist) = Default::default();
-        Arc::new(Self { kind, scope, client, state, comparing, relist })
+        Arc::new(Self { collection, state, comparing, relist })
     }
 
     fn state(&self) -> MutexGuard<'_, State> {
@@ -130,7 +124,7 @@ impl Mirror {
         if self.state().is_listed {
             match self.compare(CATCH_UP_GRACE).await {
                 Ok(0) => return,
-                _ => tracing::info!(resource = self.kind.resource(), "listing afresh to catch up"),
+                _ => tracing::info!(resource = self.collection.kind.resource(), "listing afresh to catch up"),
             }
         }
         self.relist.notify_one();
@@ -141,7 +135,7 @@ impl Mirror {
 
     /// Compares now and then, for ever. Drift is counted, and repaired by a fresh list.
     pub(super) async fn audit(&self, metrics: &Metrics) {
-        let resource = self.kind.resource();
+        let resource = self.collection.kind.resource();
         let drift = metrics.cache_drift.with_label_values(&[&resource]);
         let mut rest = SHORTEST_REST;
         loop {
@@ -162,7 +156,7 @@ impl Mirror {
                 Err(error) => {
                     tracing::warn!(
                         resource,
-                        error = with_causes(&error),
+                        error = error.describe(&self.collection.connection.host),
                         "cannot compare with the API server"
                     )
                 }
@@ -171,7 +165,7 @@ impl Mirror {
     }
 
     /// Counts the objects whose present state the watch has not delivered even after `grace`.
-    async fn compare(&self, grace: Duration) -> kube::Result<usize> {
+    async fn compare(&self, grace: Duration) -> Result<usize, ReadError> {
         let _comparing = Arc::clone(&self.comparing);
         let (list_began, newest) = {
             let state = self.state();
@@ -199,40 +193,16 @@ impl Mirror {
     }
 
     /// A consistent read of each object's version, and the version of the read.
-    async fn list(&self) -> kube::Result<(HashMap<u64, u64>, u64)> {
-        let collection = kube::core::Request::new(self.scope.collection(self.kind));
-        let mut params = ListParams {
-            field_selector: self.scope.fields.clone(),
-            label_selector: self.scope.labels.clone(),
-            ..ListParams::default().limit(PAGE_SIZE)
-        };
-        let mut listed = HashMap::default();
-        loop {
-            let request = collection.list_metadata(&params).map_err(kube::Error::BuildRequest)?;
-            let Outline { metadata, items } = self.client.request(request).await?;
-            for Outline { metadata, .. } in items.into_iter().flatten() {
-                let stamp = Stamp::new(&metadata.uid, &metadata.resource_version);
-                listed.insert(stamp.object, stamp.version);
+    async fn list(&self) -> Result<(HashMap<u64, u64>, u64), ReadError> {
+        let (mut listed, mut outcome) = (HashMap::default(), Ok(()));
+        let version = self.collection.list(Detail::Metadata, |object| {
+            match Identity::of(object).map(|it| Stamp::new(&it.uid, &it.resource_version)) {
+                Ok(stamp) => drop(listed.insert(stamp.object, stamp.version)),
+                Err(error) => outcome = Err(error),
             }
-            if metadata.r#continue.is_empty() {
-                return Ok((listed, metadata.resource_version.parse().unwrap_or(0)));
-            }
-            params.continue_token = Some(metadata.r#continue);
-        }
+            ready(())
+        });
+        let version = version.await?.parse().unwrap_or(0);
+        outcome.map(|()| (listed, version))
     }
-}
-
-/// A list, or one of its items.
-#[derive(Deserialize)]
-struct Outline {
-    metadata: Meta,
-    items: Option<Vec<Outline>>,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-struct Meta {
-    uid: CompactString,
-    resource_version: CompactString,
-    r#continue: String,
 }

@@ -11,7 +11,7 @@ use tower::BoxError;
 use super::*;
 use crate::api::guard::Guard;
 use crate::api::{Connection, Informer};
-use crate::model::{CustomEvent, WatchEvent};
+use crate::model::{ApiKind, CustomEvent, Scope, WatchEvent};
 
 static THINGS: ApiKind = ApiKind::namespaced("example.com", "v1", "Thing", "things");
 
@@ -85,10 +85,11 @@ impl Rig {
         let inner = tower::service_fn(move |request: http::Request<kube::client::Body>| {
             std::future::ready(Ok::<_, BoxError>(http::Response::new(Server::answer(&shared, request.uri()))))
         });
-        let client = Client::new(Guard { inner, fence: None }, "default");
+        let client = kube::Client::new(Guard { inner, fence: None }, "default");
         let ((sender, events), metrics) = (mpsc::channel(1000), Arc::new(Metrics::new().unwrap()));
         let informer = Informer {
             connection: Connection { client, host: String::new() },
+            prefers_protobuf: true,
             events: sender,
             problems: Arc::default(),
             metrics: Arc::clone(&metrics),

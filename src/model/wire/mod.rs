@@ -1,9 +1,10 @@
-//! The door: slim structs that read only the JSON fields in use, and their conversion to the model.
+//! The door: slim structs that read only the fields in use, and their conversion to the model.
 
 mod meta;
 mod node;
 mod placement;
 mod pod;
+pub(crate) mod protobuf;
 mod requests;
 #[cfg(test)]
 mod tests;
@@ -33,20 +34,47 @@ pub(crate) struct Decoded {
     pub defect: Option<String>,
 }
 
-/// Never fails, so that one bad object cannot fail its list or stall its watch. In its place comes a
-/// stand-in that errs on the safe side: a pod that is never bound, or a node with no room.
-pub(crate) fn decode(kind: Kind, json: &str) -> Decoded {
-    let whole = match kind {
-        Kind::Pod => serde_json::from_str(json).map(pod::convert),
-        Kind::Node => serde_json::from_str(json).map(node::convert),
-        Kind::Namespace => serde_json::from_str(json).map(workload::convert_namespace),
-        Kind::Service | Kind::ReplicationController => workload::with_plain_selector(kind, json),
-        Kind::ReplicaSet | Kind::StatefulSet => workload::with_label_selector(kind, json),
-    };
-    match whole {
-        Ok((resource_version, object)) => Decoded { resource_version, object: Some(object), defect: None },
-        Err(error) => stand_in(kind, json, &error),
+/// One object as it was sent.
+#[derive(Clone, Copy)]
+pub(crate) enum Encoded<'a> {
+    Json(&'a str),
+    Protobuf(&'a [u8]),
+}
+
+impl<'a> Encoded<'a> {
+    pub(crate) fn read<T: Deserialize<'a>>(self, shape: protobuf::Shape) -> Result<T, String> {
+        match self {
+            Self::Json(json) => serde_json::from_str(json).map_err(|error| error.to_string()),
+            Self::Protobuf(message) => protobuf::read(message, shape).map_err(|error| error.to_string()),
+        }
     }
+
+    /// Never fails, so that one bad object cannot fail its list or stall its watch. In its place comes a
+    /// stand-in that errs on the safe side: a pod that is never bound, or a node with no room.
+    pub(crate) fn decode(self, kind: Kind) -> Decoded {
+        let shape = protobuf::schema::of(kind);
+        let whole = match kind {
+            Kind::Pod => self.read(shape).map(pod::convert),
+            Kind::Node => self.read(shape).map(node::convert),
+            Kind::Namespace => self.read(shape).map(workload::convert_namespace),
+            Kind::Service | Kind::ReplicationController => {
+                self.read(shape).map(|wire| workload::with_plain_selector(kind, wire))
+            }
+            Kind::ReplicaSet | Kind::StatefulSet => {
+                self.read(shape).map(|wire| workload::with_label_selector(kind, wire))
+            }
+        };
+        match whole {
+            Ok((resource_version, object)) => {
+                Decoded { resource_version, object: Some(object), defect: None }
+            }
+            Err(error) => stand_in(kind, self, &error),
+        }
+    }
+}
+
+pub(crate) fn decode(kind: Kind, json: &str) -> Decoded {
+    Encoded::Json(json).decode(kind)
 }
 
 /// The path and the cause of the first thing in an object that cannot be read. Of a kind that is not
@@ -93,14 +121,14 @@ pub(crate) fn decode_custom(kind: &'static ApiKind, json: Box<str>) -> CustomObj
     }
 }
 
-fn stand_in(kind: Kind, json: &str, error: &serde_json::Error) -> Decoded {
+fn stand_in(kind: Kind, encoded: Encoded, error: &str) -> Decoded {
     #[derive(Default, Deserialize)]
     #[serde(default)]
     struct Outline {
         metadata: serde_json::Value,
         spec: serde_json::Value,
     }
-    let outline: Outline = serde_json::from_str(json).unwrap_or_default();
+    let outline: Outline = encoded.read(protobuf::schema::of(kind)).unwrap_or_default();
     let meta = meta::Meta::salvage(&outline.metadata);
     let resource_version = meta.resource_version.clone();
     let separator = if meta.namespace.is_empty() { "" } else { "/" };

@@ -37,19 +37,17 @@ struct Spec<S: Default> {
     replicas: Option<i32>,
 }
 
-pub(super) fn with_plain_selector(kind: Kind, json: &str) -> serde_json::Result<(CompactString, Object)> {
-    let wire: WireWorkload<Pairs<Symbol>> = serde_json::from_str(json)?;
-    Ok(convert(
+pub(super) fn with_plain_selector(kind: Kind, wire: WireWorkload<Pairs<Symbol>>) -> (CompactString, Object) {
+    convert(
         kind,
         wire.metadata,
         wire.spec.selector.unwrap_or_default().requirements().collect(),
         wire.spec.replicas,
-    ))
+    )
 }
 
-pub(super) fn with_label_selector(kind: Kind, json: &str) -> serde_json::Result<(CompactString, Object)> {
-    let wire: WireWorkload<LabelSelector> = serde_json::from_str(json)?;
-    Ok(convert(kind, wire.metadata, wire.spec.selector.unwrap_or_default().into(), wire.spec.replicas))
+pub(super) fn with_label_selector(kind: Kind, wire: WireWorkload<LabelSelector>) -> (CompactString, Object) {
+    convert(kind, wire.metadata, wire.spec.selector.unwrap_or_default().into(), wire.spec.replicas)
 }
 
 pub(super) fn convert(

@@ -8,8 +8,8 @@ use std::time::Duration;
 
 use axum::body::Body;
 use axum::response::{IntoResponse, Response};
-use futures::{AsyncBufReadExt, StreamExt, TryStreamExt};
-use http::header::{CONTENT_LENGTH, HOST, RETRY_AFTER};
+use futures::{AsyncBufRead, AsyncBufReadExt, AsyncReadExt, StreamExt, TryStreamExt};
+use http::header::{ACCEPT, CONTENT_LENGTH, CONTENT_TYPE, HOST, RETRY_AFTER};
 use http::{Method, Request, StatusCode};
 use http_body_util::BodyExt;
 use hyper::body::Incoming;
@@ -49,7 +49,7 @@ pub struct Faults {
     pub bind_delay: Duration,
     /// How long each reply about a Lease is on its way.
     pub lease_delay: Duration,
-    /// Text to replace in every list and watch.
+    /// Text to replace in every list and watch, which then come as JSON.
     pub garble: Option<(&'static str, &'static str)>,
 }
 
@@ -144,6 +144,9 @@ impl Shared {
     async fn relay(self: Arc<Self>, request: Request<Incoming>) -> Result<Response, BoxError> {
         let (mut head, body) = request.into_parts();
         head.headers.remove(HOST);
+        if self.faults.lock().unwrap().garble.is_some() {
+            head.headers.remove(ACCEPT);
+        }
         let (method, uri) = (head.method.clone(), head.uri.clone());
         let request = Request::from_parts(head, body.collect().await?.to_bytes().into());
         if method != Method::GET {
@@ -160,7 +163,7 @@ impl Shared {
         if method != Method::GET || !response.status().is_success() {
             return Ok(response.map(Body::new));
         }
-        Ok(self.relay_lines(response, uri.query().is_some_and(|query| query.contains("watch=true"))))
+        Ok(self.relay_read(response, uri.query().is_some_and(|query| query.contains("watch=true"))))
     }
 
     async fn relay_bind(&self, request: Request<kube::client::Body>) -> Result<Response, BoxError> {
@@ -192,25 +195,54 @@ impl Shared {
         Ok(response?.map(Body::new))
     }
 
-    fn relay_lines(&self, response: http::Response<kube::client::Body>, is_watch: bool) -> Response {
+    fn relay_read(&self, response: http::Response<kube::client::Body>, is_watch: bool) -> Response {
         let (mut head, body) = response.into_parts();
+        let is_protobuf =
+            head.headers.get(CONTENT_TYPE).is_some_and(|it| it.to_str().unwrap().contains("protobuf"));
+        if is_protobuf && !is_watch {
+            return Response::from_parts(head, Body::new(body));
+        }
         head.headers.remove(CONTENT_LENGTH);
         let garble = self.faults.lock().unwrap().garble;
-        let lines = body.into_data_stream().map_err(std::io::Error::other).into_async_read().lines();
-        let lines =
-            lines.map_ok(move |line| garble.map_or(line.clone(), |(from, to)| line.replace(from, to)) + "\n");
+        let reader = body.into_data_stream().map_err(std::io::Error::other).into_async_read();
+        let parts = futures::stream::try_unfold(reader, move |mut reader| async move {
+            let part =
+                if is_protobuf { frame(&mut reader).await? } else { line(&mut reader, garble).await? };
+            Ok::<_, std::io::Error>((!part.is_empty()).then_some((part, reader)))
+        });
         if !is_watch {
-            return Response::from_parts(head, Body::from_stream(lines));
+            return Response::from_parts(head, Body::from_stream(parts));
         }
         let (mut opening, mut closing) = (self.gap.subscribe(), self.gap.subscribe());
         let expired = futures::stream::once(async move {
             // With no gap, the API server has ended the watch in the usual way.
             closing.has_changed().is_ok_and(|has_changed| has_changed).then_some(())?;
             let _ = closing.wait_for(|gap| !gap).await;
-            let status = json!({"kind": "Status", "status": "Failure", "code": 410, "message": "too old"});
-            Some(Ok(format!("{{\"type\":\"ERROR\",\"object\":{status}}}\n")))
+            Some(Ok(if is_protobuf { GONE_IN_PROTOBUF } else { GONE_IN_JSON }.to_vec()))
         });
-        let lines = lines.take_until(async move { opening.changed().await });
-        Response::from_parts(head, Body::from_stream(lines.chain(expired.filter_map(std::future::ready))))
+        let parts = parts.take_until(async move { opening.changed().await });
+        Response::from_parts(head, Body::from_stream(parts.chain(expired.filter_map(std::future::ready))))
     }
+}
+
+const GONE_IN_JSON: &[u8] = b"{\"type\":\"ERROR\",\"object\":{\"code\":410,\"message\":\"too old\"}}\n";
+const GONE_IN_PROTOBUF: &[u8] =
+    b"\0\0\0\x1d\x0a\x05ERROR\x12\x14\x0a\x12k8s\0\x12\x0c\x1a\x07too old\x30\x9a\x03";
+
+/// One event of a protobuf watch, with the length that leads it. Empty at the end.
+async fn frame(reader: &mut (impl AsyncBufRead + Unpin)) -> std::io::Result<Vec<u8>> {
+    let mut frame = Vec::new();
+    reader.take(4).read_to_end(&mut frame).await?;
+    let length = frame.first_chunk().map_or(0, |header| u32::from_be_bytes(*header));
+    reader.take(length.into()).read_to_end(&mut frame).await?;
+    Ok(frame)
+}
+
+async fn line(
+    reader: &mut (impl AsyncBufRead + Unpin),
+    garble: Option<(&str, &str)>,
+) -> std::io::Result<Vec<u8>> {
+    let mut line = String::new();
+    reader.read_line(&mut line).await?;
+    Ok(garble.map_or(line.clone(), |(from, to)| line.replace(from, to)).into_bytes())
 }
