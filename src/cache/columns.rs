@@ -63,6 +63,8 @@ impl Usage {
 pub(super) struct Columns {
     by_resource: HashMap<Symbol, Column>,
     not_offered: Column,
+    /// By block. Each goes up with any change to its block, in any column.
+    pub versions: Vec<u64>,
 }
 
 impl Columns {
@@ -84,6 +86,7 @@ impl Columns {
     }
 
     pub(super) fn remove_node(&mut self, node: NodeId, allocatable: &Resources) {
+        self.touch(node);
         for (name, _) in allocatable.iter() {
             let Some(column) = self.by_resource.get_mut(name) else { continue };
             for values in [&mut column.allocatable, &mut column.free, &mut column.scoring_free] {
@@ -96,7 +99,14 @@ impl Columns {
         }
     }
 
+    fn touch(&mut self, node: NodeId) {
+        let block = node.index() / BLOCK;
+        self.versions.resize(self.versions.len().max(block + 1), 0);
+        self.versions[block] += 1;
+    }
+
     pub(super) fn refresh(&mut self, node: NodeId, allocatable: &Resources, usage: &Usage) {
+        self.touch(node);
         for (name, amount) in allocatable.iter() {
             let Some(column) = self.by_resource.get_mut(name) else { continue };
             let left = |used: i128| i64::try_from(used).map_or(0, |used| (amount - used).max(0));

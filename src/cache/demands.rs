@@ -2,10 +2,10 @@
 
 use foldhash::HashMap;
 
-use super::NodeCounts;
 use super::pods::Placed;
 use super::selector_index::SelectorIndex;
-use crate::model::{AffinityTerm, HostPort, Labels, NodeId, Pod, Shared, Symbol};
+use super::{NodeCounts, NodeSet};
+use crate::model::{AffinityTerm, HostPort, Labels, Pod, Shared, Symbol};
 
 #[derive(Debug, Default)]
 pub(super) struct Demands {
@@ -43,11 +43,11 @@ impl Demands {
         }
     }
 
-    pub(super) fn nodes_using(&self, port: &HostPort) -> impl Iterator<Item = NodeId> {
+    pub(super) fn nodes_using(&self, port: &HostPort) -> impl Iterator<Item = NodeSet> {
         let addresses = self.ports.get(&(port.protocol.clone(), port.port)).into_iter().flatten();
         addresses
             .filter(|(address, _)| address.is_none() || port.address.is_none() || **address == port.address)
-            .flat_map(|(_, users)| users.nodes())
+            .map(|(_, users)| users.occupied())
     }
 
     pub(super) fn terms_about<'a>(

@@ -3,9 +3,12 @@
 //! The cache holds every pod that takes room: those the API server shows as bound, and those that
 //! berth has chosen a node for. Each mutation returns the [`Change`] that it amounts to, if any.
 
+mod block;
 mod columns;
 mod demands;
 mod namespaced;
+mod node_counts;
+mod node_group;
 mod node_labels;
 mod node_set;
 mod nodes;
@@ -21,10 +24,12 @@ use std::cell::RefCell;
 use std::rc::Rc;
 use std::sync::Arc;
 
+pub(crate) use block::{BLOCK, Block, lanes, vectorised};
 pub(crate) use columns::Column;
+pub(crate) use node_counts::NodeCounts;
+pub(crate) use node_group::NodeGroup;
 pub(crate) use node_labels::Topology;
 pub use node_set::NodeSet;
-pub(crate) use node_set::{BLOCK, Block, NodeCounts, NodeGroup};
 pub(crate) use nominations::{Basis, Nomination, Nominations, Seniority};
 use pods::Placed;
 pub(crate) use selector_index::SelectorIndex;
@@ -206,7 +211,7 @@ impl Cache {
 
     fn change_at(&self, id: NodeId, kinds: Changes, pods: impl IntoIterator<Item = Arc<Pod>>) -> Change {
         let node = self.state.shared_node(id).map(|node| (id, Arc::clone(node)));
-        Change { kinds, node, pods: pods.into_iter().collect(), object: None }
+        Change { node, pods: pods.into_iter().collect(), ..Change::of(kinds) }
     }
 
     fn apply_node(&mut self, node: Arc<Node>) -> Option<Change> {
@@ -235,10 +240,10 @@ impl Cache {
     fn remove_node(&mut self, gone: &ObjectId) -> Option<Change> {
         let id = self.state.nodes.id(&gone.name)?;
         self.state.node(id).filter(|node| node.uid == gone.uid)?;
-        self.state.nodes.replace(id, None);
+        let departed = self.state.nodes.replace(id, None);
         self.observers.iter().for_each(|it| it.borrow_mut().node_identified(&gone.name, None));
         self.state.nodes.drop_row_if_unused(id);
-        Some(Change::of(Changes::NODE_REMOVED))
+        Some(Change { departed, ..Change::of(Changes::NODE_REMOVED) })
     }
 
     fn set_namespace(&mut self, name: Symbol, namespace: Option<Arc<Namespace>>) -> Option<Change> {

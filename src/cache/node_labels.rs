@@ -4,7 +4,7 @@ use std::cell::OnceCell;
 
 use foldhash::HashMap;
 
-use super::{NodeCounts, NodeGroup, NodeSet};
+use super::{BLOCK, Block, NodeCounts, NodeGroup, NodeSet};
 use crate::model::{Labels, NodeId, Requirement, Symbol, Test};
 
 /// The nodes that share each value of one label key. Domains are numbered from 1; 0 is "no such label".
@@ -13,6 +13,8 @@ pub(crate) struct Topology {
     domain_of: Vec<u32>,
     members: Vec<NodeGroup>,
     labelled: NodeSet,
+    /// The nodes that share their domain with another.
+    in_company: NodeSet,
     empty_valued: usize,
 }
 
@@ -26,6 +28,9 @@ impl Topology {
         for ((value, group), domain) in values.iter().zip(1u32..) {
             group.for_each(|node| topology.domain_of[node.index()] = domain);
             topology.members.push(group.clone());
+            if group.len() > 1 {
+                group.add_to(&mut topology.in_company);
+            }
             if value.is_empty() {
                 topology.empty_valued = domain as usize;
             }
@@ -51,26 +56,47 @@ impl Topology {
         (1..).zip(&self.members)
     }
 
-    /// A zero for each domain, `UNLABELLED` included.
-    pub(crate) fn table<T: Clone + Default>(&self) -> Vec<T> {
-        vec![T::default(); self.members.len() + 1]
+    /// How many of the counted pods on `among` each domain has, `UNLABELLED` included.
+    pub(crate) fn census(&self, pods: &NodeCounts, among: &NodeSet) -> Vec<i64> {
+        let mut counts = vec![0; self.members.len() + 1];
+        for (amount, group) in pods.digits() {
+            let nodes = group.as_set().into_owned().and(among);
+            // Node by node or domain by domain, whichever takes fewer steps.
+            if nodes.len() <= self.members.len() * nodes.width() / BLOCK {
+                nodes.iter().for_each(|node| counts[self.domain(node)] += amount);
+            } else {
+                self.domains()
+                    .for_each(|(domain, members)| counts[domain] += amount * members.count_in(&nodes) as i64);
+                counts[Self::UNLABELLED] += amount * nodes.without(&self.labelled).len() as i64;
+            }
+        }
+        counts
     }
 
-    /// Every node that shares a domain with one of `occupied`.
-    pub(crate) fn neighbours(&self, occupied: &NodeCounts) -> NodeSet {
-        let mut neighbours = NodeSet::default();
-        for node in occupied.nodes() {
-            if !neighbours.contains(node)
-                && let Some(index) = self.domain(node).checked_sub(1)
-            {
-                self.members[index].add_to(&mut neighbours);
+    /// Every node that shares a domain with one of the counted pods.
+    pub(crate) fn neighbours(&self, pods: &NodeCounts) -> NodeSet {
+        let occupied = pods.occupied().and(&self.labelled);
+        let mut neighbours = occupied.clone().without(&self.in_company);
+        for block in occupied.blocks() {
+            let not_covered = |covered: &NodeSet| Block {
+                members: block.members & !covered.block(block.index).members,
+                ..block
+            };
+            while let Some(node) = not_covered(&neighbours).members().next() {
+                self.members[self.domain(node) - 1].add_to(&mut neighbours);
             }
         }
         neighbours
     }
 
+    /// The domain of each node in a block.
+    #[inline(always)]
+    pub(crate) fn domains_in(&self, block: Block) -> &[u32; BLOCK] {
+        block.within(&self.domain_of).unwrap_or(&[0; BLOCK])
+    }
+
     /// Adds each domain's amount to its nodes' places in `totals`.
-    pub(crate) fn spread_over<T: Copy + std::ops::AddAssign>(&self, by_domain: &[T], totals: &mut [T]) {
+    pub(crate) fn spread_over(&self, by_domain: &[i64], totals: &mut [i64]) {
         for (total, domain) in totals.iter_mut().zip(&self.domain_of) {
             *total += by_domain[*domain as usize];
         }

@@ -8,7 +8,7 @@ use slab::Slab;
 use super::columns::{Columns, Usage};
 use super::node_labels::LabelIndex;
 use super::pods::PodSlot;
-use super::{NodeCounts, NodeGroup, NodeSet};
+use super::{NodeGroup, NodeSet};
 use crate::model::{Node, NodeId, PodSpec, Symbol, Taint};
 
 /// A name keeps its row while either the Node or a pod bound to it exists, so they may come in any order.
@@ -28,8 +28,8 @@ pub(super) struct NodeTable {
     pub cordoned: NodeSet,
     pub labels: LabelIndex,
     pub taints: HashMap<Taint, NodeGroup>,
-    /// Each image name's size on the nodes that hold it, plus one so that an empty image is listed.
-    pub images: HashMap<Symbol, NodeCounts>,
+    /// For each image name, the nodes that hold it, by the size that they give for it. Sorted by size.
+    pub images: HashMap<Symbol, Vec<(i64, NodeGroup)>>,
     pub columns: Columns,
 }
 
@@ -66,8 +66,8 @@ impl NodeTable {
             self.index(id, new);
         }
         if old.as_ref().map(|node| &node.images) != new.as_ref().map(|node| &node.images) {
-            old.iter().for_each(|node| self.count_images(id, node, -1));
-            new.iter().for_each(|node| self.count_images(id, node, 1));
+            old.iter().for_each(|node| self.unindex_images(id, node));
+            new.iter().for_each(|node| self.index_images(id, node));
         }
         old
     }
@@ -94,11 +94,22 @@ impl NodeTable {
         self.columns.remove_node(id, &node.allocatable);
     }
 
-    fn count_images(&mut self, id: NodeId, node: &Node, sign: i64) {
+    fn index_images(&mut self, id: NodeId, node: &Node) {
         for (name, size) in &node.images {
-            let holders = self.images.entry(name.clone()).or_default();
-            holders.add(id, sign * ((*size).clamp(0, i64::MAX - 1) + 1));
-            if holders.is_empty() {
+            let by_size = self.images.entry(name.clone()).or_insert_with(|| Vec::with_capacity(1));
+            let at = by_size.binary_search_by_key(size, |(size, _)| *size).unwrap_or_else(|at| {
+                by_size.insert(at, (*size, NodeGroup::default()));
+                at
+            });
+            by_size[at].1.insert(id);
+        }
+    }
+
+    fn unindex_images(&mut self, id: NodeId, node: &Node) {
+        for (name, size) in &node.images {
+            let Some(by_size) = self.images.get_mut(name) else { continue };
+            by_size.retain_mut(|(known, holders)| known != size || !holders.remove(id));
+            if by_size.is_empty() {
                 self.images.remove(name);
             }
         }

@@ -13,7 +13,7 @@ use super::namespaced::{Namespaces, Workloads};
 use super::nodes::NodeTable;
 use super::pods::{Placed, PodTable};
 use super::tallies::Tallies;
-use super::{Column, NodeCounts, NodeGroup, NodeSet, Nominations, Topology};
+use super::{Block, Column, NodeCounts, NodeGroup, NodeSet, Nominations, Topology};
 use crate::model::{
     AffinityTerm, HostPort, Node, NodeId, NodeTerm, Pod, PodQuery, PodSpec, Selector, Shared, Symbol, Taint,
     Test, Uid, Workload,
@@ -122,6 +122,12 @@ impl Snapshot {
         self.nodes.columns.get(resource)
     }
 
+    /// While this stays the same, so does every column's part for the block.
+    #[inline(always)]
+    pub(crate) fn version_of(&self, block: Block) -> u64 {
+        self.nodes.columns.versions.get(block.index).copied().unwrap_or(0)
+    }
+
     pub(crate) fn cordoned(&self) -> &NodeSet {
         &self.nodes.cordoned
     }
@@ -140,10 +146,9 @@ impl Snapshot {
         repelling
     }
 
-    /// How many nodes hold an image, and its size on each.
-    pub(crate) fn image(&self, name: &Symbol) -> Option<(usize, impl Iterator<Item = (NodeId, i64)>)> {
-        let holders = self.nodes.images.get(name)?;
-        Some((holders.len(), holders.iter().map(|(node, size_plus_one)| (node, size_plus_one - 1))))
+    /// The nodes that hold an image, by the size that they give for it.
+    pub(crate) fn image(&self, name: &Symbol) -> &[(i64, NodeGroup)] {
+        self.nodes.images.get(name).map_or(&[], Vec::as_slice)
     }
 
     pub(crate) fn topology(&self, key: &Symbol) -> &Topology {
@@ -185,8 +190,10 @@ impl Snapshot {
         self.matching_any(self.selected(among, &spec.node_selector), spec.node_affinity.required.as_deref())
     }
 
-    pub(crate) fn nodes_using(&self, port: &HostPort) -> impl Iterator<Item = NodeId> {
-        self.demands.nodes_using(port)
+    pub(crate) fn nodes_using(&self, ports: &[HostPort]) -> NodeSet {
+        let mut taken = NodeSet::default();
+        ports.iter().flat_map(|port| self.demands.nodes_using(port)).for_each(|nodes| taken.add_all(&nodes));
+        taken
     }
 
     pub(crate) fn is_in(&self, pod: &Pod, query: &PodQuery) -> bool {
@@ -198,10 +205,15 @@ impl Snapshot {
         self.tallies.borrow_mut().get(&asker.uid, query, || self.count_afresh(query))
     }
 
+    /// Whether some of the counted pods are bound to a node that is gone.
+    pub(crate) fn has_stranded(&self, pods: &NodeCounts) -> bool {
+        !pods.occupied().without(self.nodes()).is_empty()
+    }
+
     pub(super) fn count_afresh(&self, query: &PodQuery) -> NodeCounts {
         let matching =
             self.pods.candidates(&query.selector).into_iter().filter(|placed| self.is_in(&placed.pod, query));
-        NodeCounts::of_occurrences(matching.map(|placed| placed.node).collect())
+        matching.map(|placed| placed.node).collect()
     }
 
     /// The affinity terms of placed pods that match `pod`, each with its carriers per node.

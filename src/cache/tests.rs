@@ -21,8 +21,9 @@ fn queries(pod: &Pod) -> impl Iterator<Item = &Shared<PodQuery>> {
 fn describe(cache: &Cache, askers: &[Arc<Pod>]) -> BTreeSet<String> {
     let state = cache.snapshot();
     let name = |id: NodeId| state.nodes.rows[id.index()].name.to_string();
-    let counted =
-        |counts: &NodeCounts| counts.iter().map(|(id, count)| (name(id), count)).collect::<BTreeMap<_, _>>();
+    let counted = |counts: &NodeCounts| {
+        counts.occupied().iter().map(|id| (name(id), counts.on(id))).collect::<BTreeMap<_, _>>()
+    };
     let grouped = |group: &NodeGroup| {
         let mut names = BTreeSet::new();
         group.for_each(|id| assert!(names.insert(name(id))));
@@ -60,9 +61,10 @@ fn describe(cache: &Cache, askers: &[Arc<Pod>]) -> BTreeSet<String> {
         ));
     }
     facts.extend(state.taints().map(|(taint, nodes)| format!("{taint:?} {:?}", grouped(nodes))));
-    facts.extend(
-        state.nodes.images.iter().map(|(image, holders)| format!("image {image} {:?}", counted(holders))),
-    );
+    for (image, by_size) in &state.nodes.images {
+        let holders: Vec<_> = by_size.iter().map(|(size, holders)| (size, grouped(holders))).collect();
+        facts.push(format!("image {image} {holders:?}"));
+    }
     facts.extend(
         state
             .priorities
@@ -168,4 +170,30 @@ fn an_update_that_no_plugin_could_see_is_no_change() {
     assert_eq!(kinds(node.with(json!({"status": {"conditions": [{"type": "Ready"}]}}))), None);
     assert_eq!(kinds(pod.clone().with(json!({"status": {"phase": "Running"}}))), None);
     assert_eq!(kinds(pod.with(labels(json!({"a": "b"})))), Some(Changes::POD_UPDATED));
+}
+
+#[test]
+fn domains_are_counted_by_sets_as_they_would_be_node_by_node() {
+    let key = Symbol::new("rack");
+    for (racks, pods) in [(3, 2_000), (3, 5), (40, 2_000), (1_000, 2_000), (1_000, 20)] {
+        let (mut random, mut cache) = (Random::new(1, 1), Cache::default());
+        for number in 0..300 {
+            let rack =
+                if random.chance(90) { json!({"rack": random.below(racks).to_string()}) } else { json!({}) };
+            cache.apply(decode(&node(&format!("n{number}"), "1").with(labels(rack))));
+        }
+        let (all, topology) = (cache.snapshot().nodes(), cache.snapshot().topology(&key));
+        let placed: Vec<NodeId> = (0..pods).map(|_| NodeId::at(random.below(320))).collect();
+        let (counts, among): (NodeCounts, NodeSet) =
+            (placed.iter().copied().collect(), all.iter().filter(|_| random.chance(80)).collect());
+
+        for (domain, count) in topology.census(&counts, &among).into_iter().enumerate() {
+            let there =
+                placed.iter().filter(|node| among.contains(**node) && topology.domain(**node) == domain);
+            assert_eq!(count, there.count() as i64, "{racks} racks, domain {domain}");
+        }
+        let taken: BTreeSet<usize> = placed.iter().map(|node| topology.domain(*node)).collect();
+        let beside = topology.labelled().iter().filter(|node| taken.contains(&topology.domain(*node)));
+        assert!(topology.neighbours(&counts).iter().eq(beside), "{racks} racks");
+    }
 }

@@ -1,7 +1,7 @@
 //! What a plugin is handed, and what is kept for it between stages.
 
 use std::any::Any;
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
 use std::rc::Rc;
 
@@ -57,6 +57,11 @@ impl<'a> Cycle<'a> {
         self.signals.borrow_mut().push(Signal::Reject { pod: waiting.clone(), reason });
     }
 
+    /// For a prefilter: the plugin has nothing to do with this pod, so the attempt's later stages skip it.
+    pub(crate) fn sit_out(&self) {
+        self.board.iter().for_each(|board| board.latest_sits_out.set(true));
+    }
+
     /// Leaves a value for the other plugins of this attempt, in place of any earlier one of its type.
     pub(crate) fn share<T: 'static>(&self, value: Rc<T>) {
         let Some(board) = self.board else { return };
@@ -86,6 +91,24 @@ impl<'a> Cycle<'a> {
 pub(super) struct Board {
     values: RefCell<Vec<Rc<dyn Any>>>,
     annotations: RefCell<BTreeMap<&'static str, String>>,
+    latest_sits_out: Cell<bool>,
+    /// One bit for each of the profile's first 64 plugins.
+    sitting_out: Cell<u64>,
+}
+
+impl Board {
+    fn bit(plugin: usize) -> u64 {
+        u32::try_from(plugin).ok().and_then(|plugin| 1u64.checked_shl(plugin)).unwrap_or(0)
+    }
+
+    pub(super) fn prefiltered(&self, plugin: usize) {
+        let own = if self.latest_sits_out.take() { Self::bit(plugin) } else { 0 };
+        self.sitting_out.set(self.sitting_out.get() & !Self::bit(plugin) | own);
+    }
+
+    pub(super) fn takes_part(&self, plugin: usize) -> bool {
+        self.sitting_out.get() & Self::bit(plugin) == 0
+    }
 }
 
 /// One plugin's state, with its type erased.
@@ -93,6 +116,10 @@ pub(super) struct Board {
 pub(super) struct Slot(Option<Box<dyn Any>>);
 
 impl Slot {
+    pub(super) fn set<S: 'static>(&mut self, state: S) {
+        self.0 = Some(Box::new(state));
+    }
+
     pub(super) fn with<S: Default + 'static, R>(&mut self, use_state: impl FnOnce(&mut S) -> R) -> R {
         let mut state: Box<S> = self.0.take().and_then(|state| state.downcast().ok()).unwrap_or_default();
         let result = use_state(&mut state);

@@ -53,7 +53,9 @@ impl Run<'_> {
             self.each(Stage::PreFilter, |plugin| &plugin.pre_filter, Some(board))
         {
             nodes.plugin = index;
-            if let Err(no) = pre_filter(&cycle, slots.of(index), &mut nodes) {
+            let outcome = pre_filter(&cycle, slots.of(index), &mut nodes);
+            board.prefiltered(index);
+            if let Err(no) = outcome {
                 everywhere.push((
                     index,
                     self.profile.failure(Stage::PreFilter, index, no).into_reason().to_string(),

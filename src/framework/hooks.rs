@@ -3,6 +3,7 @@
 use std::rc::Rc;
 
 use super::cycle::Slot;
+use super::hints::HintBasis;
 use super::{
     Approval, Bind, Candidates, Cycle, Dependence, Diagnosis, Explain, Filter, GangPolicy, Hindrance, Narrow,
     Permit, Plugin, PostBind, PostFilter, PreBind, PreEnqueue, PreFilter, Preempt, Prepare, QueueSort,
@@ -52,7 +53,7 @@ type OnDiagnosis = Option<Box<dyn Fn(&Cycle, &mut Slot, &Diagnosis) -> Option<St
 type OnScores = Option<Box<dyn Fn(&Cycle, &mut Slot, &mut Scores)>>;
 type OnTrial = Option<Box<dyn Fn(&mut Trial, &Diagnosis, Option<NodeId>, usize) -> Remedy>>;
 type OnDroppedNode = Option<Box<dyn Fn(&Cycle, &mut Slot, NodeId) -> Vec<Hindrance>>>;
-type OnChange = Option<Box<dyn Fn(&Cycle, &Change) -> bool>>;
+pub(super) type OnChange = Option<Box<dyn Fn(&Cycle, &Change) -> bool>>;
 
 /// At one stage, this plugin runs before that one, whatever the configuration's order.
 pub(crate) struct Precedence {
@@ -71,6 +72,11 @@ pub(crate) struct Instance {
     idle_at: &'static [Stage],
     pub precedences: Vec<Precedence>,
     pub(super) may_help: OnChange,
+    pub(super) hint_basis: HintBasis,
+    /// Whether the changed node could take the pod if it were empty.
+    pub(super) fixed_rule: OnChange,
+    /// Whether the plugin may have refused the changed node before the change.
+    pub(super) is_news: OnChange,
     pub(super) pre_enqueue: OnPod<bool>,
     pub(super) queue_sort: OnPod<Rank>,
     pub(super) pre_filter: OnNodes<Result<(), Rejection>>,
@@ -185,7 +191,7 @@ impl<P: Plugin> Stages<P> {
     {
         self.hook(|hooks, plugin| {
             hooks.pre_filter = Some(Box::new(move |cycle, slot, nodes| {
-                plugin.pre_filter(cycle, nodes).map(|prepared| slot.with(|state| *state = prepared))
+                plugin.pre_filter(cycle, nodes).map(|prepared| slot.set(prepared))
             }));
         })
     }
@@ -242,6 +248,27 @@ impl<P: Plugin> Stages<P> {
 
     pub(crate) fn blind_to_other_pods(self) -> Self {
         self.depending_on(|_, _| Dependence::Nothing)
+    }
+
+    pub(crate) fn hinting_by_template(self) -> Self {
+        self.hook(|hooks, _| hooks.hint_basis = HintBasis::Template)
+    }
+
+    pub(crate) fn hinting_by_node(self) -> Self {
+        self.hook(|hooks, _| hooks.hint_basis = HintBasis::Node)
+    }
+
+    /// Every refusal of the plugin must name the kinds of change that could make `allows` true.
+    pub(crate) fn fixed_rule(self, allows: fn(&P, &Cycle, &Change) -> bool) -> Self {
+        self.hinting_by_node().hook(|hooks, plugin| {
+            hooks.fixed_rule = Some(Box::new(move |cycle, change| allows(&plugin, cycle, change)));
+        })
+    }
+
+    pub(crate) fn news_if(self, is_news: fn(&P, &Cycle, &Change) -> bool) -> Self {
+        self.hook(|hooks, plugin| {
+            hooks.is_news = Some(Box::new(move |cycle, change| is_news(&plugin, cycle, change)))
+        })
     }
 
     pub(crate) fn narrow(self) -> Self

@@ -7,6 +7,7 @@ mod diagnosis;
 mod examination;
 mod gang;
 mod hindrance;
+mod hints;
 mod hooks;
 mod ledger;
 mod listings;

@@ -9,7 +9,7 @@ use super::{
 };
 use crate::cache::{NodeSet, Snapshot};
 use crate::io::Task;
-use crate::model::{Change, Changes, Moment, Node, NodeId, Pod, Rank, Symbol};
+use crate::model::{Changes, Moment, Node, NodeId, Pod, Rank, Symbol};
 
 const LONGEST_WAIT: Duration = Duration::from_secs(15 * 60);
 
@@ -107,14 +107,19 @@ impl Run<'_> {
         })
     }
 
+    /// The same for a stage after the prefilters, without the plugins that sit this attempt out.
+    fn active<'s, H: 's>(
+        &'s self,
+        stage: Stage,
+        hook: fn(&Instance) -> &Option<H>,
+        board: &'s Board,
+    ) -> impl DoubleEndedIterator<Item = (usize, Cycle<'s>, &'s H)> {
+        self.each(stage, hook, Some(board)).filter(|(index, ..)| board.takes_part(*index))
+    }
+
     pub(super) fn cycle(&self, plugin: &Instance) -> Cycle<'_> {
         let Self { pod, snapshot, signals, now, first_queued, .. } = *self;
         Cycle { pod, snapshot, plugin: plugin.name, signals, board: None, now, first_queued }
-    }
-
-    pub(crate) fn may_help(&self, plugin: usize, change: &Change) -> bool {
-        let plugin = &self.profile.plugins[plugin];
-        plugin.may_help.as_ref().is_none_or(|may_help| may_help(&self.cycle(plugin), change))
     }
 
     pub(crate) fn is_gated(&self) -> bool {
@@ -150,8 +155,9 @@ impl Run<'_> {
             .filter(|(index, ..)| runs(&self.profile.plugins[*index]))
             .try_for_each(|(index, cycle, pre_filter)| {
                 nodes.plugin = index;
-                pre_filter(&cycle, state.slots.of(index), nodes)
-                    .map_err(|no| self.profile.failure(Stage::PreFilter, index, no))
+                let outcome = pre_filter(&cycle, state.slots.of(index), nodes);
+                state.board.prefiltered(index);
+                outcome.map_err(|no| self.profile.failure(Stage::PreFilter, index, no))
             })
     }
 
@@ -174,7 +180,7 @@ impl Run<'_> {
     }
 
     pub(crate) fn narrow(&self, state: &mut CycleState, nodes: &mut Candidates) {
-        for (index, cycle, narrow) in self.each(Stage::Filter, |plugin| &plugin.narrow, Some(&state.board)) {
+        for (index, cycle, narrow) in self.active(Stage::Filter, |plugin| &plugin.narrow, &state.board) {
             nodes.plugin = index;
             narrow(&cycle, state.slots.of(index), nodes);
         }
@@ -183,7 +189,7 @@ impl Run<'_> {
     /// One pass over the cluster as it is, leaving out the plugin `except`.
     pub(crate) fn filter(&self, state: &mut CycleState, nodes: &mut Candidates, except: Option<usize>) {
         for (index, cycle, filter) in self
-            .each(Stage::Filter, |plugin| &plugin.filter, Some(&state.board))
+            .active(Stage::Filter, |plugin| &plugin.filter, &state.board)
             .filter(|(index, ..)| Some(*index) != except)
         {
             if nodes.left.is_empty() {
@@ -204,7 +210,7 @@ impl Run<'_> {
         if let Err(failure) = self.pre_filter_with(keeps_nothing, &mut state, &mut nodes) {
             return Some(failure.into_reason());
         }
-        for (index, cycle, filter) in self.each(Stage::Filter, |plugin| &plugin.filter, Some(&state.board)) {
+        for (index, cycle, filter) in self.active(Stage::Filter, |plugin| &plugin.filter, &state.board) {
             if !nodes.left.is_empty() && keeps_nothing(&self.profile.plugins[index]) {
                 filter(&cycle, state.slots.of(index), &mut nodes);
             }
@@ -224,7 +230,7 @@ impl Run<'_> {
         on_preemption: Option<String>,
     ) -> String {
         let remarks: Vec<String> = self
-            .each(Stage::PostFilter, |plugin| &plugin.post_filter, Some(&state.board))
+            .active(Stage::PostFilter, |plugin| &plugin.post_filter, &state.board)
             .filter_map(|(index, cycle, post_filter)| post_filter(&cycle, state.slots.of(index), diagnosis))
             .chain(on_preemption)
             .collect();
@@ -237,10 +243,12 @@ impl Run<'_> {
         nodes: &NodeSet,
         ranking: &mut Ranking,
     ) -> Result<(), String> {
-        ranking.reset(nodes);
+        ranking.reset();
         for (index, cycle, score) in self.each(Stage::Score, |plugin| &plugin.score, Some(&state.board)) {
             let added = ranking.add(nodes, self.profile.weights[index], |scores| {
-                score(&cycle, state.slots.of(index), scores)
+                if state.board.takes_part(index) {
+                    score(&cycle, state.slots.of(index), scores);
+                }
             });
             if let Err(score) = added {
                 let message = format!("the score {score} is not between 0 and {MAX_SCORE}");
@@ -262,7 +270,7 @@ impl Run<'_> {
     }
 
     pub(crate) fn reserve(&self, state: &mut CycleState, node: &Node) -> Result<(), Failure> {
-        self.each(Stage::Reserve, |plugin| &plugin.reserve, Some(&state.board)).try_for_each(
+        self.active(Stage::Reserve, |plugin| &plugin.reserve, &state.board).try_for_each(
             |(index, cycle, reserve)| {
                 reserve(&cycle, state.slots.of(index), node)
                     .map_err(|no| self.profile.failure(Stage::Reserve, index, no))
@@ -272,7 +280,7 @@ impl Run<'_> {
 
     pub(crate) fn unreserve(&self, state: &mut CycleState, node: &Node) {
         for (index, cycle, unreserve) in
-            self.each(Stage::Reserve, |plugin| &plugin.unreserve, Some(&state.board)).rev()
+            self.active(Stage::Reserve, |plugin| &plugin.unreserve, &state.board).rev()
         {
             unreserve(&cycle, state.slots.of(index), node);
         }
@@ -285,7 +293,7 @@ impl Run<'_> {
         node: &Node,
     ) -> Result<Vec<(&'static str, Duration)>, Failure> {
         let mut waits = Vec::new();
-        for (index, cycle, permit) in self.each(Stage::Permit, |plugin| &plugin.permit, Some(&state.board)) {
+        for (index, cycle, permit) in self.active(Stage::Permit, |plugin| &plugin.permit, &state.board) {
             match permit(&cycle, state.slots.of(index), node)
                 .map_err(|no| self.profile.failure(Stage::Permit, index, no))?
             {
@@ -299,9 +307,12 @@ impl Run<'_> {
     /// The next prebind step, with its plugin's position in the stage. It skips the first `done` plugins.
     pub(crate) fn prepare(&self, state: &mut CycleState, node: &Node, done: usize) -> (usize, Step) {
         let plugins = self.each(Stage::PreBind, |plugin| &plugin.prepare, Some(&state.board));
-        let mut steps = plugins.enumerate().skip(done).map(|(position, (index, cycle, prepare))| {
-            (position, prepare(&cycle, state.slots.of(index), node))
-        });
+        let mut steps =
+            plugins.enumerate().skip(done).filter(|(_, (index, ..))| state.board.takes_part(*index)).map(
+                |(position, (index, cycle, prepare))| {
+                    (position, prepare(&cycle, state.slots.of(index), node))
+                },
+            );
         steps.find(|(_, step)| !matches!(step, Step::Done)).unwrap_or((done, Step::Done))
     }
 
@@ -312,7 +323,7 @@ impl Run<'_> {
 
     pub(crate) fn post_bind(&self, state: &mut CycleState, node: &Node) {
         for (index, cycle, post_bind) in
-            self.each(Stage::PostBind, |plugin| &plugin.post_bind, Some(&state.board))
+            self.active(Stage::PostBind, |plugin| &plugin.post_bind, &state.board)
         {
             post_bind(&cycle, state.slots.of(index), node);
         }

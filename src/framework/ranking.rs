@@ -1,11 +1,12 @@
 //! The weighted totals of all plugins' scores, and the winner.
 
 use std::cmp::Reverse;
+use std::ops::{AddAssign, Mul};
 
 use rand::{Rng, RngExt};
 
-use super::{Scores, range_of};
-use crate::cache::{NodeSet, Snapshot};
+use super::Scores;
+use crate::cache::{BLOCK, NodeSet, Snapshot, vectorised};
 use crate::model::{NodeId, Symbol};
 
 /// How a node came to be chosen.
@@ -23,10 +24,17 @@ impl Choice {
 
 #[derive(Default)]
 struct Column {
-    values: Vec<i64>,
-    uniform: Option<i64>,
-    weight: i64,
+    /// Indexed by node id, unless `uniform` is set.
+    values: Vec<u8>,
+    uniform: Option<u8>,
+    weight: u32,
 }
+
+/// An integer that holds any node's total.
+trait Total: Copy + Default + Ord + From<u8> + TryFrom<u32> + AddAssign + Mul<Output = Self> {}
+
+impl Total for u16 {}
+impl Total for u64 {}
 
 /// The buffers are reused from one cycle to the next.
 #[derive(Default)]
@@ -34,15 +42,12 @@ pub(crate) struct Ranking {
     /// The first `in_use` are this cycle's, one for each plugin.
     columns: Vec<Column>,
     in_use: usize,
-    /// Indexed by node id, without what all nodes got alike.
-    totals: Vec<i64>,
+    raw: Vec<i64>,
 }
 
 impl Ranking {
-    pub(super) fn reset(&mut self, nodes: &NodeSet) {
+    pub(super) fn reset(&mut self) {
         self.in_use = 0;
-        self.totals.clear();
-        self.totals.resize(nodes.width(), 0);
     }
 
     /// Has one more plugin score the nodes. The error is a score that is out of range.
@@ -56,34 +61,61 @@ impl Ranking {
             self.columns.push(Column::default());
         }
         let column = &mut self.columns[self.in_use];
-        let mut scores = Scores::new(nodes, &mut column.values);
+        let mut scores = Scores::new(nodes, &mut self.raw, &mut column.values);
         score(&mut scores);
-        scores.first_out_of_range().map_or(Ok(()), Err)?;
-        (column.uniform, column.weight) = (scores.uniform, weight.into());
-        if column.uniform.is_none() {
-            for (total, score) in self.totals.iter_mut().zip(&column.values) {
-                // A valid score fits a byte, and the cut keeps other nodes' leftovers from overflowing.
-                *total += i64::from(*score as u8) * i64::from(weight);
-            }
-        }
+        (column.uniform, column.weight) = (scores.finish()?, weight);
         self.in_use += 1;
         Ok(())
     }
 
-    #[cfg(test)]
+    fn varied(&self) -> impl Iterator<Item = &Column> {
+        self.columns[..self.in_use].iter().filter(|column| column.uniform.is_none())
+    }
+
+    /// Without what all nodes got alike.
     pub(crate) fn total(&self, node: NodeId) -> i64 {
-        self.totals[node.index()]
+        self.varied().map(|column| i64::from(column.values[node.index()]) * i64::from(column.weight)).sum()
     }
 
     pub(super) fn scores_of(&self, node: NodeId) -> impl Iterator<Item = i64> {
-        let columns = self.columns[..self.in_use].iter();
-        columns
-            .map(move |column| column.uniform.unwrap_or_else(|| column.values[node.index()]) * column.weight)
+        self.columns[..self.in_use].iter().map(move |column| {
+            i64::from(column.uniform.unwrap_or_else(|| column.values[node.index()]))
+                * i64::from(column.weight)
+        })
     }
 
+    /// The nodes with the top total.
     fn winners(&self, nodes: &NodeSet) -> NodeSet {
-        let (_, top) = range_of(nodes, &self.totals);
-        nodes.clone().without(&nodes.below(&self.totals, top))
+        let most: u64 = self.varied().map(|column| u64::from(u8::MAX) * u64::from(column.weight)).sum();
+        if most <= u16::MAX.into() { self.winners_by::<u16>(nodes) } else { self.winners_by::<u64>(nodes) }
+    }
+
+    fn winners_by<T: Total>(&self, nodes: &NodeSet) -> NodeSet {
+        let (mut totals, mut tops) = (vec![T::default(); nodes.width()], [T::default(); BLOCK]);
+        vectorised(
+            #[inline(always)]
+            || {
+                for column in self.varied() {
+                    let weight = T::try_from(column.weight).unwrap_or_default();
+                    for (total, score) in totals.iter_mut().zip(&column.values) {
+                        *total += T::from(*score) * weight;
+                    }
+                }
+                for block in nodes.blocks() {
+                    let totals = block.of_mut(&mut totals);
+                    if !block.is_full() {
+                        for (lane, total) in totals.iter_mut().enumerate() {
+                            *total = block.choose(lane, *total, T::default());
+                        }
+                    }
+                    for (top, total) in tops.iter_mut().zip(totals) {
+                        *top = (*top).max(*total);
+                    }
+                }
+            },
+        );
+        let top = tops.into_iter().fold(T::default(), T::max);
+        nodes.having(&totals, |total| total == top)
     }
 
     fn leaders(
@@ -114,8 +146,32 @@ impl Ranking {
 
     pub(crate) fn top(&self, nodes: &NodeSet, count: usize, snapshot: &Snapshot) -> Choice {
         let mut ranked: Vec<NodeId> = nodes.iter().collect();
-        ranked.sort_by_key(|node| Reverse(self.totals[node.index()]));
+        ranked.sort_by_cached_key(|node| Reverse(self.total(*node)));
         let leaders = self.leaders(ranked.into_iter().take(count), snapshot);
         Choice { feasible: nodes.len(), tied: self.winners(nodes).len(), leaders }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::testing::random::Random;
+
+    #[test]
+    fn the_winners_have_the_top_total_whatever_the_weights() {
+        let mut random = Random::new(1, 1);
+        for heaviest in [1, 3, 85, 86, 700, u32::MAX].into_iter().cycle().take(300) {
+            let (share, highest) = (random.pick(&[3, 50, 100]), random.pick(&[1, 3, 101]));
+            let nodes: NodeSet = (0..200).filter(|_| random.chance(share)).map(NodeId::at).collect();
+            let mut ranking = Ranking::default();
+            for weight in [heaviest, heaviest, heaviest - 1] {
+                ranking
+                    .add(&nodes, weight, |scores| scores.set_each(|_| random.below(highest) as i64))
+                    .unwrap();
+            }
+            let total = |node| ranking.scores_of(node).sum::<i64>();
+            let top = nodes.iter().map(total).max();
+            assert!(ranking.winners(&nodes).iter().eq(nodes.iter().filter(|node| Some(total(*node)) == top)));
+        }
     }
 }

@@ -76,11 +76,30 @@ impl Changes {
     }
 }
 
+/// Parked pods of one sort differ, as far as one plugin is concerned, only in size.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Likeness {
+    pub sort: u64,
+    pub size: i64,
+}
+
+/// What a change means for a parked pod.
+#[derive(Clone, Copy)]
+pub(crate) enum Prospect {
+    MayHelp,
+    /// Not for this pod or any of its sort and size.
+    NoNews,
+    /// Not for this pod, nor for any of its sort that is at least as large.
+    NoHelp,
+}
+
 /// One change, described after it has reached the snapshot.
 #[derive(Debug)]
 pub struct Change {
     pub(crate) kinds: Changes,
     pub(crate) node: Option<(NodeId, Arc<Node>)>,
+    /// The node that left, if one did.
+    pub(crate) departed: Option<Arc<Node>>,
     pub(crate) pods: SmallVec<[Arc<Pod>; 2]>,
     /// The object that changed, if it is of a kind that a plugin watches.
     pub(crate) object: Option<ObjectRef>,
@@ -88,11 +107,16 @@ pub struct Change {
 
 impl Change {
     pub(crate) fn of(kinds: Changes) -> Self {
-        Self { kinds, node: None, pods: SmallVec::new(), object: None }
+        Self { kinds, node: None, departed: None, pods: SmallVec::new(), object: None }
     }
 
     pub(crate) fn to(object: &ObjectRef, kinds: Changes) -> Self {
         Self { object: Some(object.clone()), ..Self::of(kinds) }
+    }
+
+    pub(crate) fn is_about_a_pod_whose_node_is_gone(&self) -> bool {
+        let has_moved = self.kinds.contains(Changes::POD_REMOVED | Changes::POD_PLACED);
+        self.node.is_none() && !self.pods.is_empty() && !has_moved
     }
 
     /// What kind of change it was.

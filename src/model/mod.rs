@@ -20,6 +20,7 @@ mod volume;
 pub(crate) mod wire;
 
 pub use change::{Change, Changes};
+pub(crate) use change::{Likeness, Prospect};
 pub(crate) use custom::{ApiKind, CustomEvent, CustomObject, ObjectRef, Scope};
 pub(crate) use gang::{GangId, Headcount};
 pub(crate) use intern::{Shared, Symbol};

@@ -27,7 +27,7 @@ impl Uid {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Owner {
     pub kind: Kind,
     pub name: Symbol,

@@ -18,12 +18,13 @@
 mod tests;
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Bound::{Excluded, Unbounded};
 use std::sync::Arc;
 use std::time::Duration;
 
 use foldhash::HashMap;
 
-use crate::model::{Changes, Moment, Pod, Rank, Uid};
+use crate::model::{Changes, Likeness, Moment, Pod, Prospect, Rank, Uid};
 
 /// The backstop for a wake-up that a plugin failed to ask for.
 const LONGEST_PARKED: Duration = Duration::from_secs(5 * 60);
@@ -61,9 +62,12 @@ pub(crate) enum Pace {
     AtOnce,
 }
 
+/// A pod with no likeness is asked about on its own.
+pub(crate) type Waits = Vec<(Wait, Option<Likeness>)>;
+
 #[derive(Debug, Default)]
 pub(crate) struct Parking {
-    pub waits: Vec<Wait>,
+    pub waits: Waits,
     /// The longest that the pod stays parked, if that is less than usual.
     pub patience: Option<Duration>,
     pub pace: Pace,
@@ -78,7 +82,7 @@ enum Place {
     Active,
     InFlight,
     Backoff { may_go_early: bool },
-    Parked { until: Moment, waits: Vec<Wait>, pace: Pace },
+    Parked { until: Moment, waits: Waits, pace: Pace },
 }
 
 #[derive(Debug)]
@@ -109,7 +113,7 @@ struct Lines {
     backoff: BTreeSet<(Moment, Ticket)>,
     may_go_early: BTreeSet<(Rank, Ticket)>,
     parked: BTreeSet<(Moment, Ticket)>,
-    parked_for: BTreeMap<Wait, BTreeSet<Ticket>>,
+    parked_for: BTreeMap<Wait, BTreeSet<(Option<Likeness>, Ticket)>>,
     gated: BTreeSet<Ticket>,
 }
 
@@ -135,7 +139,9 @@ impl Lines {
             }
             Place::Parked { until, waits, .. } => {
                 set(&mut self.parked, (*until, ticket), present);
-                waits.iter().for_each(|wait| set(self.parked_for.entry(*wait).or_default(), ticket, present));
+                for (wait, likeness) in waits {
+                    set(self.parked_for.entry(*wait).or_default(), (*likeness, ticket), present);
+                }
             }
         }
     }
@@ -298,13 +304,30 @@ impl Queue {
         self.put_last(Entry { rank, place, backoff_until, ..entry }, "ScheduleAttemptFailure");
     }
 
-    /// Wakes the pods that wait for such a change and that `may_help` picks. Others cost nothing.
-    pub(crate) fn wake(&mut self, kinds: Changes, now: Moment, mut may_help: impl FnMut(Wait, &Pod) -> bool) {
+    /// Wakes the pods that wait for such a change and that it may help. Others cost nothing, and neither
+    /// do those that an answer about a like pod covers.
+    pub(crate) fn wake(
+        &mut self,
+        kinds: Changes,
+        now: Moment,
+        mut prospect: impl FnMut(Wait, &Entry) -> Prospect,
+    ) {
         let mut woken = Vec::new();
-        for (wait, tickets) in self.lines.parked_for.iter().filter(|(wait, _)| wait.on.intersects(kinds)) {
-            let helped =
-                |ticket: &&Ticket| self.entries.get(ticket).is_some_and(|entry| may_help(*wait, &entry.pod));
-            woken.extend(tickets.iter().filter(helped));
+        for (wait, line) in self.lines.parked_for.iter().filter(|(wait, _)| wait.on.intersects(kinds)) {
+            let mut rest = line.range(..);
+            while let Some((likeness, ticket)) = rest.next() {
+                let answer = self.entries.get(ticket).map(|entry| prospect(*wait, entry));
+                let last_one_answered = match (answer, *likeness) {
+                    (Some(Prospect::MayHelp), _) => {
+                        woken.push(*ticket);
+                        continue;
+                    }
+                    (Some(Prospect::NoNews), Some(likeness)) => likeness,
+                    (Some(Prospect::NoHelp), Some(likeness)) => Likeness { size: i64::MAX, ..likeness },
+                    _ => continue,
+                };
+                rest = line.range((Excluded((Some(last_one_answered), Ticket::MAX)), Unbounded));
+            }
         }
         woken.into_iter().for_each(|ticket| self.unpark(ticket, now, kinds.event_name()));
     }
@@ -378,6 +401,12 @@ impl Queue {
 }
 
 impl Entry {
+    /// The plugins that it is parked for.
+    pub(crate) fn refusers(&self) -> impl Iterator<Item = usize> + Clone {
+        let waits = if let Place::Parked { waits, .. } = &self.place { waits.as_slice() } else { &[] };
+        waits.iter().filter_map(|(wait, _)| wait.plugin)
+    }
+
     pub(crate) fn is_serving_back_off(&self) -> bool {
         matches!(self.place, Place::Backoff { may_go_early: false })
     }

@@ -7,7 +7,7 @@ use crate::testing::{With, decode, labels, pod};
 const FREED: Wait = Wait { profile: 0, plugin: Some(0), on: Changes::POD_REMOVED };
 
 fn until_freed() -> Parking {
-    Parking { waits: vec![FREED], ..Parking::default() }
+    Parking { waits: vec![(FREED, None)], ..Parking::default() }
 }
 
 fn at(seconds: u64) -> Moment {
@@ -66,7 +66,7 @@ fn a_parked_pod_waits_for_its_kind_of_change_or_five_minutes() {
     add(&mut queue, "p", 0);
     pop_and_park(&mut queue, 0, at(0));
     queue.wake(Changes::NODE_LABELS, at(5), |_, _| panic!("asked about a change that it does not wait for"));
-    queue.wake(Changes::POD_REMOVED, at(5), |_, _| false);
+    queue.wake(Changes::POD_REMOVED, at(5), |_, _| Prospect::NoHelp);
     queue.fire_timers(at(299));
     assert_eq!(pop(&mut queue), None);
     queue.fire_timers(at(300));
@@ -78,7 +78,7 @@ fn a_pod_woken_during_its_back_off_goes_early_only_when_nothing_else_is_ready() 
     let mut queue = queue();
     add(&mut queue, "woken", 9);
     pop_and_park(&mut queue, 9, at(0));
-    queue.wake(Changes::POD_REMOVED, at(0), |_, _| true);
+    queue.wake(Changes::POD_REMOVED, at(0), |_, _| Prospect::MayHelp);
     add(&mut queue, "new", 0);
     assert_eq!(queue.lengths(), Lengths { active: 1, backoff: 1, parked: 0, gated: 0 });
     assert_eq!(std::iter::from_fn(|| pop(&mut queue)).collect::<Vec<_>>(), ["new", "woken"]);
@@ -100,7 +100,7 @@ fn only_an_edit_that_a_plugin_could_see_wakes_a_pod() {
 fn a_gated_pod_ignores_changes_and_timers() {
     let mut queue = queue();
     add_as(&mut queue, &pod("p", "1"), 0, true);
-    queue.wake(Changes::all(), at(1), |_, _| true);
+    queue.wake(Changes::all(), at(1), |_, _| Prospect::MayHelp);
     queue.fire_timers(at(9_999));
     assert_eq!((pop(&mut queue), queue.lengths().gated), (None, 1));
     add(&mut queue, "p", 0);
@@ -125,7 +125,7 @@ fn hopeless_urgent_pods_that_are_always_ready_do_not_starve_the_rest() {
             queue.remove(&uid);
         } else {
             queue.park(&uid, Rank::by_priority(9), until_freed(), at(20 * turn));
-            queue.wake(Changes::POD_REMOVED, at(20 * turn + 10), |_, _| true);
+            queue.wake(Changes::POD_REMOVED, at(20 * turn + 10), |_, _| Prospect::MayHelp);
         }
     }
     assert_eq!(lowly_tried, 100);

@@ -40,7 +40,8 @@ use crate::framework::{Job, Ledgers, Letter, Profile, Ranking, Run, Signals, Sta
 use crate::io::{IoError, Task};
 use crate::metrics::Metrics;
 use crate::model::{
-    Bulletin, Change, Changes, Clock, ConditionWrite, Event, Moment, ObjectRef, Pod, Uid, WatchEvent,
+    Bulletin, Change, Changes, Clock, ConditionWrite, Event, Moment, ObjectRef, Pod, Prospect, Uid,
+    WatchEvent,
 };
 use crate::queue::{Backoff, Queue};
 
@@ -112,6 +113,10 @@ impl World {
             now: turn.started,
             first_queued: turn.first_queued,
         }
+    }
+
+    fn waits_alone(&self, pod: &Pod) -> bool {
+        self.cache.snapshot().nominations().get(&pod.uid).is_none() && self.ledgers.gang_id_of(pod).is_none()
     }
 
     fn set_standing(&self, pod: &Pod, standing: Standing) {
@@ -310,9 +315,15 @@ impl Scheduler {
         if change.kinds.intersects(Changes::ROOM_FREED | Changes::ANY_TO_A_NODE) {
             self.world.ledgers.all.iter().for_each(|ledger| ledger.borrow_mut().room_freed(now));
         }
-        self.queue.wake(change.kinds, now, |wait, pod| {
-            wait.plugin
-                .is_none_or(|plugin| self.world.run_at(now, wait.profile, pod).may_help(plugin, &change))
+        self.queue.wake(change.kinds, now, |wait, entry| {
+            let run = self.world.run_at(now, wait.profile, &entry.pod);
+            match wait.plugin {
+                None => Prospect::MayHelp,
+                Some(plugin) if self.world.waits_alone(&entry.pod) => {
+                    run.prospect(plugin, entry.refusers(), &change)
+                }
+                Some(plugin) => run.prospect_with_others(plugin, &change),
+            }
         });
     }
 }

@@ -87,11 +87,19 @@ impl Scheduler {
             self.count_attempt(*profile, setback.status, turn.started);
             self.report(pod, setback.status, &setback.message);
         }
-        let (rank, now) = (self.world.run(*profile, pod).rank(), self.world.clock.now());
+        let run = self.world.run(*profile, pod);
+        let (rank, now) = (run.rank(), run.now);
         match &setback.retry_on {
             Some(retry_on) => {
-                let waits =
-                    retry_on.iter().map(|&(plugin, on)| Wait { profile: *profile, plugin, on }).collect();
+                let refusers: Vec<usize> = retry_on.iter().filter_map(|(plugin, _)| *plugin).collect();
+                let waits_alone = self.world.waits_alone(pod);
+                let wait = |&(plugin, on): &(Option<usize>, Changes)| {
+                    (
+                        Wait { profile: *profile, plugin, on },
+                        plugin.filter(|_| waits_alone).and_then(|it| run.likeness(it, &refusers)),
+                    )
+                };
+                let waits = retry_on.iter().map(wait).collect();
                 self.queue.park(
                     &pod.uid,
                     rank,

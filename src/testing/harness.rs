@@ -110,6 +110,12 @@ impl Harness {
         self
     }
 
+    /// Each node that the pod would fit on, with its total score less what all nodes got alike.
+    pub fn totals(&mut self, pod: &Value) -> BTreeMap<String, i64> {
+        let crate::model::Object::Pod(pod) = super::decode(pod) else { panic!("not a pod") };
+        self.scheduler.totals_for(&pod)
+    }
+
     pub fn advance(&mut self, seconds: u64) -> &mut Self {
         self.clock.advance_to(self.clock.now() + Duration::from_secs(seconds));
         self.scheduler.fire_timers();

@@ -47,7 +47,7 @@ impl Plugin for InterPodAffinity {
     }
 
     fn stages(stages: Stages<Self>) -> Stages<Self> {
-        stages.filter().explain().score().depending_on(|_, cycle| {
+        stages.filter().explain().score().hinting_by_template().depending_on(|_, cycle| {
             let is_hard = |term: &AffinityTerm| !matches!(term.role, AffinityRole::Preferred(_));
             let is_shunned = || {
                 cycle
@@ -65,7 +65,17 @@ impl Plugin for InterPodAffinity {
         let reaches = |owner: &Pod, role: AffinityRole, other: &Pod| {
             terms(owner, role).any(|term| cycle.snapshot().is_in(other, &term.pods))
         };
-        let pod = cycle.pod();
+        let (pod, snapshot) = (cycle.pod(), cycle.snapshot());
+        if pod.spec.required_partners.is_none() {
+            if let Some((id, _)) = change.node.as_ref().filter(|_| change.kinds == Changes::NODE_ADDED) {
+                return !any_shunned(cycle, |key, pods| {
+                    snapshot.topology(key).neighbours(pods).contains(*id)
+                });
+            }
+            if change.kinds == Changes::NODE_REMOVED {
+                return any_shunned(cycle, |_, pods| snapshot.has_stranded(pods));
+            }
+        }
         change.pods.is_empty()
             || change.pods().any(|other| {
                 reaches(pod, AffinityRole::Required, other)
@@ -79,14 +89,21 @@ fn terms(pod: &Pod, role: AffinityRole) -> impl Iterator<Item = &AffinityTerm> {
     pod.spec.affinity_terms.iter().map(|term| &**term).filter(move |term| term.role == role)
 }
 
+/// Tests each set of pods that the pod may not share a domain with, by its own terms or by theirs.
+fn any_shunned(cycle: &Cycle, test: impl Fn(&Symbol, &NodeCounts) -> bool) -> bool {
+    let (pod, snapshot) = (cycle.pod(), cycle.snapshot());
+    let mut theirs = snapshot.terms_about(pod).filter(|(term, _)| term.role == AffinityRole::Forbidden);
+    terms(pod, AffinityRole::Forbidden).any(|term| test(&term.topology_key, &snapshot.tally(pod, &term.pods)))
+        || theirs.any(|(term, carriers)| test(&term.topology_key, carriers))
+}
+
 /// The nodes that satisfy the pod's required affinity, if it has any.
 fn beside_partners(cycle: &Cycle) -> Option<NodeSet> {
     let (pod, snapshot) = (cycle.pod(), cycle.snapshot());
     let query = pod.spec.required_partners.as_ref()?;
     let partners = snapshot.tally(pod, query);
     let topologies = || terms(pod, AffinityRole::Required).map(|term| snapshot.topology(&term.topology_key));
-    let none_placed =
-        !topologies().any(|topology| partners.nodes().any(|node| topology.labelled().contains(node)));
+    let none_placed = !topologies().any(|topology| topology.labelled().meets(&partners.occupied()));
     // Otherwise a group that must stay together could never start.
     let is_first_of_group = none_placed && snapshot.is_in(pod, query);
     let allowed = |topology: &Topology| {
@@ -98,22 +115,23 @@ fn beside_partners(cycle: &Cycle) -> Option<NodeSet> {
 impl Filter for InterPodAffinity {
     fn filter(&self, cycle: &Cycle, (): &(), nodes: &mut Candidates) {
         let (pod, snapshot) = (cycle.pod(), cycle.snapshot());
+        let mut retry_on = DEPARTURES;
         if let Some(allowed) = beside_partners(cycle) {
-            let reason =
-                Reason::new("node(s) didn't match pod affinity rules", DEPARTURES | Changes::POD_PLACED);
+            retry_on |= Changes::POD_PLACED;
+            let reason = Reason::new("node(s) didn't match pod affinity rules", retry_on);
             nodes.keep_only(&allowed, reason);
         }
         for term in terms(pod, AffinityRole::Forbidden) {
             let shunned = snapshot.topology(&term.topology_key).neighbours(&snapshot.tally(pod, &term.pods));
             nodes.reject(
                 &shunned,
-                Reason::new("node(s) didn't match pod anti-affinity rules", DEPARTURES).curable(),
+                Reason::new("node(s) didn't match pod anti-affinity rules", retry_on).curable(),
             );
         }
         for (term, carriers) in
             snapshot.terms_about(pod).filter(|(term, _)| term.role == AffinityRole::Forbidden)
         {
-            let reason = Reason::new("node(s) didn't satisfy existing pods anti-affinity rules", DEPARTURES);
+            let reason = Reason::new("node(s) didn't satisfy existing pods anti-affinity rules", retry_on);
             nodes.reject(&snapshot.topology(&term.topology_key).neighbours(carriers), reason.curable());
         }
     }
@@ -124,8 +142,8 @@ impl Explain for InterPodAffinity {
         let (pod, snapshot) = (cycle.pod(), cycle.snapshot());
         let domain = |key: &Symbol| Some(format!("{key}={}", snapshot.node(node)?.labels.get(key)?));
         let in_the_way = |what: &str, key: &Symbol, on: &NodeCounts, is_culprit: &dyn Fn(&Pod) -> bool| {
-            let topology = snapshot.topology(key);
-            let nearby = on.nodes().filter(|other| topology.domain(*other) == topology.domain(node));
+            let (topology, occupied) = (snapshot.topology(key), on.occupied());
+            let nearby = occupied.iter().filter(|other| topology.domain(*other) == topology.domain(node));
             let pods =
                 nearby.flat_map(|other| snapshot.shared_pods_on(other)).filter(|other| is_culprit(other));
             Hindrance::of_pods(&format!("{what} in {}", domain(key)?), pods)
@@ -180,8 +198,9 @@ impl Score for InterPodAffinity {
         let mut credit = |key, weight: i64, pods: &NodeCounts| {
             if weight != 0 && !pods.is_empty() {
                 let topology = snapshot.topology(key);
-                let sums = by_key.entry(key).or_insert_with(|| topology.table());
-                pods.iter().for_each(|(node, count)| sums[topology.domain(node)] += weight * count);
+                let counts = topology.census(pods, topology.labelled());
+                let sums = by_key.entry(key).or_insert_with(|| vec![0; counts.len()]);
+                sums.iter_mut().zip(counts).for_each(|(sum, count)| *sum += weight * count);
             }
         };
         for (term, weight) in preferences {
@@ -195,8 +214,7 @@ impl Score for InterPodAffinity {
             };
             credit(&term.topology_key, weight, carriers);
         }
-        for (key, mut sums) in by_key {
-            sums[Topology::UNLABELLED] = 0;
+        for (key, sums) in by_key {
             snapshot.topology(key).spread_over(&sums, scores.column());
         }
     }

@@ -1,6 +1,7 @@
 //! kube-scheduler's default plugins, with its scores and its words.
 
 mod binder;
+mod floats;
 mod image_locality;
 mod inter_pod_affinity;
 mod node_affinity;

@@ -33,7 +33,7 @@ impl Plugin for NodeAffinity {
     }
 
     fn stages(stages: Stages<Self>) -> Stages<Self> {
-        stages.pre_filter().filter().explain().score().blind_to_other_pods()
+        stages.pre_filter().filter().explain().score().blind_to_other_pods().fixed_rule(Self::may_help)
     }
 
     fn may_help(&self, cycle: &Cycle, change: &Change) -> bool {
@@ -68,7 +68,7 @@ impl PreFilter for NodeAffinity {
                 Changes::empty(),
             )));
         }
-        let reason = Reason::new("node(s) didn't satisfy plugin(s) [NodeAffinity]", Changes::empty());
+        let reason = Reason::new("node(s) didn't satisfy plugin(s) [NodeAffinity]", Changes::NODE_LABELS);
         nodes.keep_only(&cycle.snapshot().named(&names), reason);
         Ok(())
     }
@@ -131,7 +131,7 @@ impl Score for NodeAffinity {
     fn score(&self, cycle: &Cycle, (): &mut (), scores: &mut Scores) {
         for (weight, term) in self.added.preferred.iter().chain(&cycle.pod().spec.node_affinity.preferred) {
             let matching = cycle.snapshot().matching_term(scores.nodes(), term);
-            matching.iter().for_each(|node| scores.add(node, (*weight).into()));
+            scores.add_to_all(&matching, (*weight).into());
         }
     }
 

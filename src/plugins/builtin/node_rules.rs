@@ -5,7 +5,7 @@ use crate::framework::{Candidates, Cycle, Dependence, Explain, Filter, Fix, Hind
 use crate::model::{CORDON, Change, Changes, HostPort, NodeId};
 
 plain_plugin! {
-    NodeUnschedulable: filter, explain, blind_to_other_pods;
+    NodeUnschedulable: filter, explain, blind_to_other_pods, fixed_rule(Self::may_help);
 
     fn may_help(&self, _: &Cycle, change: &Change) -> bool {
         change.node().is_some_and(|node| !node.cordoned)
@@ -41,7 +41,8 @@ impl Filter for NodeName {
 }
 
 plain_plugin! {
-    NodePorts: filter, explain, depending_on(|_, cycle| Dependence::only_if(!cycle.pod().spec.host_ports.is_empty()));
+    NodePorts: filter, explain, hinting_by_node,
+        depending_on(|_, cycle| Dependence::only_if(!cycle.pod().spec.host_ports.is_empty()));
 
     fn may_help(&self, _: &Cycle, change: &Change) -> bool {
         change.pods.is_empty() || change.pods().any(|pod| !pod.spec.host_ports.is_empty())
@@ -50,8 +51,7 @@ plain_plugin! {
 
 impl Filter for NodePorts {
     fn filter(&self, cycle: &Cycle, (): &(), nodes: &mut Candidates) {
-        let taken =
-            cycle.pod().spec.host_ports.iter().flat_map(|port| cycle.snapshot().nodes_using(port)).collect();
+        let taken = cycle.snapshot().nodes_using(&cycle.pod().spec.host_ports);
         let reason =
             Reason::new("node(s) didn't have free ports for the requested pod ports", Changes::POD_REMOVED);
         nodes.reject(&taken, reason.curable());

@@ -7,7 +7,7 @@ use crate::framework::{
 use crate::model::{CORDON, Change, Changes, Effect, NodeId, Taint};
 
 plain_plugin! {
-    TaintToleration: filter, explain, score, blind_to_other_pods;
+    TaintToleration: filter, explain, score, blind_to_other_pods, fixed_rule(Self::may_help);
 
     fn may_help(&self, cycle: &Cycle, change: &Change) -> bool {
         change.node().is_some_and(|node| !node.taints.iter().any(|taint| cycle.pod().spec.is_repelled_by(taint)))
@@ -36,7 +36,7 @@ impl Score for TaintToleration {
     fn score(&self, cycle: &Cycle, (): &mut (), scores: &mut Scores) {
         for (taint, nodes) in cycle.snapshot().taints() {
             if taint.effect == Effect::PreferNoSchedule && !cycle.pod().spec.tolerates(taint) {
-                nodes.for_each(|node| scores.add(node, 1));
+                scores.add_to_group(nodes, 1);
             }
         }
     }

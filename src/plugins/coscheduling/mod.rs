@@ -141,7 +141,10 @@ impl QueueSort for Coscheduling {
 impl PreFilter for Coscheduling {
     fn pre_filter(&self, cycle: &Cycle, _: &mut Candidates) -> Result<(), Rejection> {
         let (mut gangs, pod) = (self.gangs.borrow_mut(), cycle.pod());
-        let Some((id, group)) = gangs.group_of(pod) else { return Ok(()) };
+        let Some((id, group)) = gangs.group_of(pod) else {
+            cycle.sit_out();
+            return Ok(());
+        };
         if let Some(why) = gangs.unlisted(id.kind) {
             return Err(refuse(format!("{id} cannot be read, nor can any of {}: {why}", id.kind.resource())));
         }

@@ -180,6 +180,7 @@ impl FloatingIp {
 impl PreFilter for FloatingIp {
     fn pre_filter(&self, cycle: &Cycle, _: &mut Candidates) -> Result<State, Rejection> {
         if !want::takes_part(cycle.pod()) {
+            cycle.sit_out();
             return Ok(State::default());
         }
         let _timer = self.latencies.filter.start_timer();

@@ -99,6 +99,11 @@ impl OpenLocal {
 
 impl PreFilter for OpenLocal {
     fn pre_filter(&self, cycle: &Cycle, _: &mut Candidates) -> Result<State, Rejection> {
+        // Where there is local storage, even a pod with no volumes is scored, to spare those nodes.
+        if cycle.pod().volumes.is_empty() && self.pools.borrow().books.storage_nodes.is_empty() {
+            cycle.sit_out();
+            return Ok(State::default());
+        }
         let demand = self.demand(cycle)?;
         if !demand.requests.is_empty()
             && let Err(error) = driver::read_entries(cycle.pod())
@@ -181,7 +186,7 @@ impl Score for OpenLocal {
         let without_pools = scores.nodes().clone().without(&self.pools.borrow().books.storage_nodes);
         // Equal scores all come to 0, and most clusters have no local storage at all.
         if without_pools.len() < scores.nodes().len() {
-            without_pools.iter().for_each(|node| scores.add(node, SPARING_SCORE));
+            scores.add_to_all(&without_pools, SPARING_SCORE);
         }
     }
 

@@ -20,18 +20,16 @@ impl<'a> Areas<'a> {
         let levels = [("region", &*REGION_LABEL), ("zone", &*ZONE_LABEL)]
             .map(|(unit, key)| (unit, snapshot.topology(key)));
         let level = levels.into_iter().find(|(_, topology)| topology.domains().nth(1).is_some());
-        let counts =
-            level.map_or_else(|| vec![0; snapshot.nodes().width()], |(_, topology)| topology.table());
-        let mut areas = Self {
+        let nodes = snapshot.nodes();
+        let counts = match level {
+            Some((_, topology)) => topology.census(placed, nodes),
+            None => (0..nodes.width()).map(|index| placed.on(NodeId::at(index))).collect(),
+        };
+        Self {
             unit: level.map_or("node", |(unit, _)| unit),
             topology: level.map(|(_, topology)| topology),
             counts,
-        };
-        for (node, count) in placed.iter().filter(|(node, _)| snapshot.nodes().contains(*node)) {
-            let area = areas.of(node);
-            areas.counts[area] += count;
         }
-        areas
     }
 
     fn of(&self, node: NodeId) -> usize {

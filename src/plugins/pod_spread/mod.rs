@@ -92,7 +92,7 @@ fn spreading<'a>(cycle: &Cycle<'a>) -> Option<Spreading<'a>> {
         owner: pod.owner.as_ref().map(|owner| owner.uid.clone()),
     };
     let by_node = snapshot.tally(pod, &siblings.share());
-    let placed = by_node.iter().map(|(_, count)| count).sum();
+    let placed = by_node.total();
     (placed < redundancy).then(|| Spreading { areas: Areas::new(snapshot, &by_node), placed, redundancy })
 }
 
@@ -130,8 +130,12 @@ impl PreFilter for PodSpread {
                 patience,
             ));
         }
-        if let Some(Err(mistake)) = rate_of(cycle) {
-            cycle.warn("InvalidPodSpreadRate", format!("{mistake}; the pod is scheduled without it"));
+        match rate_of(cycle) {
+            Some(Err(mistake)) => {
+                cycle.warn("InvalidPodSpreadRate", format!("{mistake}; the pod is scheduled without it"))
+            }
+            Some(Ok(_)) => {}
+            None => cycle.sit_out(),
         }
         Ok(None)
     }

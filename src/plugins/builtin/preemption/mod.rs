@@ -47,7 +47,7 @@ impl Plugin for DefaultPreemption {
     }
 
     fn stages(stages: Stages<Self>) -> Stages<Self> {
-        stages.preempt()
+        stages.preempt().hinting_by_node()
     }
 
     fn may_help(&self, cycle: &Cycle, change: &Change) -> bool {

@@ -1,14 +1,15 @@
 //! NodeResourcesBalancedAllocation: prefers nodes whose resources would be equally used.
 
-use std::array;
-
 use serde::Deserialize;
 
-use super::lanes::{Lanes, Load, at_least, floor, to_integer};
+use super::load::Load;
+use super::memo::Memo;
 use super::{WeightedResource, is_scored, or_defaults};
+use crate::cache::{BLOCK, lanes};
 use crate::document::FieldError;
 use crate::framework::{Cycle, MAX_SCORE, Plugin, Score, Scores, Setup, Stages};
 use crate::model::Symbol;
+use crate::plugins::builtin::floats::{Lanes, at_least, floor, to_integer};
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
@@ -18,6 +19,7 @@ pub(crate) struct Args {
 
 pub(crate) struct BalancedAllocation {
     resources: Vec<Symbol>,
+    memo: Memo,
 }
 
 impl Plugin for BalancedAllocation {
@@ -40,7 +42,7 @@ impl Plugin for BalancedAllocation {
             }
             resources.push(name);
         }
-        Ok(Self { resources })
+        Ok(Self { resources, memo: Memo::default() })
     }
 
     fn stages(stages: Stages<Self>) -> Stages<Self> {
@@ -48,18 +50,14 @@ impl Plugin for BalancedAllocation {
     }
 }
 
-/// One resource on a block of nodes: the fraction used, and 1 or 0 for whether the node offers it.
-type Use = (Lanes, Lanes);
-
-/// The population standard deviation of the fractions that each node offers.
-fn deviation(uses: &[Use]) -> Lanes {
-    if let [(first, has_first), (second, has_second)] = uses {
-        return array::from_fn(|lane| {
-            ((first[lane] - second[lane]) / 2.0).abs() * has_first[lane] * has_second[lane]
-        });
+/// The population standard deviation of the fractions used, leaving out those that are NaN.
+#[inline(always)]
+fn deviation(uses: &[Lanes]) -> Lanes {
+    if let [first, second] = uses {
+        return lanes(|lane| at_least(((first[lane] - second[lane]) / 2.0).abs(), 0.0));
     }
-    array::from_fn(|lane| {
-        let mut fractions = uses.iter().filter(|(_, has)| has[lane] > 0.0).map(|(used, _)| used[lane]);
+    lanes(|lane| {
+        let mut fractions = uses.iter().map(|used| used[lane]).filter(|fraction| !fraction.is_nan());
         let count = fractions.clone().count();
         if count == 2 {
             // The general formula gives the same number in theory, but can round differently.
@@ -79,21 +77,24 @@ impl Score for BalancedAllocation {
         if requests.clone().all(|(_, request)| request == 0) {
             return;
         }
+        let shape = requests.clone().map(|(_, request)| request);
         let resources: Vec<_> = requests
             .filter(|(resource, request)| is_scored(resource, *request))
             .map(|(resource, request)| (cycle.snapshot().column(resource), request))
             .collect();
-        let (nodes, scores) = (scores.nodes(), scores.column());
-        let mut uses: Vec<Use> = Vec::with_capacity(resources.len());
-        for block in nodes.blocks() {
-            uses.clear();
-            uses.extend(resources.iter().map(|(column, request)| {
-                let load = Load::new(block, &column.allocatable, &column.free, *request);
-                (load.fraction_used(), load.offered())
-            }));
-            for (score, deviation) in scores[block.range()].iter_mut().zip(deviation(&uses)) {
-                *score = to_integer(floor((1.0 - deviation) * MAX_SCORE as f64));
-            }
-        }
+        let mut uses = vec![[0.0; BLOCK]; resources.len()];
+        self.memo.score(
+            cycle.snapshot(),
+            shape,
+            scores,
+            #[inline(always)]
+            |block| {
+                for (place, (column, request)) in uses.iter_mut().zip(&resources) {
+                    *place = Load::new(block, &column.allocatable, &column.free, *request).fraction_used();
+                }
+                let deviation = deviation(&uses);
+                lanes(|lane| to_integer(floor((1.0 - deviation[lane]) * MAX_SCORE as f64)) as u8)
+            },
+        );
     }
 }

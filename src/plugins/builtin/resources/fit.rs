@@ -9,7 +9,7 @@ use crate::framework::{
     Candidates, Cycle, Dependence, Explain, Filter, Fix, Hindrance, Need, Plugin, Reason, Score, Scores,
     Setup, Stages,
 };
-use crate::model::{Change, Changes, MEMORY, NodeId, PODS, Pod, Symbol, format_roughly, is_extended};
+use crate::model::{Change, Changes, MEMORY, Node, NodeId, PODS, Pod, Symbol, format_roughly, is_extended};
 
 /// The reason for a node that would be big enough if it were empty.
 fn shortage(resource: &Symbol) -> Reason {
@@ -49,18 +49,28 @@ impl Plugin for NodeResourcesFit {
     }
 
     fn stages(stages: Stages<Self>) -> Stages<Self> {
-        stages.filter().explain().score().depending_on(|fit, cycle| {
-            let need = |(resource, amount): (&Symbol, i64)| Need {
-                resource: resource.clone(),
-                amount,
-                reason: shortage(resource),
-            };
-            Dependence::Requests(fit.needs(cycle.pod()).map(need).collect())
-        })
+        stages
+            .filter()
+            .explain()
+            .score()
+            .fixed_rule(Self::is_big_enough)
+            .news_if(Self::was_short)
+            .depending_on(|fit, cycle| {
+                let need = |(resource, amount): (&Symbol, i64)| Need {
+                    resource: resource.clone(),
+                    amount,
+                    reason: shortage(resource),
+                };
+                Dependence::Requests(fit.needs(cycle.pod()).map(need).collect())
+            })
     }
 
     fn may_help(&self, cycle: &Cycle, change: &Change) -> bool {
         let Some((id, node)) = &change.node else { return true };
+        // A pod that was too big for every node has yet to hear of pods leaving, or to think of evicting any.
+        if change.kinds.intersects(Changes::NODE_ADDED | Changes::NODE_ALLOCATABLE) {
+            return self.is_big_enough(cycle, change);
+        }
         let (pod, snapshot) = (cycle.pod(), cycle.snapshot());
         // The room that a victim leaves is no news to any pod but the one that it was evicted for.
         let rivals = snapshot.nominations().on(&node.name).iter().filter(|nomination| {
@@ -75,6 +85,23 @@ impl Plugin for NodeResourcesFit {
 }
 
 impl NodeResourcesFit {
+    fn is_big_enough(&self, cycle: &Cycle, change: &Change) -> bool {
+        let offers = |node: &Node| {
+            self.needs(cycle.pod()).all(|(resource, amount)| amount <= node.allocatable.get(resource))
+        };
+        change.node().is_none_or(offers)
+    }
+
+    /// False if the pod would have fitted beside the bound pod that has left or shrunk.
+    fn was_short(&self, cycle: &Cycle, change: &Change) -> bool {
+        let (Some((id, node)), Some(other)) = (&change.node, change.pods().next()) else { return true };
+        let free_before =
+            |resource| cycle.snapshot().column(resource).free_on(*id) - other.spec.takes(resource);
+        other.node_name.is_none()
+            || !cycle.snapshot().nominations().on(&node.name).is_empty()
+            || self.needs(cycle.pod()).any(|(resource, amount)| free_before(resource) < amount)
+    }
+
     fn needs<'a>(&self, pod: &'a Pod) -> impl Iterator<Item = (&'a Symbol, i64)> {
         let is_ignored = |resource: &Symbol| {
             let group = || resource.split('/').next().unwrap_or_default();

@@ -2,7 +2,8 @@
 
 mod balanced;
 mod fit;
-mod lanes;
+mod load;
+mod memo;
 mod strategy;
 
 use serde::Deserialize;

@@ -2,11 +2,13 @@
 
 use serde::Deserialize;
 
-use super::lanes::{Lanes, Load, at_least, floor, to_integer};
+use super::load::Load;
+use super::memo::Memo;
 use super::{WeightedResource, is_scored, or_defaults};
-use crate::cache::BLOCK;
+use crate::cache::{BLOCK, lanes};
 use crate::document::{FieldError, within};
 use crate::framework::{Cycle, Scores};
+use crate::plugins::builtin::floats::{Lanes, at_least, floor, to_integer};
 
 #[derive(Clone, Copy, Default, Deserialize)]
 enum Kind {
@@ -47,6 +49,7 @@ enum Curve {
 pub(super) struct Strategy {
     curve: Curve,
     resources: Vec<WeightedResource>,
+    memo: Memo,
 }
 
 impl Strategy {
@@ -63,7 +66,7 @@ impl Strategy {
                     .map_err(|error| error.under("requestedToCapacityRatio.shape"))?,
             ),
         };
-        Ok(Self { curve, resources })
+        Ok(Self { curve, resources, memo: Memo::default() })
     }
 
     pub(super) fn score(&self, cycle: &Cycle, scores: &mut Scores) {
@@ -82,34 +85,42 @@ impl Strategy {
             .collect();
         // The shaped mean is rounded, and the other two are cut.
         let rounding = if matches!(self.curve, Curve::Shaped(_)) { 0.5 } else { 0.0 };
-        let (nodes, scores) = (scores.nodes(), scores.column());
-        for block in nodes.blocks() {
-            let (mut sums, mut weights) = ([0.0; BLOCK], [0.0; BLOCK]);
-            for (column, request, weight) in &resources {
-                let (each, counts) =
-                    self.curve.apply(&Load::new(block, &column.allocatable, &column.scoring_free, *request));
-                for lane in 0..BLOCK {
-                    sums[lane] += each[lane] * weight;
-                    weights[lane] += counts[lane] * weight;
+        let shape = self.resources.iter().map(|resource| requests.get(&resource.name));
+        self.memo.score(
+            cycle.snapshot(),
+            shape,
+            scores,
+            #[inline(always)]
+            |block| {
+                let (mut sums, mut weights) = ([0.0; BLOCK], [0.0; BLOCK]);
+                for (column, request, weight) in &resources {
+                    let (each, counts) = self.curve.apply(&Load::new(
+                        block,
+                        &column.allocatable,
+                        &column.scoring_free,
+                        *request,
+                    ));
+                    for lane in 0..BLOCK {
+                        sums[lane] += each[lane] * weight;
+                        weights[lane] += counts[lane] * weight;
+                    }
                 }
-            }
-            for ((score, sum), weight) in scores[block.range()].iter_mut().zip(sums).zip(weights) {
-                *score = to_integer(floor(sum / at_least(weight, 1.0) + rounding));
-            }
-        }
+                lanes(|lane| to_integer(floor(sums[lane] / at_least(weights[lane], 1.0) + rounding)) as u8)
+            },
+        );
     }
 }
 
 impl Curve {
     /// Each node's score for one resource, and 1 or 0 for whether that enters the node's mean.
+    #[inline(always)]
     fn apply(&self, load: &Load) -> (Lanes, Lanes) {
         match self {
             Self::PercentLeft => (load.percent_left(), load.offered()),
             Self::PercentUsed => (load.percent_used(), load.offered()),
             Self::Shaped(table) => {
                 let (used, offered) = (load.percent_used(), load.offered());
-                let each: Lanes =
-                    std::array::from_fn(|lane| table[to_integer(used[lane]) as usize] * offered[lane]);
+                let each: Lanes = lanes(|lane| table[to_integer(used[lane]) as usize] * offered[lane]);
                 (each, each.map(|score| f64::from(score > 0.0)))
             }
         }

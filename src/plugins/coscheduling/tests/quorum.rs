@@ -203,3 +203,25 @@ fn freed_room_goes_to_the_broken_gang_even_during_its_back_off() {
     harness.apply([group("g", 2), member("g", 0).with(on("n")), other.clone(), member("g", 1)]).run();
     assert_eq!(harness.apply([group("new", 1), member("new", 0)]).delete(&other).settle(), ["g1@n"]);
 }
+
+#[test]
+fn a_gang_wakes_for_room_that_would_be_no_news_to_one_member() {
+    let (mut harness, there) = (room_for(2), pod("there", "1").with(on("n")));
+    assert_eq!(harness.apply([there.clone(), group("g", 2)]).apply(members("g", 2)).settle(), NOTHING);
+    assert_eq!(harness.delete(&there).settle().len(), 2);
+}
+
+#[test]
+fn a_gang_wakes_when_the_empty_zone_that_skewed_its_members_is_gone() {
+    let rule = json!({"maxSkew": 1, "topologyKey": "zone", "whenUnsatisfiable": "DoNotSchedule", "labelSelector": {"matchLabels": {"app": "a"}}});
+    let spreading = labels(json!({"app": "a"})).with(spec(json!({"topologySpreadConstraints": [rule]})));
+    let [roomy, tiny] = [("roomy", "4"), ("tiny", "100m")]
+        .map(|(name, cpu)| node(name, cpu).with(labels(json!({"zone": name}))));
+    let mut harness = coscheduling(json!({}));
+    harness.apply([roomy, tiny.clone(), group("g", 2)]);
+    assert_eq!(
+        harness.apply(members("g", 2).into_iter().map(|pod| pod.with(spreading.clone()))).settle(),
+        NOTHING
+    );
+    assert_eq!(harness.delete(&tiny).settle().len(), 2);
+}

@@ -1,15 +1,23 @@
 //! PodTopologySpread.
 
-use serde::Deserialize;
+mod scoring;
 
-use crate::cache::{NodeSet, Topology};
+use std::borrow::Cow;
+
+use serde::Deserialize;
+use smallvec::SmallVec;
+
+use crate::cache::NodeSet;
 use crate::document::{FieldError, within};
 use crate::framework::{
-    Candidates, Cycle, Dependence, Explain, Filter, Fix, Hindrance, MAX_SCORE, Plugin, Reason, Score, Scores,
-    Setup, Stages, range_of,
+    Candidates, Cycle, Dependence, Explain, Filter, Fix, Hindrance, Plugin, Reason, Setup, Stages,
 };
 use crate::model::wire::WireSpread;
-use crate::model::{Change, Changes, HOSTNAME_LABEL, NodeId, Spread, SpreadRule, Symbol, ZONE_LABEL};
+use crate::model::{
+    Change, Changes, HOSTNAME_LABEL, Node, NodeId, Requirement, Selector, Spread, SpreadRule, Symbol,
+    ZONE_LABEL,
+};
+use scoring::ScoreRange;
 
 const SKEW_CHANGES: Changes = Changes::POD_PLACED
     .union(Changes::POD_REMOVED)
@@ -18,9 +26,6 @@ const SKEW_CHANGES: Changes = Changes::POD_PLACED
     .union(Changes::NODE_LABELS)
     .union(Changes::NODE_TAINTS)
     .union(Changes::WORKLOAD);
-
-/// The raw score of a node that lacks a topology key. It lies outside every range of real ones.
-const UNSCORED: i64 = -1;
 
 #[derive(Clone, Copy, Default, PartialEq, Deserialize)]
 enum Defaulting {
@@ -41,8 +46,7 @@ pub(crate) struct PodTopologySpread {
     defaulting: Defaulting,
 }
 
-/// The range of the raw scores, leaving out `UNSCORED`. `None` if the pod has no soft constraint.
-type ScoreRange = Option<(i64, i64)>;
+type Constraints<'a> = SmallVec<[Cow<'a, Spread>; 2]>;
 
 impl Plugin for PodTopologySpread {
     const NAME: &'static str = "PodTopologySpread";
@@ -67,6 +71,7 @@ impl Plugin for PodTopologySpread {
             .filter()
             .explain()
             .score()
+            .hinting_by_template()
             .depending_on(|plugin, cycle| Dependence::only_if(!plugin.constraints(cycle, true).is_empty()))
     }
 
@@ -74,10 +79,32 @@ impl Plugin for PodTopologySpread {
         if change.kinds == Changes::WORKLOAD {
             return cycle.pod().spec.spread.is_empty();
         }
-        let counts_a_changed_pod =
-            |spread: &Spread| change.pods().any(|pod| cycle.snapshot().is_in(pod, &spread.pods));
-        change.pods.is_empty() || self.constraints(cycle, true).iter().any(counts_a_changed_pod)
+        let (snapshot, all) = (cycle.snapshot(), self.constraints(cycle, true));
+        match (&change.node, &change.departed) {
+            (Some((id, _)), _)
+                if change.kinds == Changes::NODE_ADDED && snapshot.pods_on(*id).next().is_none() =>
+            {
+                let mut nodes = Candidates::new([*id].into_iter().collect());
+                self.filter(cycle, &None, &mut nodes);
+                !nodes.nodes().is_empty()
+            }
+            (_, Some(node)) => all.iter().any(|spread| is_eased_by_leaving(cycle, spread, &all, node)),
+            _ if change.pods.is_empty() => true,
+            _ => all.iter().any(|spread| change.pods().any(|pod| snapshot.is_in(pod, &spread.pods))),
+        }
     }
+}
+
+/// Whether the node took matching pods with it, or was the last of a domain that kept the floor at 0.
+fn is_eased_by_leaving(cycle: &Cycle, spread: &Spread, all: &[Cow<Spread>], node: &Node) -> bool {
+    let (snapshot, key) = (cycle.snapshot(), &spread.rule.topology_key);
+    let was_the_last = |value: &Symbol| {
+        let domain: Selector = [Requirement::equals(key.clone(), value.clone())].into_iter().collect();
+        let (eligible, _) = census(cycle, spread, with_every_key(cycle, all));
+        snapshot.selected(eligible, &domain).is_empty()
+    };
+    snapshot.has_stranded(&snapshot.tally(cycle.pod(), &spread.pods))
+        || (node.labels.get(key).is_some_and(was_the_last) && counts_and_floor(cycle, spread, all).1 > 0)
 }
 
 fn system_default(key: &Symbol, max_skew: i32) -> SpreadRule {
@@ -119,10 +146,16 @@ fn listed_defaults(constraints: &[WireSpread]) -> Result<Vec<SpreadRule>, FieldE
 
 impl PodTopologySpread {
     /// The pod's own hard or soft constraints. A pod with none of either gets the defaults.
-    fn constraints(&self, cycle: &Cycle, hard: bool) -> Vec<Spread> {
+    fn constraints<'a>(&self, cycle: &Cycle<'a>, hard: bool) -> Constraints<'a> {
         let pod = cycle.pod();
         if !pod.spec.spread.is_empty() {
-            return pod.spec.spread.iter().filter(|spread| spread.rule.hard == hard).cloned().collect();
+            return pod
+                .spec
+                .spread
+                .iter()
+                .filter(|spread| spread.rule.hard == hard)
+                .map(Cow::Borrowed)
+                .collect();
         }
         let mut rules = self.defaults.iter().filter(|rule| rule.hard == hard).peekable();
         match rules
@@ -130,13 +163,15 @@ impl PodTopologySpread {
             .map(|_| cycle.snapshot().workload_selector(pod))
             .filter(|selector| !selector.is_empty())
         {
-            Some(selector) => rules.map(|rule| rule.over(&selector, &pod.namespace, &pod.labels)).collect(),
-            None => Vec::new(),
+            Some(selector) => {
+                rules.map(|rule| Cow::Owned(rule.over(&selector, &pod.namespace, &pod.labels))).collect()
+            }
+            None => Constraints::new(),
         }
     }
 }
 
-fn with_every_key(cycle: &Cycle, constraints: &[Spread]) -> NodeSet {
+fn with_every_key(cycle: &Cycle, constraints: &[Cow<Spread>]) -> NodeSet {
     let snapshot = cycle.snapshot();
     let topologies = constraints.iter().map(|spread| snapshot.topology(&spread.rule.topology_key));
     topologies.fold(snapshot.nodes().clone(), |nodes, topology| nodes.and(topology.labelled()))
@@ -151,16 +186,13 @@ fn census(cycle: &Cycle, spread: &Spread, mut among: NodeSet) -> (NodeSet, Vec<i
     if spread.rule.honors_taints {
         among = among.without(&snapshot.repelling(&pod.spec));
     }
-    let topology = snapshot.topology(&spread.rule.topology_key);
-    let mut counts = topology.table();
-    for (node, count) in snapshot.tally(pod, &spread.pods).iter().filter(|(node, _)| among.contains(*node)) {
-        counts[topology.domain(node)] += count;
-    }
+    let counts =
+        snapshot.topology(&spread.rule.topology_key).census(&snapshot.tally(pod, &spread.pods), &among);
     (among, counts)
 }
 
 /// The matching pods by domain, and the count that skew is measured from.
-fn counts_and_floor(cycle: &Cycle, spread: &Spread, all: &[Spread]) -> (Vec<i64>, i64) {
+fn counts_and_floor(cycle: &Cycle, spread: &Spread, all: &[Cow<Spread>]) -> (Vec<i64>, i64) {
     let topology = cycle.snapshot().topology(&spread.rule.topology_key);
     let (eligible, counts) = census(cycle, spread, with_every_key(cycle, all));
     let in_play = topology.domains().filter(|(_, members)| members.meets(&eligible));
@@ -187,7 +219,7 @@ impl Explain for PodTopologySpread {
             let fix = i32::try_from(skew).ok().map(|to| Fix::RaiseMaxSkew { topology_key: key.clone(), to });
             (skew > i64::from(*max_skew)).then(|| Hindrance::new(detail, fix))
         };
-        constraints.iter().filter_map(hindrance).collect()
+        constraints.iter().filter_map(|spread| hindrance(spread)).collect()
     }
 }
 
@@ -206,92 +238,8 @@ impl Filter for PodTopologySpread {
             for (_, members) in topology.domains().filter(|(domain, _)| counts[*domain] > most_allowed) {
                 members.add_to(&mut skewed);
             }
-            nodes.keep_only(
-                topology.labelled(),
-                Reason::new(UNLABELLED, Changes::NODE_LABELS | Changes::WORKLOAD),
-            );
+            nodes.keep_only(topology.labelled(), Reason::new(UNLABELLED, SKEW_CHANGES));
             nodes.reject(&skewed, Reason::new(SKEWED, SKEW_CHANGES).curable());
-        }
-    }
-}
-
-/// What a domain with `count` matching pods adds to a raw score. More domains make each pod weigh more.
-fn crowding(rule: &SpreadRule, domains: usize) -> impl Fn(i64) -> f64 + use<> {
-    let (per_pod, base) = (((domains + 2) as f64).ln(), f64::from(rule.max_skew) - 1.0);
-    move |count| count as f64 * per_pod + base
-}
-
-/// By hostname each node counts its own pods, whatever the label's value and the policies say.
-fn add_crowding_by_node(cycle: &Cycle, spread: &Spread, scored: &NodeSet, raw: &mut [f64]) {
-    let crowding = crowding(&spread.rule, scored.len());
-    let mut terms = vec![crowding(0); raw.len()];
-    for (node, count) in
-        cycle.snapshot().tally(cycle.pod(), &spread.pods).iter().filter(|(node, _)| scored.contains(*node))
-    {
-        terms[node.index()] = crowding(count);
-    }
-    for node in scored.clone().without(cycle.snapshot().topology(&HOSTNAME_LABEL).labelled()).iter() {
-        terms[node.index()] = 0.0;
-    }
-    raw.iter_mut().zip(terms).for_each(|(raw, term)| *raw += term);
-}
-
-fn add_crowding_by_domain(
-    cycle: &Cycle,
-    spread: &Spread,
-    counted: &NodeSet,
-    scored: &NodeSet,
-    raw: &mut [f64],
-) {
-    let topology = cycle.snapshot().topology(&spread.rule.topology_key);
-    let (_, mut counts) = census(cycle, spread, counted.clone());
-    // A node without the key gets no term, but otherwise counts as if its value were empty.
-    let blank = topology.empty_valued_domain();
-    let on_unlabelled_nodes = std::mem::take(&mut counts[Topology::UNLABELLED]);
-    counts[blank] += on_unlabelled_nodes;
-    let (mut domains, mut blank_is_scored) = (0, false);
-    for (domain, _) in topology.domains().filter(|(_, members)| members.meets(scored)) {
-        domains += 1;
-        blank_is_scored |= domain == blank;
-    }
-    domains += usize::from(!blank_is_scored && !scored.clone().without(topology.labelled()).is_empty());
-
-    let mut terms: Vec<f64> = counts.into_iter().map(crowding(&spread.rule, domains)).collect();
-    terms[Topology::UNLABELLED] = 0.0;
-    topology.spread_over(&terms, raw);
-}
-
-impl Score for PodTopologySpread {
-    fn score(&self, cycle: &Cycle, range: &mut ScoreRange, scores: &mut Scores) {
-        let constraints = self.constraints(cycle, false);
-        if constraints.is_empty() {
-            return;
-        }
-        // The system defaults still spread by hostname in a cluster that has no zones.
-        let keys_are_optional = self.defaulting == Defaulting::System && cycle.pod().spec.spread.is_empty();
-        let counted = with_every_key(cycle, if keys_are_optional { &[] } else { &constraints });
-        let feasible = scores.nodes();
-        let scored = feasible.clone().and(&counted);
-
-        let column = scores.column();
-        let mut raw = vec![0.0; column.len()];
-        for spread in &constraints {
-            if spread.rule.topology_key == *HOSTNAME_LABEL {
-                add_crowding_by_node(cycle, spread, &scored, &mut raw);
-            } else {
-                add_crowding_by_domain(cycle, spread, &counted, &scored, &mut raw);
-            }
-        }
-        column.iter_mut().zip(raw).for_each(|(score, raw)| *score = (raw + 0.5) as i64);
-        feasible.clone().without(&scored).iter().for_each(|node| column[node.index()] = UNSCORED);
-        *range = Some(range_of(&scored, column));
-    }
-
-    fn normalize(&self, _: &Cycle, range: &ScoreRange, scores: &mut Scores) {
-        if let Some((least, most)) = *range {
-            scores.rescale_within((least, most), |raw| {
-                if most == 0 { MAX_SCORE } else { MAX_SCORE * (most + least - raw) / most }
-            });
         }
     }
 }

@@ -1,39 +1,13 @@
-//! Arithmetic on one block of nodes at a time, written so that the compiler vectorises it.
+//! How full one resource is, for one block of nodes at a time.
 //!
 //! Vector units divide floats but not integers. A float quotient has the same floor as the integer one
 //! while the dividend is under 2^53, so small amounts go through floats and huge ones do not.
 
-use std::array;
-
-use crate::cache::{BLOCK, Block};
-
-pub(super) type Lanes = [f64; BLOCK];
-
-/// Adding this to a smaller non-negative float leaves its rounded value in the low bits.
-const TWO_TO_THE_52: f64 = (1u64 << 52) as f64;
+use crate::cache::{BLOCK, Block, lanes};
+use crate::plugins::builtin::floats::{Lanes, at_least, floor, to_float};
 
 /// A hundred times any amount under this is exact as a float.
 const SMALL: i64 = 1 << 46;
-
-/// `as` would need an instruction that most CPUs have only in scalar form.
-fn to_float(small: i64) -> f64 {
-    f64::from_bits(small.cast_unsigned() | TWO_TO_THE_52.to_bits()) - TWO_TO_THE_52
-}
-
-/// The integer in a small float that holds a whole, non-negative number.
-pub(super) fn to_integer(whole: f64) -> i64 {
-    ((whole + TWO_TO_THE_52).to_bits() ^ TWO_TO_THE_52.to_bits()).cast_signed()
-}
-
-pub(super) fn floor(small: f64) -> f64 {
-    let nearest = (small + TWO_TO_THE_52) - TWO_TO_THE_52;
-    nearest - if nearest > small { 1.0 } else { 0.0 }
-}
-
-/// Unlike `f64::max`, this needs no test for NaN.
-pub(super) fn at_least(value: f64, bound: f64) -> f64 {
-    if value > bound { value } else { bound }
-}
 
 /// One resource on one block of nodes, were the pod added to each.
 pub(super) struct Load<'a> {
@@ -43,10 +17,12 @@ pub(super) struct Load<'a> {
 }
 
 impl<'a> Load<'a> {
+    #[inline(always)]
     pub(super) fn new(block: Block, allocatable: &'a [i64], free: &'a [i64], request: i64) -> Self {
         Self { allocatable: block.of(allocatable), free: block.of(free), request }
     }
 
+    #[inline(always)]
     fn is_small(&self) -> bool {
         self.allocatable.iter().fold(0, |bits, amount| bits | amount) < SMALL
     }
@@ -56,20 +32,21 @@ impl<'a> Load<'a> {
     }
 
     /// `combine(allocatable, left)` for each node of a small block.
+    #[inline(always)]
     fn in_floats(&self, combine: impl Fn(f64, f64) -> f64) -> Lanes {
         let request = self.request as f64;
-        array::from_fn(|lane| {
+        lanes(|lane| {
             combine(to_float(self.allocatable[lane]), at_least(to_float(self.free[lane]) - request, 0.0))
         })
     }
 
-    /// 1 for each node that offers the resource and 0 for the others, where every measure below is 0.
+    /// 1 for each node that offers the resource and 0 for the others, where the percentages are 0.
+    #[inline(always)]
     pub(super) fn offered(&self) -> Lanes {
-        array::from_fn(|lane| {
-            to_float((self.allocatable[lane].wrapping_neg().cast_unsigned() >> 63).cast_signed())
-        })
+        lanes(|lane| if self.allocatable[lane] == 0 { 0.0 } else { 1.0 })
     }
 
+    #[inline(always)]
     pub(super) fn percent_left(&self) -> Lanes {
         if self.is_small() {
             return self.in_floats(|allocatable, left| floor(left * 100.0 / at_least(allocatable, 1.0)));
@@ -77,6 +54,7 @@ impl<'a> Load<'a> {
         self.percent_exactly(|lane| self.left_exactly(lane))
     }
 
+    #[inline(always)]
     pub(super) fn percent_used(&self) -> Lanes {
         if self.is_small() {
             return self.in_floats(|allocatable, left| {
@@ -87,26 +65,29 @@ impl<'a> Load<'a> {
     }
 
     fn percent_exactly(&self, part: impl Fn(usize) -> i64) -> Lanes {
-        array::from_fn(|lane| {
-            (i128::from(part(lane)) * 100 / i128::from(self.allocatable[lane].max(1))) as f64
-        })
+        lanes(|lane| (i128::from(part(lane)) * 100 / i128::from(self.allocatable[lane].max(1))) as f64)
     }
 
+    /// NaN for a node that does not offer the resource.
+    #[inline(always)]
     pub(super) fn fraction_used(&self) -> Lanes {
         if self.is_small() {
-            return self.in_floats(|allocatable, left| (allocatable - left) / at_least(allocatable, 1.0));
+            return self.in_floats(|allocatable, left| (allocatable - left) / allocatable);
         }
         let used = |lane: usize| self.allocatable[lane] - self.left_exactly(lane);
-        array::from_fn(|lane| used(lane) as f64 / self.allocatable[lane].max(1) as f64)
+        lanes(|lane| used(lane) as f64 / self.allocatable[lane] as f64)
     }
 }
 
 #[cfg(test)]
 mod tests {
+    use std::array;
+
     use rand::rngs::StdRng;
     use rand::{RngExt, SeedableRng};
 
     use super::*;
+    use crate::plugins::builtin::floats::to_integer;
 
     #[test]
     fn percentages_equal_integer_division_at_every_magnitude() {

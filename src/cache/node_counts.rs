@@ -1,0 +1,88 @@
+//! How many pods of some sort each node has.
+
+use smallvec::SmallVec;
+
+use super::{NodeGroup, NodeSet};
+use crate::model::NodeId;
+
+/// Kept in binary: the nodes whose count has a 1, those whose count has a 2, a 4, and so on. A question
+/// then takes a few set operations, however many pods there are.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct NodeCounts(SmallVec<[NodeGroup; 1]>);
+
+impl NodeCounts {
+    /// Counts one more on a node, or with a `sign` of -1 one fewer.
+    pub(super) fn add(&mut self, node: NodeId, sign: i64) {
+        let carries = self.0.iter_mut().all(|digit| {
+            let was_set = digit.contains(node);
+            if was_set {
+                digit.remove(node);
+            } else {
+                digit.insert(node);
+            }
+            was_set == (sign > 0)
+        });
+        if carries {
+            self.0.push(NodeGroup::Few([node].into_iter().collect()));
+        }
+        while self.0.last().is_some_and(NodeGroup::is_empty) {
+            self.0.pop();
+        }
+    }
+
+    /// A node's count is the sum of the amounts whose groups hold it.
+    pub(crate) fn digits(&self) -> impl Iterator<Item = (i64, &NodeGroup)> {
+        self.0.iter().enumerate().map(|(place, group)| (1 << place, group))
+    }
+
+    pub(crate) fn on(&self, node: NodeId) -> i64 {
+        self.digits().filter(|(_, group)| group.contains(node)).map(|(amount, _)| amount).sum()
+    }
+
+    pub(crate) fn total(&self) -> i64 {
+        self.digits().map(|(amount, group)| amount * group.len() as i64).sum()
+    }
+
+    /// The nodes whose count is not 0.
+    pub(crate) fn occupied(&self) -> NodeSet {
+        let mut nodes = NodeSet::default();
+        self.0.iter().for_each(|digit| digit.add_to(&mut nodes));
+        nodes
+    }
+
+    pub(crate) fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+}
+
+impl FromIterator<NodeId> for NodeCounts {
+    fn from_iter<I: IntoIterator<Item = NodeId>>(occurrences: I) -> Self {
+        let mut counts = Self::default();
+        occurrences.into_iter().for_each(|node| counts.add(node, 1));
+        counts
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::testing::random::Random;
+
+    #[test]
+    fn it_counts_as_plain_numbers_do() {
+        for nodes in [1, 7, 200] {
+            let (mut random, mut counts, mut plain) =
+                (Random::new(1, 1), NodeCounts::default(), vec![0; nodes]);
+            for step in 0..6_000 {
+                let at = random.below(nodes);
+                let sign =
+                    if plain[at] > 0 && random.chance(if step < 3_000 { 30 } else { 70 }) { -1 } else { 1 };
+                plain[at] += sign;
+                counts.add(NodeId::at(at), sign);
+                assert_eq!((counts.on(NodeId::at(at)), counts.total()), (plain[at], plain.iter().sum()));
+                assert_eq!(counts.occupied().len(), plain.iter().filter(|count| **count > 0).count());
+                assert_eq!(counts.is_empty(), counts.total() == 0);
+            }
+        }
+    }
+}
