@@ -1,7 +1,9 @@
 //! YAML and JSON files, read so that an error can name its field and line.
 
 mod encoding;
+pub(crate) mod json;
 mod objects;
+mod pod_defaults;
 mod strict;
 mod tree;
 
@@ -13,6 +15,7 @@ use serde_json::Value;
 
 pub(crate) use encoding::decode_text;
 pub(crate) use objects::{Place, each_object};
+pub(crate) use pod_defaults::set_pod_defaults;
 pub(crate) use strict::from_value;
 
 /// A mistake in a field of the configuration.

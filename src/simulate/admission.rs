@@ -7,9 +7,9 @@ use serde_json::{Value, json};
 
 use super::Inventory;
 use super::item::{Item, Key, Origin};
-use super::json::{append, at, entries, items, items_at, set_default, text};
 use super::kinds::{LIMIT_RANGE, NAMESPACE, NODE, POD, PRIORITY_CLASS, RUNTIME_CLASS};
-use crate::document::FieldError;
+use crate::document::json::{append, at, entries, items, items_at, set_default, text};
+use crate::document::{FieldError, set_pod_defaults};
 use crate::model::{ApiKind, Kind, Object, Symbol, wire};
 
 const BUILT_IN_PRIORITIES: [(&str, i32); 2] =
@@ -82,7 +82,7 @@ impl Admission {
     }
 
     fn admit(&self, pod: &mut Value, namespace: &Symbol) -> Result<(), FieldError> {
-        set_own_defaults(pod, self.limit_ranges.get(namespace).map_or(&[], Vec::as_slice));
+        set_pod_defaults(pod, self.limit_ranges.get(namespace).map_or(&[], Vec::as_slice));
         let labels = pod["metadata"]["labels"].clone();
         let spec = at(pod, &["spec"]);
         if spec["priority"].is_null() {
@@ -129,33 +129,6 @@ fn class_named<'a>(
     name.map(|name| classes.get(name).ok_or_else(|| missing(name))).transpose()
 }
 
-/// The defaults of resources and ports, which need no class.
-fn set_own_defaults(pod: &mut Value, limit_ranges: &[Value]) {
-    let (uses_the_host, mut requested) = (pod["spec"]["hostNetwork"] == true, BTreeSet::new());
-    for list in ["/spec/initContainers", "/spec/containers"] {
-        for container in items_at(pod, list) {
-            let own = container["resources"]["limits"].clone();
-            let of_ranges = limit_ranges
-                .iter()
-                .flat_map(|range| ["defaultRequest", "default", "max", "min"].map(|field| &range[field]));
-            for (name, amount) in [&own].into_iter().chain(of_ranges).flat_map(entries) {
-                set_default(container, &["resources", "requests", name], amount);
-            }
-            requested.extend(entries(&container["resources"]["requests"]).map(|(name, _)| name.clone()));
-            for port in items_at(container, "/ports").iter_mut().filter(|_| uses_the_host) {
-                set_default(port, &["hostPort"], &port["containerPort"].clone());
-            }
-        }
-    }
-    // A pod-level limit stands in only for a resource that no container asks for.
-    let limits = pod["spec"]["resources"]["limits"].clone();
-    for (name, amount) in
-        entries(&limits).filter(|(name, _)| !requested.contains(*name) || name.starts_with("hugepages-"))
-    {
-        set_default(pod, &["spec", "resources", "requests", name], amount);
-    }
-}
-
 fn merge_label_keys(term: &mut Value, labels: &Value) {
     for (field, operator) in [("matchLabelKeys", "In"), ("mismatchLabelKeys", "NotIn")] {
         let keys = items(&term[field]).iter().map(text).filter(|key| labels[*key].is_string());
@@ -171,7 +144,7 @@ fn merge_label_keys(term: &mut Value, labels: &Value) {
 pub(super) fn are_alike(left: &Value, right: &Value) -> bool {
     let compile = |template: &Value| {
         let mut pod = template.clone();
-        set_own_defaults(&mut pod, &[]);
+        set_pod_defaults(&mut pod, &[]);
         let classes =
             ["priorityClassName", "runtimeClassName"].map(|field| text(&template["spec"][field]).to_owned());
         match wire::decode(Kind::Pod, &pod.to_string()).object {

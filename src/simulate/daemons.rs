@@ -4,10 +4,10 @@ use foldhash::HashSet;
 use serde_json::{Value, json};
 
 use super::Inventory;
-use super::json::{append, at, text};
 use super::kinds::NODE;
 use super::workloads::Workload;
 use crate::cache::Cache;
+use crate::document::json::{append, at, text};
 use crate::model::{Kind, Object, Symbol, wire};
 
 /// What the controller has every daemon tolerate, under `node.kubernetes.io/`. The last is for the host's

@@ -6,10 +6,10 @@ use foldhash::HashMap;
 use serde_json::Value;
 
 use super::item::{Item, Key, Origin};
-use super::json::{at, merge, remove, set_default, text};
 use super::kinds::{FOR_NEW_PODS, WORKLOADS, core};
 use crate::config::Config;
 use crate::document::FieldError;
+use crate::document::json::{at, merge, remove, set_default, text};
 use crate::model::{ApiKind, Kind, Moment, wire};
 
 /// The fuzzer would take a large but lawful run for a hang.

@@ -6,7 +6,7 @@ use std::rc::Rc;
 use anyhow::anyhow;
 use serde_json::Value;
 
-use super::json::{controller_of, text};
+use crate::document::json::{controller_of, text};
 use crate::document::{FieldError, Place};
 use crate::model::{ApiKind, Symbol};
 

@@ -7,10 +7,10 @@ use serde_json::Value;
 
 use super::Inventory;
 use super::item::{Key, Origin, Source};
-use super::json::text;
 use super::kinds::{FOR_NEW_PODS, NODE, POD};
 use crate::api::Connection;
 use crate::config::Config;
+use crate::document::json::text;
 use crate::io::IoError;
 use crate::model::{ApiKind, Clock, Kind, Scope, SystemClock};
 

@@ -13,7 +13,6 @@ mod files;
 pub(crate) mod fuzzing;
 mod inventory;
 mod item;
-mod json;
 mod kinds;
 mod listing;
 mod report;

@@ -4,13 +4,13 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::item::Item;
-use super::json::{at, text};
 use super::kinds::{POD, core};
 use super::report::{Report, Tally};
 use super::{Inventory, Simulation};
 use crate::answers::Explanation;
 use crate::config::Config;
 use crate::document::FieldError;
+use crate::document::json::{at, text};
 use crate::model::{Clock, CustomEvent, Object, Pod, WatchEvent, wire};
 use crate::scheduler::Inquiry;
 

@@ -14,6 +14,7 @@ use serde_json::Value;
 
 use crate::config::Config;
 use crate::document::Document;
+use crate::document::json::text;
 use crate::framework::Registry;
 use crate::io::{Io, IoError, Request, Transport};
 use crate::metrics::Metrics;
@@ -117,6 +118,14 @@ impl Simulation {
     }
 
     fn read(&self, manifests: &str) -> Result<Vec<(WatchEvent, WatchEvent)>, InputError> {
+        // The YAML parser would take many times longer than the decision.
+        if manifests.starts_with('{')
+            && let Ok(TypeMeta { api_version, kind }) = serde_json::from_str(manifests)
+        {
+            return Ok(vec![
+                events_of(api_version, kind, manifests, &self.custom_kinds).map_err(InputError)?,
+            ]);
+        }
         let documents = Document::parse_all(manifests).map_err(InputError)?;
         documents
             .iter()
@@ -193,17 +202,32 @@ pub(crate) fn as_events(
     object: &Value,
     custom_kinds: &[&'static ApiKind],
 ) -> Result<(WatchEvent, WatchEvent), String> {
-    if let Some(kind) = custom_kinds
-        .iter()
-        .find(|kind| object["kind"] == kind.kind && object["apiVersion"] == kind.api_version())
-    {
-        let object = wire::decode_custom(kind, object.to_string().into());
+    events_of(text(&object["apiVersion"]), text(&object["kind"]), &object.to_string(), custom_kinds)
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct TypeMeta<'a> {
+    api_version: &'a str,
+    kind: &'a str,
+}
+
+fn events_of(
+    api_version: &str,
+    kind: &str,
+    json: &str,
+    custom_kinds: &[&'static ApiKind],
+) -> Result<(WatchEvent, WatchEvent), String> {
+    let core = Kind::ALL.into_iter().find(|core| core.api().kind == kind);
+    if let Some(kind) = custom_kinds.iter().find(|it| it.kind == kind && it.api_version() == api_version) {
+        let object = wire::decode_custom(kind, json.into());
         let deleted = WatchEvent::Custom(kind, CustomEvent::Deleted(object.id.clone()));
         return Ok((WatchEvent::Custom(kind, CustomEvent::Applied(Arc::new(object))), deleted));
     }
-    let kind = Kind::deserialize(&object["kind"])
-        .map_err(|_| format!("nothing in this configuration reads the kind {}", object["kind"]))?;
-    let decoded = wire::decode(kind, &object.to_string());
+    let decoded = wire::decode(
+        core.ok_or_else(|| format!("nothing in this configuration reads the kind {kind:?}"))?,
+        json,
+    );
     let object = decoded
         .object
         .filter(|_| decoded.defect.is_none())

@@ -4,8 +4,8 @@ use serde_json::{Value, json};
 
 use super::Inventory;
 use super::item::{Item, Key};
-use super::json::{at, controller_of, items, set_default, text};
 use super::kinds::{CLAIM, POD, STORAGE_CLASS, VOLUME};
+use crate::document::json::{at, controller_of, items, set_default, text};
 
 impl Inventory {
     pub(super) fn prepare_volumes(&mut self) -> anyhow::Result<()> {

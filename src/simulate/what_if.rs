@@ -5,8 +5,8 @@ use serde_json::{Value, json};
 
 use super::Inventory;
 use super::item::{Item, Key};
-use super::json::{at, entries, items, remove, text};
 use super::kinds::{NODE, POD};
+use crate::document::json::{at, entries, items, remove, text};
 use crate::model::HOSTNAME_LABEL;
 
 /// Each node has one of its own name.

@@ -6,13 +6,13 @@ use foldhash::{HashMap, HashSet};
 use serde_json::{Value, json};
 
 use super::item::{Item, Key, Origin, TEMPLATE_HASH};
-use super::json::{append, at, controller_of, items, merge, set_default, text};
 use super::kinds::{
     CLAIM, DAEMON_SET, DEPLOYMENT, JOB, POD, PRIORITY_CLASS, REPLICA_SET, RUNTIME_CLASS, STATEFUL_SET,
     WORKLOADS,
 };
 use super::{Inventory, admission, daemons};
 use crate::document::FieldError;
+use crate::document::json::{append, at, controller_of, items, merge, set_default, text};
 use crate::framework::Ledgers;
 use crate::model::{Symbol, wire};
 

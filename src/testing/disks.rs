@@ -6,6 +6,7 @@ use serde_json::Value;
 
 use super::Store;
 use super::volumes::{GI, SELECTED_NODE, claim, copied_entries, pool_of};
+use crate::document::json::items;
 
 /// Bytes for a volume group, and volumes for a device.
 #[derive(Debug, Default)]
@@ -20,10 +21,6 @@ fn text(value: &Value) -> String {
 
 fn bytes(quantity: &Value) -> i64 {
     text(quantity).trim_end_matches("Gi").parse::<i64>().unwrap() * GI
-}
-
-fn items(list: &Value) -> &[Value] {
-    list.as_array().map_or(&[], Vec::as_slice)
 }
 
 /// By node and pool. A claim counts from the moment that the driver may make its volume.

@@ -10,6 +10,7 @@ use super::labels;
 use super::resource::KUBE_CLUSTERS;
 use super::settings::BackEnd;
 use super::template::{Port, Strings};
+use crate::document::json::items;
 use crate::model::{ApiKind, Phase};
 use crate::plugins::coscheduling::Flavour;
 
@@ -112,17 +113,13 @@ pub(super) struct PodState {
     pub single_files: Vec<String>,
 }
 
-fn items(list: &Value) -> impl Iterator<Item = &Value> {
-    list.as_array().into_iter().flatten()
-}
-
 fn text(value: &Value) -> Option<String> {
     value.as_str().filter(|text| !text.is_empty()).map(str::to_owned)
 }
 
 /// The owner reference of the KubeCluster that controls an object.
 pub(crate) fn controlling_cluster(metadata: &Value) -> Option<&Value> {
-    items(&metadata["ownerReferences"]).find(|owner| {
+    items(&metadata["ownerReferences"]).iter().find(|owner| {
         let group = owner["apiVersion"].as_str().and_then(|version| version.split('/').next());
         owner["controller"] == true
             && owner["kind"] == KUBE_CLUSTERS.kind
@@ -179,9 +176,10 @@ impl Child {
 impl PodState {
     fn read(pod: &Value) -> Self {
         let (spec, status) = (&pod["spec"], &pod["status"]);
-        let statuses = || items(&status["containerStatuses"]).chain(items(&status["initContainerStatuses"]));
+        let statuses =
+            || items(&status["containerStatuses"]).iter().chain(items(&status["initContainerStatuses"]));
         let of_containers =
-            |field| items(&spec["containers"]).flat_map(move |container| items(&container[field]));
+            |field| items(&spec["containers"]).iter().flat_map(move |container| items(&container[field]));
         let exit_code = |container: &Value| {
             let code = i32::deserialize(&container["state"]["terminated"]["exitCode"]).ok()?;
             Some((text(&container["name"])?, code))

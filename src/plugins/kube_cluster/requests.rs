@@ -6,7 +6,8 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::template::{PodSpec, Requirements};
-use crate::model::{Kind, Object, Resources, Symbol, wire};
+use crate::document::set_pod_defaults;
+use crate::model::{Kind, Object, Resources, wire};
 
 /// What admission adds to a pod, by the name of a class.
 #[derive(Clone, Default)]
@@ -42,12 +43,13 @@ pub(super) fn running_requests(spec: &PodSpec) -> Resources {
 }
 
 fn sum(spec: &PodSpec, with_init_containers: bool, overhead: Option<&Value>) -> Resources {
+    let resources = |given: &Option<Requirements>| json!(given.clone().unwrap_or_default());
     let slim = |containers: &[super::template::Container]| -> Vec<Value> {
         let slim = containers.iter().map(|container| {
             json!({
                 "name": container.name,
                 "restartPolicy": container.rest.get("restartPolicy"),
-                "resources": with_limits(container.resources.as_ref(), |_| true),
+                "resources": resources(&container.resources),
             })
         });
         slim.collect()
@@ -55,25 +57,10 @@ fn sum(spec: &PodSpec, with_init_containers: bool, overhead: Option<&Value>) -> 
     let mut pod = json!({"metadata": {"name": "pod"}, "spec": {
         "containers": slim(&spec.containers),
         "initContainers": slim(if with_init_containers { &spec.init_containers } else { &[] }),
+        "resources": resources(&spec.resources),
+        "overhead": overhead,
     }});
-    // A pod-level limit stands in only for a resource that no container asks for.
-    let of_containers = decode(&pod);
-    pod["spec"]["resources"] =
-        with_limits(spec.resources.as_ref(), |name| of_containers.get(&Symbol::new(name)) == 0);
-    pod["spec"]["overhead"] = overhead.cloned().unwrap_or_else(|| json!({}));
-    decode(&pod)
-}
-
-/// As the API server does, lets a limit stand in for a request that is missing.
-fn with_limits(requirements: Option<&Requirements>, stands_in: impl Fn(&str) -> bool) -> Value {
-    let requests: BTreeMap<_, _> = requirements
-        .into_iter()
-        .flat_map(|it| it.limits.iter().filter(|(name, _)| stands_in(name)).chain(&it.requests))
-        .collect();
-    json!({"requests": requests})
-}
-
-fn decode(pod: &Value) -> Resources {
+    set_pod_defaults(&mut pod, &[]);
     match wire::decode(Kind::Pod, &pod.to_string()).object {
         Some(Object::Pod(pod)) => pod.spec.requests.clone(),
         _ => Resources::default(),

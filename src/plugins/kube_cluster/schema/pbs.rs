@@ -9,7 +9,7 @@ use crate::plugins::kube_cluster::cluster::{Cluster, ReplicaType};
 use crate::plugins::kube_cluster::roster::Roster;
 use crate::plugins::kube_cluster::template::{Port, Strings};
 
-const SCRIPT: &str = include_str!("pbs.sh");
+const SCRIPT: &str = concat!(include_str!("preamble.sh"), "\n", include_str!("pbs.sh"));
 const SERVER_SCRIPT: &str = "entrypoint.sh";
 const WORKER_SCRIPT: &str = "worker-entrypoint.sh";
 const SERVER_CONF: &str = "pbs-server.conf";

@@ -1,23 +1,8 @@
-#!/bin/bash
+# shellcheck shell=bash
 # Starts PBS. On the server, it then keeps PBS's nodes equal to the "#node" lines that end this file.
-set -euo pipefail
 
 readonly files=/etc/kubecluster pbs=/opt/pbs home=/var/spool/pbs
 registered=''
-
-say() { echo "kubecluster: $*" >&2; }
-
-fail() {
-  say "$*"
-  [[ ! -w /dev/termination-log ]] || echo "$*" >/dev/termination-log
-  exit 1
-}
-
-# Unlike a plain sleep, this lets a signal's trap run at once.
-pause() {
-  sleep "$1" &
-  wait $!
-}
 
 # An init container may have left installation prefixes in /mnt/share.
 install_software() {

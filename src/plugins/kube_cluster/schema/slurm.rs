@@ -16,7 +16,7 @@ use crate::plugins::kube_cluster::requests::running_requests;
 use crate::plugins::kube_cluster::roster::{Roster, Slot};
 use crate::plugins::kube_cluster::template::{Port, Strings};
 
-const SCRIPT: &str = include_str!("slurm.sh");
+const SCRIPT: &str = concat!(include_str!("preamble.sh"), "\n", include_str!("slurm.sh"));
 const CONTROLLER_SCRIPT: &str = "controller-entrypoint";
 const WORKER_SCRIPT: &str = "worker-entrypoint";
 const CONF: &str = "slurm.conf";

@@ -1,6 +1,5 @@
-#!/bin/bash
+# shellcheck shell=bash
 # Runs munged, and slurmctld on a head pod or slurmd on any other. Restarts them when their files change.
-set -euo pipefail
 
 readonly conf=/etc/slurm/slurm.conf run=/var/run/munge
 files=/etc/kubecluster key=/etc/kubecluster-secret/munge.key
@@ -11,20 +10,6 @@ fi
 daemon=slurmd
 [[ $SLURM_ROLE != Controller ]] || daemon=slurmctld
 daemon_pid='' munged_pid='' unresolved=()
-
-say() { echo "kubecluster: $*" >&2; }
-
-fail() {
-  say "$*"
-  [[ ! -w /dev/termination-log ]] || echo "$*" >/dev/termination-log
-  exit 1
-}
-
-# Unlike a plain sleep, this lets a signal's trap run at once.
-pause() {
-  sleep "$1" &
-  wait $!
-}
 
 await() {
   local what=$1

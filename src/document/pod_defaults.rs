@@ -1,0 +1,34 @@
+//! The defaults that the API server gives a new pod's resources and ports.
+
+use std::collections::BTreeSet;
+
+use serde_json::Value;
+
+use super::json::{entries, items_at, set_default};
+
+/// `limit_ranges` are the namespace's entries for containers.
+pub(crate) fn set_pod_defaults(pod: &mut Value, limit_ranges: &[Value]) {
+    let (uses_the_host, mut requested) = (pod["spec"]["hostNetwork"] == true, BTreeSet::new());
+    for list in ["/spec/initContainers", "/spec/containers"] {
+        for container in items_at(pod, list) {
+            let own = container["resources"]["limits"].clone();
+            let of_ranges = limit_ranges
+                .iter()
+                .flat_map(|range| ["defaultRequest", "default", "max", "min"].map(|field| &range[field]));
+            for (name, amount) in [&own].into_iter().chain(of_ranges).flat_map(entries) {
+                set_default(container, &["resources", "requests", name], amount);
+            }
+            requested.extend(entries(&container["resources"]["requests"]).map(|(name, _)| name.clone()));
+            for port in items_at(container, "/ports").iter_mut().filter(|_| uses_the_host) {
+                set_default(port, &["hostPort"], &port["containerPort"].clone());
+            }
+        }
+    }
+    // A pod-level limit stands in only for a resource that no container asks for.
+    let limits = pod["spec"]["resources"]["limits"].clone();
+    for (name, amount) in
+        entries(&limits).filter(|(name, _)| !requested.contains(*name) || name.starts_with("hugepages-"))
+    {
+        set_default(pod, &["spec", "resources", "requests", name], amount);
+    }
+}
