@@ -12,9 +12,10 @@ use tokio::process::Command;
 use tokio::time::sleep;
 
 use crate::control_plane::Api;
-use crate::measure::{populate, post_all};
 use crate::objects::{With, collection_path};
 use crate::process::{Scheduler, memory_kib};
+use crate::requests::post_all;
+use crate::stage::Stage;
 use crate::workload::{HOSTNAME, NAMESPACE, Workload, name};
 
 const BERTH: &str = env!("CARGO_BIN_EXE_berth");
@@ -48,9 +49,10 @@ async fn seconds_spent(berth: &Api) -> Result<f64> {
 pub async fn time_explanations(nodes: usize, pods: usize) -> Result<()> {
     let mut scenario = Workload::Spread.scenario(nodes, pods);
     scenario.plugin = Some("Coscheduling");
-    let cluster = populate(&scenario).await?;
+    let mut stage = Stage::default();
+    let cluster = stage.set(&scenario).await?;
     let address = std::net::TcpListener::bind("127.0.0.1:0")?.local_addr()?.to_string();
-    let scheduler = Scheduler::start(&cluster, Path::new(BERTH), &["--listen", &address], scenario.config())?;
+    let scheduler = Scheduler::start(cluster, Path::new(BERTH), &["--listen", &address], scenario.config())?;
     let last = name(scenario.pods.last().context("there are no pods")?);
     crate::observe::all_bound(&cluster.api, last).await?;
     post_all(

@@ -3,9 +3,12 @@
 //! Times drift from run to run, so only the ratios within one run mean anything.
 
 mod answers;
+mod chart;
+mod churn;
 #[allow(dead_code, reason = "the tests use the rest")]
 #[path = "../../tests/integration/support/control_plane.rs"]
 mod control_plane;
+mod latency;
 mod measure;
 #[allow(dead_code, reason = "the tests use the rest")]
 #[path = "../../tests/integration/support/objects.rs"]
@@ -14,20 +17,32 @@ mod observe;
 mod offline;
 mod plugins;
 mod process;
+mod realistic;
 mod report;
+mod requests;
+mod scale;
 mod soak;
+mod stage;
 mod verify;
 #[allow(dead_code, reason = "the tests use the rest")]
 #[path = "../../tests/integration/support/volumes.rs"]
 mod volumes;
 mod workload;
 
+use std::path::PathBuf;
+use std::process::Command;
+
 use anyhow::{Context, Result, ensure};
 use clap::{Parser, Subcommand, ValueEnum};
 
 use measure::Subject;
 use report::Report;
+use stage::Stage;
 use workload::Workload;
+
+/// As in the binary, for the runs that have the core in this process.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 /// Compares berth with kube-scheduler and with the bind-only ceiling.
 #[derive(Parser)]
@@ -41,7 +56,7 @@ struct Options {
     /// Pods that wait when the scheduler starts
     #[arg(long, default_value_t = 10_000)]
     pods: usize,
-    /// Run this workload; may be repeated [default: all]
+    /// Run this workload; may be repeated [default: all, and then `churn` and `scale`]
     #[arg(long)]
     workload: Vec<Workload>,
     /// Measure only this; may be repeated [default: all]
@@ -50,6 +65,9 @@ struct Options {
     /// How often to repeat each run but kube-scheduler's, which is slow and far from any target
     #[arg(long, default_value_t = 3, value_parser = clap::value_parser!(u8).range(1..))]
     rounds: u8,
+    /// Draw the CPU per pod in this SVG file
+    #[arg(long, value_name = "FILE")]
+    chart: Option<PathBuf>,
     /// Passed by `cargo bench`, but not by `cargo test --all-targets`
     #[arg(long, hide = true, global = true)]
     bench: bool,
@@ -62,6 +80,10 @@ enum Other {
     Answers,
     /// The time and memory of `berth simulate` on dumps with 30 pods for each node
     Dumps,
+    /// What idle plugins and hopeless pods add to the core's work
+    Churn,
+    /// The core on ten times the nodes, with 20 pods for each
+    Scale,
     /// The core's memory while ever-new pods come and go
     Soak {
         #[arg(default_value_t = 1_000_000, value_parser = clap::value_parser!(u32).range(1..))]
@@ -80,6 +102,8 @@ async fn main() -> Result<()> {
     match options.other {
         Some(Other::Answers) => answers::time_explanations(options.nodes, options.pods).await,
         Some(Other::Dumps) => answers::time_dumps(options.nodes).await,
+        Some(Other::Churn) => churn::run(options.nodes, options.pods),
+        Some(Other::Scale) => scale::run(&chosen(&options.workload), options.nodes, options.pods),
         Some(Other::Soak { pods }) => soak::run(pods as usize),
         None => compare(&options).await,
     }
@@ -88,12 +112,13 @@ async fn main() -> Result<()> {
 async fn compare(options: &Options) -> Result<()> {
     let mut report = Report::new(options.nodes, options.pods);
     for workload in chosen(&options.workload) {
-        let scenario = workload.scenario(options.nodes, options.pods);
-        for subject in
-            running_order(&chosen(&options.only), options.rounds).filter(|subject| subject.can_run(&scenario))
+        let (scenario, mut stage) = (workload.scenario(options.nodes, options.pods), Stage::default());
+        let rounds = if scenario.is_realistic { 1 } else { options.rounds };
+        for (subject, is_main_round) in
+            running_order(&chosen(&options.only), rounds).filter(|(subject, _)| subject.can_run(&scenario))
         {
             eprint!("{workload}, {subject}: ");
-            let measurement = measure::run(subject, &scenario)
+            let measurement = measure::run(subject, &scenario, &mut stage, is_main_round)
                 .await
                 .with_context(|| format!("{subject} failed on the {workload} workload"))?;
             eprintln!("{:.0} pods/s", measurement.pods_per_second);
@@ -101,16 +126,29 @@ async fn compare(options: &Options) -> Result<()> {
         }
     }
     print!("\n{report}");
+    if let Some(path) = &options.chart {
+        std::fs::write(path, report.chart()).with_context(|| format!("write {}", path.display()))?;
+    }
+    if options.workload.is_empty() && options.only.is_empty() {
+        // Each in a process of its own, whose peak memory is then its own.
+        for other in ["churn", "scale"] {
+            let status = Command::new(std::env::current_exe()?)
+                .args(std::env::args_os().skip(1))
+                .arg(other)
+                .status()?;
+            ensure!(status.success(), "{other} failed");
+        }
+    }
     Ok(())
 }
 
-/// berth and the ceiling alternate, so that drift hits both alike. kube-scheduler runs in the middle.
-fn running_order(subjects: &[Subject], rounds: u8) -> impl Iterator<Item = Subject> {
-    (0..rounds).flat_map(move |round| {
-        subjects
-            .iter()
-            .copied()
-            .filter(move |subject| *subject != Subject::KubeScheduler || round == (rounds - 1) / 2)
+/// berth and the ceiling alternate, so that drift hits both alike. kube-scheduler runs in the middle
+/// round, which is the main one.
+fn running_order(subjects: &[Subject], rounds: u8) -> impl Iterator<Item = (Subject, bool)> {
+    let all = (0..rounds)
+        .flat_map(move |round| subjects.iter().map(move |subject| (*subject, round == (rounds - 1) / 2)));
+    all.filter(|(subject, is_main)| {
+        *is_main || !matches!(subject, Subject::KubeScheduler | Subject::KubeScoringAll)
     })
 }
 

@@ -1,4 +1,4 @@
-//! One run: a fresh control plane, its nodes and waiting pods, and one subject to bind them.
+//! One run: a control plane with its nodes and waiting pods, and one subject to bind them.
 
 use std::fmt;
 use std::path::Path;
@@ -6,20 +6,21 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use clap::ValueEnum;
-use futures::{StreamExt, TryStreamExt, stream};
-use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 use tokio::time::{sleep, timeout};
 
 use crate::control_plane::{Api, ControlPlane};
-use crate::objects::{collection_path, loose_crd};
+use crate::latency::{self, Latency};
 use crate::observe::{self, pods_path};
 use crate::plugins::OBJECTS_PER_CLUSTER;
 use crate::process::Scheduler;
-use crate::workload::{Scenario, name};
-use crate::{offline, verify};
+use crate::requests::post_all;
+use crate::stage::Stage;
+use crate::workload::{OCCUPANT, Scenario, name};
+use crate::{offline, realistic, verify};
 
-const REQUESTS_IN_FLIGHT: usize = 32;
+/// Scoring every node, kube-scheduler gets only one in this many pods, to save time.
+const SHARE_WHEN_SCORING_ALL: usize = 5;
 const EVENT_POLL_INTERVAL: Duration = Duration::from_millis(250);
 /// A scheduler may drop Events, so only a silence shows that no more will come.
 const EVENT_SILENCE: Duration = Duration::from_secs(3);
@@ -29,9 +30,11 @@ pub enum Subject {
     Berth,
     /// A client that decides nothing and only posts Bindings
     Ceiling,
+    KubeScheduler,
+    /// kube-scheduler scoring every node, as berth does
+    KubeScoringAll,
     /// berth's core with no API server
     Offline,
-    KubeScheduler,
 }
 
 impl Subject {
@@ -41,7 +44,9 @@ impl Subject {
             Self::Berth => true,
             Self::Offline => !scenario.is_made_by_berth(),
             Self::KubeScheduler => scenario.plugin.is_none(),
-            Self::Ceiling => scenario.plugin.is_none() && scenario.occupants.is_empty(),
+            Self::Ceiling | Self::KubeScoringAll => {
+                scenario.plugin.is_none() && scenario.occupants.is_empty()
+            }
         }
     }
 }
@@ -52,10 +57,13 @@ impl fmt::Display for Subject {
     }
 }
 
+#[derive(Default)]
 pub struct Measurement {
     pub pods_per_second: f64,
     /// Only a scheduler's process has one.
     pub cost: Option<Cost>,
+    pub first_bind: Option<Duration>,
+    pub latency: Option<Latency>,
 }
 
 /// What a scheduler used from its start until its last Event was delivered.
@@ -66,65 +74,89 @@ pub struct Cost {
     pub peak_memory_mib: f64,
 }
 
-pub async fn run(subject: Subject, scenario: &Scenario) -> Result<Measurement> {
+/// Only the main round goes on to the latecomers.
+pub async fn run(
+    subject: Subject,
+    scenario: &Scenario,
+    stage: &mut Stage,
+    is_main_round: bool,
+) -> Result<Measurement> {
+    let mut scenario = scenario.clone();
+    if !is_main_round || scenario.plugin.is_some() || subject == Subject::KubeScoringAll {
+        scenario.latecomers.clear();
+    }
+    let mut config = scenario.config();
+    if subject == Subject::KubeScoringAll {
+        scenario.pods.truncate(scenario.pods.len().div_ceil(SHARE_WHEN_SCORING_ALL));
+        config["percentageOfNodesToScore"] = 100.into();
+    }
     let run = async {
-        match subject {
-            Subject::Berth => {
-                let berth = Path::new(env!("CARGO_BIN_EXE_berth"));
-                schedule(&populate(scenario).await?, berth, &["--listen", "127.0.0.1:0"], scenario).await
-            }
-            Subject::KubeScheduler => {
-                let cluster = populate(scenario).await?;
-                schedule(&cluster, &cluster.binary("kube-scheduler"), &[], scenario).await
-            }
-            Subject::Ceiling => {
-                bind_in_turn(&populate(scenario).await?.api, &scenario.nodes, &scenario.pods).await
-            }
-            Subject::Offline => offline::run(scenario),
+        if subject == Subject::Offline {
+            stage.clear();
+            return offline::run(&scenario);
+        }
+        let cluster = stage.set(&scenario).await?;
+        let (program, args): (_, &[&str]) = match subject {
+            Subject::Ceiling => return bind_in_turn(&cluster.api, &scenario.nodes, &scenario.pods).await,
+            Subject::Berth => (env!("CARGO_BIN_EXE_berth").into(), &["--listen", "127.0.0.1:0"]),
+            _ => (cluster.binary("kube-scheduler"), &[]),
+        };
+        let changing = if scenario.is_realistic { scenario.occupants.as_slice() } else { &[] };
+        let restarts = 1 + observe::event_count(&cluster.api).await?;
+        tokio::select! {
+            measurement = schedule(cluster, &program, args, config, &scenario) => measurement,
+            Err(error) = realistic::keep_changing(&cluster.api, changing, restarts) => Err(error),
         }
     };
     // Ten objects a second is far slower than any healthy run.
-    let deadline = Duration::from_secs(60 + (scenario.nodes.len() + scenario.pods.len()) as u64 / 10);
+    let objects = scenario.nodes.len() + scenario.occupants.len() + scenario.pods.len();
+    let deadline = Duration::from_secs(60 + objects as u64 / 10);
     timeout(deadline, run).await.with_context(|| format!("not finished in {deadline:?}"))?
-}
-
-pub async fn populate(scenario: &Scenario) -> Result<ControlPlane> {
-    let cluster = ControlPlane::start().await;
-    if scenario.plugin.is_some() {
-        let crd = loose_crd("csi.aliyun.com/v1alpha1", "NodeLocalStorage", "Cluster");
-        cluster.api.create(&collection_path(&crd), &crd).await;
-        cluster.install_crds().await;
-    }
-    let pods = if scenario.is_made_by_berth() { &Vec::new() } else { &scenario.pods };
-    for objects in [&scenario.nodes, &scenario.fixtures, &scenario.occupants, pods] {
-        post_all(&cluster.api, objects.iter().map(|object| (collection_path(object), object.to_string())))
-            .await?;
-    }
-    Ok(cluster)
 }
 
 async fn schedule(
     cluster: &ControlPlane,
     program: &Path,
     args: &[&str],
+    config: Value,
     scenario: &Scenario,
 ) -> Result<Measurement> {
-    let (earlier_creates, start) = (observe::member_creates(&cluster.api).await?, Instant::now());
-    let mut scheduler = Scheduler::start(cluster, program, args, scenario.config())?;
+    let api = &cluster.api;
+    let (earlier_creates, earlier_events) =
+        (observe::member_creates(api).await?, observe::event_count(api).await?);
+    let mut bound = Box::pin(observe::watch_bound(api, &format!("!{OCCUPANT}")).await?);
+    let start = Instant::now();
+    let mut scheduler = Scheduler::start(cluster, program, args, config)?;
     let drained = async {
+        observe::next_bound(&mut bound).await?;
+        let first_bind = start.elapsed();
+        drop(bound);
         if scenario.is_made_by_berth() {
-            observe::all_exist(&cluster.api, scenario.pods.len()).await?;
+            observe::all_exist(api, scenario.pods.len()).await?;
         }
-        bind_rate(&cluster.api, &scenario.pods, start).await
+        anyhow::Ok((Some(first_bind), bind_rate(api, &scenario.pods, start).await?))
     };
-    let pods_per_second = tokio::select! {
-        rate = drained => rate?,
+    let (first_bind, pods_per_second) = tokio::select! {
+        figures = drained => figures?,
         error = scheduler.exited() => return Err(error),
     };
-    let cost = cost_at_last_event(&cluster.api, &scheduler, scenario.pods.len()).await?;
+    let mut cost = cost_at_last_event(api, &scheduler, scenario.pods.len()).await?;
+    cost.events -= earlier_events;
+    check_outcome(cluster, scenario, earlier_creates).await?;
+    let latency = match scenario.latecomers.is_empty() {
+        true => None,
+        false => Some(latency::of_latecomers(api, scenario).await?),
+    };
     scheduler.stop().await?;
+    Ok(Measurement { pods_per_second, cost: Some(cost), first_bind, latency })
+}
 
-    let (placements, distinct_ips) = observe::placements(&cluster.api).await?;
+async fn check_outcome(cluster: &ControlPlane, scenario: &Scenario, earlier_creates: f64) -> Result<()> {
+    // Nothing can evict the realistic workload's running pods, and they would take a minute to read.
+    let (mut placements, distinct_ips) = observe::placements(&cluster.api, !scenario.is_realistic).await?;
+    if scenario.is_realistic {
+        placements.extend(scenario.placements_at_start());
+    }
     verify::check(scenario, &placements)?;
     let ips = if scenario.plugin == Some("FloatingIP") { scenario.pods.len() } else { 0 };
     ensure!(distinct_ips == ips, "the pods have {distinct_ips} different IPs and not {ips}");
@@ -135,7 +167,7 @@ async fn schedule(
             creates / (scenario.fixtures.len() * OBJECTS_PER_CLUSTER) as f64
         );
     }
-    Ok(Measurement { pods_per_second, cost: Some(cost) })
+    Ok(())
 }
 
 async fn bind_in_turn(api: &Api, nodes: &[Value], pods: &[Value]) -> Result<Measurement> {
@@ -150,7 +182,7 @@ async fn bind_in_turn(api: &Api, nodes: &[Value], pods: &[Value]) -> Result<Meas
     });
     let start = Instant::now();
     let (pods_per_second, ()) = tokio::try_join!(bind_rate(api, pods, start), post_all(api, bindings))?;
-    Ok(Measurement { pods_per_second, cost: None })
+    Ok(Measurement { pods_per_second, ..Measurement::default() })
 }
 
 async fn bind_rate(api: &Api, pods: &[Value], start: Instant) -> Result<f64> {
@@ -177,18 +209,4 @@ async fn cost_at_last_event(api: &Api, scheduler: &Scheduler, pods: usize) -> Re
         }
     }
     Ok(cost)
-}
-
-/// Posts each body to its path.
-pub async fn post_all(api: &Api, requests: impl Iterator<Item = (String, String)>) -> Result<()> {
-    stream::iter(requests)
-        .map(Ok)
-        .try_for_each_concurrent(REQUESTS_IN_FLIGHT, |(path, body)| async move {
-            let request = http::Request::post(&path)
-                .header(http::header::CONTENT_TYPE, "application/json")
-                .body(body.into_bytes())?;
-            api.client.request::<IgnoredAny>(request).await.with_context(|| format!("POST {path}"))?;
-            Ok(())
-        })
-        .await
 }

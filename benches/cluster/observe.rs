@@ -5,12 +5,12 @@ use std::pin::pin;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use futures::AsyncBufReadExt;
+use futures::{AsyncBufRead, AsyncBufReadExt};
 use serde_json::Value;
 
 use crate::control_plane::Api;
 use crate::objects::items;
-use crate::workload::{NAMESPACE, name};
+use crate::workload::{NAMESPACE, OCCUPANT, name};
 
 const PAGE: usize = 500;
 
@@ -40,6 +40,27 @@ async fn watch_until_bound(api: &Api, pod: &str) -> Result<()> {
     let events = api.client.request_stream(http::Request::get(path).body(Vec::new())?).await?;
     pin!(events).read_line(&mut String::new()).await.context("watch a pod")?;
     Ok(())
+}
+
+/// A line for each pod that is bound from now on, and that the label selector matches.
+pub async fn watch_bound(api: &Api, labels: &str) -> Result<impl AsyncBufRead + use<>> {
+    let list = api.try_get(&format!("{}?limit=1", pods_path())).await?;
+    let (path, now) = (pods_path(), list["metadata"]["resourceVersion"].as_str().unwrap_or_default());
+    let query =
+        format!("watch=1&resourceVersion={now}&fieldSelector=spec.nodeName!%3D&labelSelector={labels}");
+    let request = http::Request::get(format!("{path}?{query}"))
+        .header(http::header::ACCEPT, "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1")
+        .body(Vec::new())?;
+    api.client.request_stream(request).await.context("watch bound pods")
+}
+
+/// The name of the next such pod.
+pub async fn next_bound(watch: &mut (impl AsyncBufRead + Unpin)) -> Result<String> {
+    let mut line = String::new();
+    watch.read_line(&mut line).await?;
+    let event: Value = serde_json::from_str(&line).context("the watch of bound pods ended")?;
+    let pod = event["object"]["metadata"]["name"].as_str();
+    Ok(pod.with_context(|| format!("the watch of bound pods failed: {line}"))?.to_owned())
 }
 
 async fn unbound_pod(api: &Api) -> Result<Option<String>> {
@@ -89,11 +110,12 @@ pub async fn member_creates(api: &Api) -> Result<f64> {
 }
 
 /// The node of each bound pod, by name, and how many different floating IPs the pods have.
-pub async fn placements(api: &Api) -> Result<(HashMap<String, String>, usize)> {
+pub async fn placements(api: &Api, with_occupants: bool) -> Result<(HashMap<String, String>, usize)> {
     let (mut placements, mut ips) = (HashMap::new(), HashSet::new());
+    let labels = if with_occupants { String::new() } else { format!("!{OCCUPANT}") };
     let mut next_page = Some(String::new());
     while let Some(token) = next_page {
-        let path = format!("{}?limit={PAGE}&continue={token}", pods_path());
+        let path = format!("{}?limit={PAGE}&labelSelector={labels}&continue={token}", pods_path());
         let page = api.try_get(&path).await.context("list pods")?;
         for pod in items(&page) {
             ips.extend(

@@ -8,7 +8,7 @@ use berth_scheduler::{Registry, Simulation};
 
 use crate::measure::Measurement;
 use crate::verify;
-use crate::workload::{Scenario, name};
+use crate::workload::Scenario;
 
 /// Times everything from taking a pod off the queue to having its Binding ready, on one thread.
 pub fn run(scenario: &Scenario) -> Result<Measurement> {
@@ -17,17 +17,15 @@ pub fn run(scenario: &Scenario) -> Result<Measurement> {
     // Each pod states its priority.
     let fixtures = fixtures.iter().filter(|fixture| fixture["kind"] != "PriorityClass");
     for object in nodes.iter().chain(fixtures).chain(occupants).chain(pods) {
-        simulation.apply(&object.to_string())?;
+        simulation.apply(&scenario.in_full(object))?;
     }
     let start = Instant::now();
     let decisions = simulation.settle();
     let pods_per_second = pods.len() as f64 / start.elapsed().as_secs_f64();
 
-    let at_start = occupants
-        .iter()
-        .map(|pod| (name(pod).to_owned(), pod["spec"]["nodeName"].as_str().map(str::to_owned)));
+    let at_start = scenario.placements_at_start().map(|(pod, node)| (pod, Some(node)));
     let at_end: HashMap<_, _> =
         at_start.chain(decisions.into_iter().map(|decision| (decision.name, decision.node))).collect();
     verify::check(scenario, &at_end.into_iter().filter_map(|(pod, node)| Some((pod, node?))).collect())?;
-    Ok(Measurement { pods_per_second, cost: None })
+    Ok(Measurement { pods_per_second, ..Measurement::default() })
 }

@@ -9,6 +9,9 @@ use crate::workload::Workload;
 type Figure = fn(&Measurement) -> Option<f64>;
 
 const RATE: Figure = |run| Some(run.pods_per_second);
+const FIRST_BIND: Figure = |run| Some(run.first_bind?.as_secs_f64());
+const MEDIAN_LATENCY: Figure = |run| Some(run.latency?.median_ms);
+const TAIL_LATENCY: Figure = |run| Some(run.latency?.p99_ms);
 const CPU: Figure = |run| Some(run.cost?.cpu_ms_per_pod);
 const EVENTS: Figure = |run| Some(run.cost?.events as f64);
 const MEMORY: Figure = |run| Some(run.cost?.peak_memory_mib);
@@ -33,7 +36,7 @@ impl Report {
         self.runs.get(&(workload, subject)).into_iter().flatten().filter_map(figure).collect()
     }
 
-    fn measurements(&self) -> Table<6> {
+    fn measurements(&self) -> Table<9> {
         let rows = self.runs.keys().map(|&(workload, subject)| {
             let cell = |figure, decimals| number(median(self.figures(workload, subject, figure)), decimals);
             [
@@ -43,15 +46,41 @@ impl Report {
                 cell(CPU, 3),
                 cell(EVENTS, 0),
                 cell(MEMORY, 1),
+                cell(FIRST_BIND, 2),
+                cell(MEDIAN_LATENCY, 1),
+                cell(TAIL_LATENCY, 1),
             ]
         });
-        let header = ["Workload", "Run", "Pods/s", "CPU ms/pod", "Events", "Peak RSS MiB"];
+        let header = [
+            "Workload",
+            "Run",
+            "Pods/s",
+            "CPU ms/pod",
+            "Events",
+            "Peak RSS MiB",
+            "First bind s",
+            "Latency ms",
+            "99th ms",
+        ];
         Table { header, rows: rows.collect() }
     }
 
-    fn ratios(&self) -> Table<7> {
-        let workloads: BTreeSet<_> = self.runs.keys().map(|(workload, _)| *workload).collect();
-        let rows = workloads.into_iter().map(|workload| {
+    fn workloads(&self) -> BTreeSet<Workload> {
+        self.runs.keys().map(|(workload, _)| *workload).collect()
+    }
+
+    pub fn chart(&self) -> String {
+        let row = |workload: Workload| {
+            let cpu = |subject| median(self.figures(workload, subject, CPU));
+            Some((workload.to_string(), [cpu(Subject::KubeScheduler)?, cpu(Subject::Berth)?]))
+        };
+        crate::chart::draw(&self.workloads().into_iter().filter_map(row).collect::<Vec<_>>())
+    }
+
+    fn ratios(&self) -> Table<8> {
+        let rows = self.workloads().into_iter().map(|workload| {
+            let scoring_all = median(self.figures(workload, Subject::KubeScoringAll, CPU));
+            let offline = scoring_all.zip(median(self.figures(workload, Subject::Offline, RATE)));
             let ratio = |above, below, figure| {
                 let of = |subject| median(self.figures(workload, subject, figure));
                 of(above).zip(of(below).filter(|below| *below > 0.0)).map(|(above, below)| above / below)
@@ -69,6 +98,7 @@ impl Report {
                 number(ratio(Subject::Berth, Subject::KubeScheduler, RATE), 1),
                 number(ratio(Subject::KubeScheduler, Subject::Berth, CPU), 1),
                 number(ratio(Subject::KubeScheduler, Subject::Berth, MEMORY), 1),
+                number(offline.map(|(milliseconds, per_second)| milliseconds * per_second / 1000.0), 0),
                 number(cpu(workload).zip(cpu(Workload::Basic)).map(|(here, basic)| here / basic), 2),
             ]
         });
@@ -79,13 +109,14 @@ impl Report {
             "Times faster",
             "Times less CPU",
             "Times less memory",
+            "Times less offline",
             "CPU against basic",
         ];
         Table { header, rows: rows.collect() }
     }
 }
 
-fn median(mut values: Vec<f64>) -> Option<f64> {
+pub fn median(mut values: Vec<f64>) -> Option<f64> {
     values.sort_by(f64::total_cmp);
     Some(values.get(values.len() / 2)?.midpoint(values[(values.len() - 1) / 2]))
 }

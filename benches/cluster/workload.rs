@@ -6,14 +6,20 @@ use anyhow::{Result, ensure};
 use clap::ValueEnum;
 use serde_json::{Value, json};
 
+use crate::realistic;
+
 pub const NAMESPACE: &str = "default";
 pub const HOSTNAME: &str = "kubernetes.io/hostname";
 pub const ZONE: &str = "topology.kubernetes.io/zone";
 
-const APPS: usize = 20;
+/// Marks the pods that are bound from the start.
+pub const OCCUPANT: &str = "occupant";
+
+pub const APPS: usize = 20;
 const POOLS: usize = 4;
-const ZONES: usize = 5;
+pub const ZONES: usize = 5;
 const OCCUPANTS_PER_NODE: usize = 2;
+const PODS_PER_LATECOMER: usize = 10;
 const URGENT: i32 = 1_000;
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, ValueEnum)]
@@ -26,6 +32,8 @@ pub enum Workload {
     Anti,
     /// No two pods alike; two thirds select a pool
     Unique,
+    /// Objects of real size, with ten running pods for each node, whose status keeps changing
+    Realistic,
     /// As basic, in gangs of 1,000
     BigGangs,
     /// As basic, in gangs of 8
@@ -44,36 +52,57 @@ pub enum Workload {
 
 impl Workload {
     pub fn scenario(self, nodes: usize, pods: usize) -> Scenario {
+        let latecomers = pods.div_ceil(PODS_PER_LATECOMER);
         let plain = |make: fn(usize) -> Value| Scenario {
             nodes: (0..nodes).map(node).collect(),
             fixtures: Vec::new(),
             occupants: Vec::new(),
             pods: (0..pods).map(make).collect(),
+            latecomers: (pods..pods + latecomers).map(make).collect(),
             plugin: None,
+            is_realistic: false,
         };
         match self {
             Self::Basic => plain(basic_pod),
             Self::Spread => plain(spread_pod),
             Self::Anti => plain(anti_pod),
             Self::Unique => plain(unique_pod),
+            Self::Realistic => plain(realistic::pod).in_a_busy_cluster(),
             Self::BigGangs => plain(basic_pod).in_gangs_of(1_000),
             Self::SmallGangs => plain(basic_pod).in_gangs_of(8),
             Self::LocalDisks => plain(basic_pod).with_local_disks(),
             Self::FloatingIps => plain(basic_pod).with_floating_ips(16),
             Self::FloatingIpsWide => plain(basic_pod).with_floating_ips(8),
             Self::KubeClusters => plain(basic_pod).made_by_kube_clusters(),
-            Self::Preempt => Scenario {
-                fixtures: vec![
-                    json!({"apiVersion": "scheduling.k8s.io/v1", "kind": "PriorityClass", "metadata": {"name": "urgent"}, "value": URGENT}),
-                ],
-                occupants: (0..nodes * OCCUPANTS_PER_NODE).map(occupant).collect(),
-                pods: (0..pods.div_ceil(5).min(nodes * OCCUPANTS_PER_NODE)).map(preemptor).collect(),
-                ..plain(basic_pod)
-            },
+            Self::Preempt => {
+                let places = nodes * OCCUPANTS_PER_NODE;
+                let waiting = pods.div_ceil(5).min(places);
+                Scenario {
+                    fixtures: vec![
+                        json!({"apiVersion": "scheduling.k8s.io/v1", "kind": "PriorityClass", "metadata": {"name": "urgent"}, "value": URGENT}),
+                    ],
+                    occupants: (0..places).map(occupant).collect(),
+                    pods: (0..waiting).map(preemptor).collect(),
+                    latecomers: (waiting..places).take(latecomers).map(preemptor).collect(),
+                    ..plain(basic_pod)
+                }
+            }
+        }
+    }
+
+    /// For the workloads that need nothing but nodes and pods.
+    pub fn pod_maker(self) -> Option<fn(usize) -> Value> {
+        match self {
+            Self::Basic => Some(basic_pod),
+            Self::Spread => Some(spread_pod),
+            Self::Anti => Some(anti_pod),
+            Self::Unique => Some(unique_pod),
+            _ => None,
         }
     }
 }
 
+#[derive(Clone, Default)]
 pub struct Scenario {
     pub nodes: Vec<Value>,
     /// Whatever else the pods need.
@@ -82,8 +111,12 @@ pub struct Scenario {
     pub occupants: Vec<Value>,
     /// Pods that wait for the scheduler.
     pub pods: Vec<Value>,
+    /// Pods that are created one at a time once the others are bound.
+    pub latecomers: Vec<Value>,
     /// The one of berth's own that the pods need.
     pub plugin: Option<&'static str>,
+    /// Whether the objects above are only outlines, which `in_full` completes.
+    pub is_realistic: bool,
 }
 
 impl Scenario {
@@ -98,6 +131,17 @@ impl Scenario {
             "leaderElection": {"leaderElect": false},
             "profiles": [{"plugins": {"multiPoint": {"enabled": plugins}}, "pluginConfig": args.as_slice()}],
         })
+    }
+
+    /// The node of each occupant, by name.
+    pub fn placements_at_start(&self) -> impl Iterator<Item = (String, String)> {
+        self.occupants
+            .iter()
+            .filter_map(|pod| Some((name(pod).to_owned(), pod["spec"]["nodeName"].as_str()?.to_owned())))
+    }
+
+    pub fn in_full(&self, object: &Value) -> String {
+        if self.is_realistic { realistic::in_full(object).to_string() } else { object.to_string() }
     }
 
     /// Whether `pods` only says what berth's controller should create.
@@ -116,7 +160,7 @@ impl fmt::Display for Workload {
 pub fn check_size(nodes: usize, pods: usize) -> Result<()> {
     let least_nodes = ZONES * POOLS;
     ensure!(nodes >= least_nodes, "--nodes must be at least {least_nodes}, one for each zone and pool");
-    let most_pods = nodes.saturating_mul(APPS);
+    let most_pods = nodes.saturating_mul(APPS) / (PODS_PER_LATECOMER + 1) * PODS_PER_LATECOMER;
     ensure!((1..=most_pods).contains(&pods), "--pods must be from 1 to {most_pods} for {nodes} nodes");
     Ok(())
 }
@@ -125,11 +169,11 @@ pub fn name(object: &Value) -> &str {
     object["metadata"]["name"].as_str().expect("every object has a name")
 }
 
-fn node_name(index: usize) -> String {
+pub fn node_name(index: usize) -> String {
     format!("node-{index:06}")
 }
 
-fn node(index: usize) -> Value {
+pub fn node(index: usize) -> Value {
     let name = node_name(index);
     let resources = json!({"cpu": "32", "memory": "128Gi", "pods": "110"});
     json!({
@@ -151,7 +195,7 @@ fn app(index: usize) -> String {
     format!("app-{}", index % APPS)
 }
 
-fn pod(index: usize, app: &str, millicores: usize, mebibytes: usize) -> Value {
+pub fn pod(index: usize, app: &str, millicores: usize, mebibytes: usize) -> Value {
     json!({
         "apiVersion": "v1",
         "kind": "Pod",
@@ -164,7 +208,7 @@ fn pod(index: usize, app: &str, millicores: usize, mebibytes: usize) -> Value {
     })
 }
 
-fn basic_pod(index: usize) -> Value {
+pub fn basic_pod(index: usize) -> Value {
     pod(index, "basic", 100, 128)
 }
 
@@ -196,6 +240,7 @@ fn anti_pod(index: usize) -> Value {
 fn occupant(index: usize) -> Value {
     let mut pod = pod(index, "occupant", 32_000 / OCCUPANTS_PER_NODE, 128);
     pod["metadata"]["name"] = format!("occupant-{index:07}").into();
+    pod["metadata"]["labels"][OCCUPANT] = "".into();
     pod["spec"]["nodeName"] = node_name(index / OCCUPANTS_PER_NODE).into();
     pod["spec"]["terminationGracePeriodSeconds"] = 0.into();
     pod
