@@ -9,6 +9,8 @@ use super::{Choice, Reason};
 use crate::cache::Snapshot;
 use crate::model::{Moment, Pod, Uid};
 
+const USUAL_MOST_PLUGINS: usize = 24;
+
 /// One plugin's view of one pod's attempt.
 pub struct Cycle<'a> {
     pub(super) pod: &'a Pod,
@@ -60,6 +62,10 @@ impl<'a> Cycle<'a> {
     /// For a prefilter: the plugin has nothing to do with this pod, so the attempt's later stages skip it.
     pub(crate) fn sit_out(&self) {
         self.board.iter().for_each(|board| board.latest_sits_out.set(true));
+    }
+
+    pub(super) fn has_just_sat_out(&self) -> bool {
+        self.board.is_some_and(|board| board.latest_sits_out.get())
     }
 
     /// Leaves a value for the other plugins of this attempt, in place of any earlier one of its type.
@@ -116,8 +122,8 @@ impl Board {
 pub(super) struct Slot(Option<Box<dyn Any>>);
 
 impl Slot {
-    pub(super) fn set<S: 'static>(&mut self, state: S) {
-        self.0 = Some(Box::new(state));
+    pub(super) fn set<S: 'static>(&mut self, state: Option<S>) {
+        self.0 = state.map(|state| Box::new(state) as _);
     }
 
     pub(super) fn with<S: Default + 'static, R>(&mut self, use_state: impl FnOnce(&mut S) -> R) -> R {
@@ -134,7 +140,7 @@ pub(super) struct Slots(Vec<Slot>);
 impl Slots {
     pub(super) fn of(&mut self, plugin: usize) -> &mut Slot {
         if self.0.len() <= plugin {
-            self.0.resize_with(plugin + 1, Slot::default);
+            self.0.resize_with((plugin + 1).next_multiple_of(USUAL_MOST_PLUGINS), Slot::default);
         }
         &mut self.0[plugin]
     }

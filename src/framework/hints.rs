@@ -18,7 +18,7 @@ pub(super) enum HintBasis {
     /// refusals names every kind of change that could lift any of them.
     Template,
     /// The priority, the requests, the host ports and the rules about nodes. A change to one node can
-    /// alter the plugin's verdict on no other, and never helps a pod but not one that asks for less.
+    /// alter the plugin's verdict on no other. If `may_help` is false for a pod, so it is for a larger one.
     Node,
 }
 

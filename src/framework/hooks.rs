@@ -191,7 +191,9 @@ impl<P: Plugin> Stages<P> {
     {
         self.hook(|hooks, plugin| {
             hooks.pre_filter = Some(Box::new(move |cycle, slot, nodes| {
-                plugin.pre_filter(cycle, nodes).map(|prepared| slot.set(prepared))
+                plugin
+                    .pre_filter(cycle, nodes)
+                    .map(|prepared| slot.set((!cycle.has_just_sat_out()).then_some(prepared)))
             }));
         })
     }

@@ -16,15 +16,16 @@
 
 #[cfg(test)]
 mod tests;
+mod waiters;
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::ops::Bound::{Excluded, Unbounded};
 use std::sync::Arc;
 use std::time::Duration;
 
 use foldhash::HashMap;
 
 use crate::model::{Changes, Likeness, Moment, Pod, Prospect, Rank, Uid};
+use waiters::Waiters;
 
 /// The backstop for a wake-up that a plugin failed to ask for.
 const LONGEST_PARKED: Duration = Duration::from_secs(5 * 60);
@@ -113,7 +114,7 @@ struct Lines {
     backoff: BTreeSet<(Moment, Ticket)>,
     may_go_early: BTreeSet<(Rank, Ticket)>,
     parked: BTreeSet<(Moment, Ticket)>,
-    parked_for: BTreeMap<Wait, BTreeSet<(Option<Likeness>, Ticket)>>,
+    parked_for: BTreeMap<Wait, Waiters>,
     gated: BTreeSet<Ticket>,
 }
 
@@ -140,7 +141,12 @@ impl Lines {
             Place::Parked { until, waits, .. } => {
                 set(&mut self.parked, (*until, ticket), present);
                 for (wait, likeness) in waits {
-                    set(self.parked_for.entry(*wait).or_default(), (*likeness, ticket), present);
+                    let waiters = self.parked_for.entry(*wait).or_default();
+                    if present {
+                        waiters.insert(ticket, *likeness)
+                    } else {
+                        waiters.remove(ticket, *likeness)
+                    }
                 }
             }
         }
@@ -313,21 +319,10 @@ impl Queue {
         mut prospect: impl FnMut(Wait, &Entry) -> Prospect,
     ) {
         let mut woken = Vec::new();
-        for (wait, line) in self.lines.parked_for.iter().filter(|(wait, _)| wait.on.intersects(kinds)) {
-            let mut rest = line.range(..);
-            while let Some((likeness, ticket)) = rest.next() {
-                let answer = self.entries.get(ticket).map(|entry| prospect(*wait, entry));
-                let last_one_answered = match (answer, *likeness) {
-                    (Some(Prospect::MayHelp), _) => {
-                        woken.push(*ticket);
-                        continue;
-                    }
-                    (Some(Prospect::NoNews), Some(likeness)) => likeness,
-                    (Some(Prospect::NoHelp), Some(likeness)) => Likeness { size: i64::MAX, ..likeness },
-                    _ => continue,
-                };
-                rest = line.range((Excluded((Some(last_one_answered), Ticket::MAX)), Unbounded));
-            }
+        for (wait, waiters) in self.lines.parked_for.iter().filter(|(wait, _)| wait.on.intersects(kinds)) {
+            let ask =
+                |ticket| self.entries.get(&ticket).map_or(Prospect::NoNews, |entry| prospect(*wait, entry));
+            waiters.pick(ask, &mut woken);
         }
         woken.into_iter().for_each(|ticket| self.unpark(ticket, now, kinds.event_name()));
     }
@@ -356,7 +351,7 @@ impl Queue {
     }
 
     pub(crate) fn parked_counts(&self) -> impl Iterator<Item = (Wait, usize)> {
-        self.lines.parked_for.iter().map(|(wait, tickets)| (*wait, tickets.len()))
+        self.lines.parked_for.iter().map(|(wait, waiters)| (*wait, waiters.len()))
     }
 
     pub(crate) fn take_arrivals(&mut self) -> BTreeMap<(&'static str, &'static str), u64> {
