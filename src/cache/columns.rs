@@ -13,7 +13,7 @@ pub(crate) struct Column {
     pub free: Vec<i64>,
     /// What is free by NodeResourcesFit's scoring requests.
     pub scoring_free: Vec<i64>,
-    nodes_offering: usize,
+    pub nodes_offering: usize,
 }
 
 impl Column {

@@ -7,16 +7,16 @@ pub(super) type Lanes = [f64; BLOCK];
 /// Adding this to a smaller non-negative float leaves its rounded value in the low bits.
 const TWO_TO_THE_52: f64 = (1u64 << 52) as f64;
 
-/// `as` would need an instruction that most CPUs have only in scalar form.
+/// `small - less`. `as` would need an instruction that most CPUs have only in scalar form.
 #[inline(always)]
-pub(super) fn to_float(small: i64) -> f64 {
-    f64::from_bits(small.cast_unsigned() | TWO_TO_THE_52.to_bits()) - TWO_TO_THE_52
+pub(super) fn difference(small: i64, less: f64) -> f64 {
+    f64::from_bits(small.cast_unsigned() | TWO_TO_THE_52.to_bits()) - (TWO_TO_THE_52 + less)
 }
 
-/// The integer in a small float that holds a whole, non-negative number.
 #[inline(always)]
-pub(super) fn to_integer(whole: f64) -> i64 {
-    ((whole + TWO_TO_THE_52).to_bits() ^ TWO_TO_THE_52.to_bits()).cast_signed()
+pub(super) fn floor_to_integer(small: f64) -> i64 {
+    let nearest = small + TWO_TO_THE_52;
+    (nearest.to_bits() ^ TWO_TO_THE_52.to_bits()).cast_signed() - i64::from(nearest - TWO_TO_THE_52 > small)
 }
 
 #[inline(always)]

@@ -9,7 +9,7 @@ use crate::cache::{BLOCK, lanes};
 use crate::document::FieldError;
 use crate::framework::{Cycle, MAX_SCORE, Plugin, Score, Scores, Setup, Stages};
 use crate::model::Symbol;
-use crate::plugins::builtin::floats::{Lanes, at_least, floor, to_integer};
+use crate::plugins::builtin::floats::{Lanes, at_least, floor_to_integer};
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
@@ -90,10 +90,10 @@ impl Score for BalancedAllocation {
             #[inline(always)]
             |block| {
                 for (place, (column, request)) in uses.iter_mut().zip(&resources) {
-                    *place = Load::new(block, &column.allocatable, &column.free, *request).fraction_used();
+                    Load::new(block, &column.allocatable, &column.free, *request).write_fraction_used(place);
                 }
                 let deviation = deviation(&uses);
-                lanes(|lane| to_integer(floor((1.0 - deviation[lane]) * MAX_SCORE as f64)) as u8)
+                lanes(|lane| floor_to_integer((1.0 - deviation[lane]) * MAX_SCORE as f64) as u8)
             },
         );
     }

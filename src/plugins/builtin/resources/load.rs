@@ -4,7 +4,7 @@
 //! while the dividend is under 2^53, so small amounts go through floats and huge ones do not.
 
 use crate::cache::{BLOCK, Block, lanes};
-use crate::plugins::builtin::floats::{Lanes, at_least, floor, to_float};
+use crate::plugins::builtin::floats::{Lanes, at_least, difference, floor};
 
 /// A hundred times any amount under this is exact as a float.
 const SMALL: i64 = 1 << 46;
@@ -31,13 +31,21 @@ impl<'a> Load<'a> {
         (self.free[lane] - self.request).max(0)
     }
 
-    /// `combine(allocatable, left)` for each node of a small block.
+    fn used_exactly(&self, lane: usize) -> i64 {
+        self.allocatable[lane] - self.left_exactly(lane)
+    }
+
+    /// Calls `update(place, allocatable, left)` for each node of a small block.
     #[inline(always)]
-    fn in_floats(&self, combine: impl Fn(f64, f64) -> f64) -> Lanes {
+    fn in_floats(&self, places: &mut Lanes, update: impl Fn(&mut f64, f64, f64)) {
         let request = self.request as f64;
-        lanes(|lane| {
-            combine(to_float(self.allocatable[lane]), at_least(to_float(self.free[lane]) - request, 0.0))
-        })
+        for (lane, place) in places.iter_mut().enumerate() {
+            update(
+                place,
+                difference(self.allocatable[lane], 0.0),
+                at_least(difference(self.free[lane], request), 0.0),
+            );
+        }
     }
 
     /// 1 for each node that offers the resource and 0 for the others, where the percentages are 0.
@@ -47,36 +55,45 @@ impl<'a> Load<'a> {
     }
 
     #[inline(always)]
-    pub(super) fn percent_left(&self) -> Lanes {
-        if self.is_small() {
-            return self.in_floats(|allocatable, left| floor(left * 100.0 / at_least(allocatable, 1.0)));
+    pub(super) fn add_percent_left(&self, weight: f64, sums: &mut Lanes) {
+        if !self.is_small() {
+            return self.add_exactly(weight, sums, |lane| self.left_exactly(lane));
         }
-        self.percent_exactly(|lane| self.left_exactly(lane))
+        self.in_floats(sums, |sum, allocatable, left| *sum += percent(left, allocatable) * weight);
     }
 
     #[inline(always)]
-    pub(super) fn percent_used(&self) -> Lanes {
-        if self.is_small() {
-            return self.in_floats(|allocatable, left| {
-                floor((allocatable - left) * 100.0 / at_least(allocatable, 1.0))
-            });
+    pub(super) fn add_percent_used(&self, weight: f64, sums: &mut Lanes) {
+        if !self.is_small() {
+            return self.add_exactly(weight, sums, |lane| self.used_exactly(lane));
         }
-        self.percent_exactly(|lane| self.allocatable[lane] - self.left_exactly(lane))
+        self.in_floats(sums, |sum, allocatable, left| {
+            *sum += percent(allocatable - left, allocatable) * weight
+        });
     }
 
-    fn percent_exactly(&self, part: impl Fn(usize) -> i64) -> Lanes {
-        lanes(|lane| (i128::from(part(lane)) * 100 / i128::from(self.allocatable[lane].max(1))) as f64)
+    fn add_exactly(&self, weight: f64, sums: &mut Lanes, part: impl Fn(usize) -> i64) {
+        for (lane, sum) in sums.iter_mut().enumerate() {
+            *sum +=
+                (i128::from(part(lane)) * 100 / i128::from(self.allocatable[lane].max(1))) as f64 * weight;
+        }
     }
 
     /// NaN for a node that does not offer the resource.
     #[inline(always)]
-    pub(super) fn fraction_used(&self) -> Lanes {
-        if self.is_small() {
-            return self.in_floats(|allocatable, left| (allocatable - left) / allocatable);
+    pub(super) fn write_fraction_used(&self, fractions: &mut Lanes) {
+        if !self.is_small() {
+            return *fractions = lanes(|lane| self.used_exactly(lane) as f64 / self.allocatable[lane] as f64);
         }
-        let used = |lane: usize| self.allocatable[lane] - self.left_exactly(lane);
-        lanes(|lane| used(lane) as f64 / self.allocatable[lane] as f64)
+        self.in_floats(fractions, |fraction, allocatable, left| {
+            *fraction = (allocatable - left) / allocatable
+        });
     }
+}
+
+#[inline(always)]
+fn percent(part: f64, whole: f64) -> f64 {
+    floor(part * 100.0 / at_least(whole, 1.0))
 }
 
 #[cfg(test)]
@@ -87,7 +104,6 @@ mod tests {
     use rand::{RngExt, SeedableRng};
 
     use super::*;
-    use crate::plugins::builtin::floats::to_integer;
 
     #[test]
     fn percentages_equal_integer_division_at_every_magnitude() {
@@ -101,14 +117,15 @@ mod tests {
             });
             let request = [0, 1, 2, i64::MAX][rng.random_range(0..4)];
             let load = Load { allocatable: &allocatable, free: &free, request };
-            let (percent_left, percent_used, offered) =
-                (load.percent_left(), load.percent_used(), load.offered());
+            let (mut percent_left, mut percent_used, offered) = ([0.0; BLOCK], [0.0; BLOCK], load.offered());
+            load.add_percent_left(1.0, &mut percent_left);
+            load.add_percent_used(1.0, &mut percent_used);
             for lane in 0..BLOCK {
                 let (whole, left) =
                     (i128::from(allocatable[lane]), i128::from((free[lane] - request).max(0)));
-                let percent = |part: i128| (part * 100).checked_div(whole).unwrap_or(0) as i64;
-                assert_eq!(to_integer(percent_left[lane]), percent(left));
-                assert_eq!(to_integer(percent_used[lane]), percent(whole - left));
+                let percent = |part: i128| (part * 100).checked_div(whole).unwrap_or(0) as f64;
+                assert_eq!(percent_left[lane], percent(left));
+                assert_eq!(percent_used[lane], percent(whole - left));
                 assert_eq!(offered[lane], f64::from(whole > 0));
             }
         }

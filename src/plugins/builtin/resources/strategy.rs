@@ -5,10 +5,10 @@ use serde::Deserialize;
 use super::load::Load;
 use super::memo::Memo;
 use super::{WeightedResource, is_scored, or_defaults};
-use crate::cache::{BLOCK, lanes};
+use crate::cache::{BLOCK, Block, Column, lanes};
 use crate::document::{FieldError, within};
 use crate::framework::{Cycle, Scores};
-use crate::plugins::builtin::floats::{Lanes, at_least, floor, to_integer};
+use crate::plugins::builtin::floats::{at_least, floor_to_integer};
 
 #[derive(Clone, Copy, Default, Deserialize)]
 enum Kind {
@@ -70,60 +70,72 @@ impl Strategy {
     }
 
     pub(super) fn score(&self, cycle: &Cycle, scores: &mut Scores) {
-        let requests = &cycle.pod().spec.scoring_incoming;
-        let resources: Vec<_> = self
-            .resources
-            .iter()
-            .filter(|resource| is_scored(&resource.name, requests.get(&resource.name)))
-            .map(|resource| {
-                (
-                    cycle.snapshot().column(&resource.name),
-                    requests.get(&resource.name),
-                    resource.weight as f64,
-                )
+        let (snapshot, requests) = (cycle.snapshot(), &cycle.pod().spec.scoring_incoming);
+        let shape = self.resources.iter().map(|resource| requests.get(&resource.name));
+        let parts: Vec<Part> = (self.resources.iter().zip(shape.clone()))
+            .filter(|(resource, request)| is_scored(&resource.name, *request))
+            .map(|(resource, request)| Part {
+                column: snapshot.column(&resource.name),
+                request,
+                weight: resource.weight as f64,
             })
             .collect();
-        // The shaped mean is rounded, and the other two are cut.
-        let rounding = if matches!(self.curve, Curve::Shaped(_)) { 0.5 } else { 0.0 };
-        let shape = self.resources.iter().map(|resource| requests.get(&resource.name));
+        let nodes = snapshot.nodes().len();
+        let all_count = parts.iter().all(|part| part.column.nodes_offering == nodes);
         self.memo.score(
-            cycle.snapshot(),
+            snapshot,
             shape,
             scores,
             #[inline(always)]
-            |block| {
-                let (mut sums, mut weights) = ([0.0; BLOCK], [0.0; BLOCK]);
-                for (column, request, weight) in &resources {
-                    let (each, counts) = self.curve.apply(&Load::new(
-                        block,
-                        &column.allocatable,
-                        &column.scoring_free,
-                        *request,
-                    ));
-                    for lane in 0..BLOCK {
-                        sums[lane] += each[lane] * weight;
-                        weights[lane] += counts[lane] * weight;
-                    }
-                }
-                lanes(|lane| to_integer(floor(sums[lane] / at_least(weights[lane], 1.0) + rounding)) as u8)
-            },
+            |block| self.curve.mean(&parts, all_count, block),
         );
     }
 }
 
+/// One resource's part in a pod's score.
+struct Part<'a> {
+    column: &'a Column,
+    request: i64,
+    weight: f64,
+}
+
 impl Curve {
-    /// Each node's score for one resource, and 1 or 0 for whether that enters the node's mean.
+    /// The weighted mean over the resources that count on each node. `all_count` saves finding out which.
     #[inline(always)]
-    fn apply(&self, load: &Load) -> (Lanes, Lanes) {
-        match self {
-            Self::PercentLeft => (load.percent_left(), load.offered()),
-            Self::PercentUsed => (load.percent_used(), load.offered()),
-            Self::Shaped(table) => {
-                let (used, offered) = (load.percent_used(), load.offered());
-                let each: Lanes = lanes(|lane| table[to_integer(used[lane]) as usize] * offered[lane]);
-                (each, each.map(|score| f64::from(score > 0.0)))
+    fn mean(&self, parts: &[Part], all_count: bool, block: Block) -> [u8; BLOCK] {
+        let (mut sums, mut weights) = ([0.0; BLOCK], [0.0; BLOCK]);
+        for &Part { column, request, weight } in parts {
+            let load = Load::new(block, &column.allocatable, &column.scoring_free, request);
+            match self {
+                Self::PercentLeft => load.add_percent_left(weight, &mut sums),
+                Self::PercentUsed => load.add_percent_used(weight, &mut sums),
+                Self::Shaped(table) => {
+                    let (mut used, offered) = ([0.0; BLOCK], load.offered());
+                    load.add_percent_used(1.0, &mut used);
+                    for lane in 0..BLOCK {
+                        let score = table[used[lane] as usize] * offered[lane];
+                        sums[lane] += score * weight;
+                        weights[lane] += f64::from(score > 0.0) * weight;
+                    }
+                    continue;
+                }
+            }
+            if !all_count {
+                let offered = load.offered();
+                weights = lanes(|lane| weights[lane] + offered[lane] * weight);
             }
         }
+        // The shaped mean is rounded, and the other two are cut.
+        let rounding = match self {
+            Self::Shaped(_) => 0.5,
+            _ if !all_count => 0.0,
+            _ => {
+                // The half keeps a whole quotient clear of the product's rounding error.
+                let share = 1.0 / at_least(parts.iter().map(|part| part.weight).sum(), 1.0);
+                return lanes(|lane| floor_to_integer((sums[lane] + 0.5) * share) as u8);
+            }
+        };
+        lanes(|lane| floor_to_integer(sums[lane] / at_least(weights[lane], 1.0) + rounding) as u8)
     }
 }
 

@@ -6,7 +6,7 @@ use super::{Defaulting, PodTopologySpread, census, with_every_key};
 use crate::cache::{BLOCK, Block, NodeSet, Topology, lanes, vectorised};
 use crate::framework::{Cycle, MAX_SCORE, Score, Scores, range_of};
 use crate::model::{HOSTNAME_LABEL, Spread, SpreadRule};
-use crate::plugins::builtin::floats::{Lanes, at_least, floor, to_integer};
+use crate::plugins::builtin::floats::{Lanes, at_least, floor_to_integer};
 
 /// The raw score of a node that lacks a topology key. It lies outside every range of real ones.
 const UNSCORED: i64 = -1;
@@ -128,7 +128,7 @@ impl Score for PodTopologySpread {
                     for term in &terms {
                         term.add_to(block, &mut raw);
                     }
-                    let rounded = lanes(|lane| to_integer(floor(at_least(raw[lane] + 0.5, 0.0))));
+                    let rounded = lanes(|lane| floor_to_integer(at_least(raw[lane] + 0.5, 0.0)));
                     *block.of_mut(column) = lanes(|lane| block.choose(lane, rounded[lane], UNSCORED));
                 }
             },
