@@ -42,7 +42,7 @@ fn full_pool(first: usize) -> impl Iterator<Item = Value> {
     })
 }
 
-/// Six causes in turn. Where size is the cause, each pod has its own; the others come from 20 templates each.
+/// Six causes in turn. Where size is the cause, each pod has its own; the others come from templates.
 fn hopeless(index: usize) -> Value {
     const CAUSES: usize = 6;
     let (number, app) = (index / CAUSES, format!("stuck-{}-{}", index % CAUSES, index / CAUSES % APPS));
