@@ -7,6 +7,9 @@ SCRIPTS := $(shell find scripts src tests -name '*.sh') .ci/run
 
 # $(call require,command that must work,what to do if it does not)
 require = @$(1) >/dev/null 2>&1 || { echo "'$(1)' failed: $(2)" >&2; exit 1; }
+# $(call component,cargo subcommand,the rustup component that has it)
+component = @cargo $(1) --version >/dev/null 2>&1 || rustup component add $(2) || \
+	{ echo "rustup could not add $(2): install it as you did Rust" >&2; exit 1; }
 
 .PHONY: help build crds demo test lint bench faults slurm fuzz toolchain
 
@@ -21,19 +24,16 @@ demo: toolchain ## Schedule example pods on a local control plane (KEEP=1 leaves
 	@scripts/demo.sh $(if $(filter-out 0,$(KEEP)),--keep)
 
 test: lint ## Lint, then run every test
-	$(call require,prometheus --version && promtool --version,install prometheus with your package manager)
-	$(call require,$${BERTH_CHROMIUM:-chromium} --version,install chromium or name it in BERTH_CHROMIUM)
 	@scripts/control-plane-bin.sh >/dev/null
-	cargo test --locked
+	path=$$(scripts/tools-path.sh) && PATH=$$path cargo test --locked
 
 lint: toolchain ## Check formatting, lints, types and shell scripts
-	$(call require,cargo fmt --version,run 'rustup component add rustfmt')
-	$(call require,cargo clippy --version,run 'rustup component add clippy')
-	$(call require,shellcheck --version,install shellcheck with your package manager)
+	$(call component,fmt,rustfmt)
+	$(call component,clippy,clippy)
 	cargo fmt --check
 	cargo clippy --locked --all-targets -- -D warnings
 	cargo check --locked
-	shellcheck $(SCRIPTS)
+	path=$$(scripts/tools-path.sh shellcheck) && PATH=$$path shellcheck $(SCRIPTS)
 
 bench: toolchain ## Compare berth with kube-scheduler (BENCH_ARGS=--help lists the options)
 	cargo bench --locked --bench cluster -- $(BENCH_ARGS)
