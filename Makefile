@@ -38,8 +38,8 @@ lint: toolchain ## Check formatting, lints, types and shell scripts
 bench: toolchain ## Compare berth with kube-scheduler (BENCH_ARGS=--help lists the options)
 	cargo bench --locked --bench cluster -- $(BENCH_ARGS)
 
-faults: toolchain ## Repeat the faults on a real control plane, and measure failover and collisions
-	BERTH_DRAINS=20 cargo test --locked --test integration drain:: -- --include-ignored --nocapture --test-threads=1
+faults: toolchain ## Repeat the faults on a real control plane, race kube-scheduler for room, and measure failover
+	BERTH_DRAINS=20 cargo test --locked --test integration -- drain:: sharing:: --include-ignored --nocapture --test-threads=1
 
 slurm: toolchain ## Start real Slurm from a KubeCluster's generated files (needs root)
 	$(call require,slurmctld -V && slurmd -V && munged -V && srun -V && ip -V,install munge slurmctld slurmd slurm-client and iproute2)

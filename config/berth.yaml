@@ -4,8 +4,8 @@ kind: KubeSchedulerConfiguration
 leaderElection:
   resourceName: berth
 profiles:
-  # For pods with `schedulerName: berth`: kube-scheduler's default plugins, and three more that act only
-  # on pods that ask for them.
+  # For pods with `schedulerName: berth`. These three are on in any profile. Once named, they also give
+  # a retried pod its old place in line, and keep pods that need no local disk off the nodes that have one.
   - schedulerName: berth
     plugins:
       multiPoint:

@@ -2,6 +2,7 @@
 # Runs a throw-away etcd and kube-apiserver on loopback, and kube-controller-manager
 # too if --controllers names some (for example deployment,replicaset).
 #
+# If DIR/admission.json exists, kube-apiserver reads it as its AdmissionConfiguration.
 # Writes DIR/kubeconfig (JSON, cluster admin) and DIR/<component>.{log,pid}, then prints
 # "ready". Stops when stdin closes or on a signal, so it cannot outlive its caller.
 # The line "restart" on stdin kills kube-apiserver, starts another and prints "ready" again.
@@ -116,7 +117,10 @@ launch_etcd() {
 
 # The self-signed serving key also signs service account tokens, which spares us openssl.
 launch_apiserver() {
+  local admission=
+  [[ ! -f $dir/admission.json ]] || admission=$dir/admission.json
   launch kube-apiserver \
+    --admission-control-config-file="$admission" \
     --etcd-servers="$etcd_url" \
     --cert-dir="$dir/certs" \
     --bind-address=127.0.0.1 --advertise-address=127.0.0.1 --secure-port="$port" \

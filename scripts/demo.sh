@@ -144,12 +144,8 @@ cp "$dir/kubeconfig" "$dir/berth.kubeconfig"
 token=$(kubectl create token berth --namespace berth-system --duration 24h)
 kubectl config --kubeconfig "$dir/berth.kubeconfig" set-credentials berth --token "$token" >/dev/null
 kubectl config --kubeconfig "$dir/berth.kubeconfig" set-context --current --user berth >/dev/null
-{
-  cat "$root/config/all-plugins.yaml"
-  echo "    pluginConfig: [{name: FloatingIP, args: {apiAddress: '127.0.0.1:0'}}]"
-} >"$dir/config.yaml"
-"${berth[@]}" run --config "$dir/config.yaml" --kubeconfig "$dir/berth.kubeconfig" --listen 127.0.0.1:0 --secure-port=0 \
-  </dev/null >"$dir/berth.log" 2>&1 &
+"${berth[@]}" run --config "$root/config/all-plugins.yaml" --kubeconfig "$dir/berth.kubeconfig" \
+  --listen 127.0.0.1:0 --secure-port=0 </dev/null >"$dir/berth.log" 2>&1 &
 berth_pid=$!
 await_decisions
 

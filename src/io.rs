@@ -82,6 +82,10 @@ impl IoError {
         Self { status: Some(status), uncertain: status >= 500, ..Self::new(message) }
     }
 
+    pub(crate) fn certain(self) -> Self {
+        Self { uncertain: false, ..self }
+    }
+
     /// The HTTP status, if the API server answered.
     pub fn status(&self) -> Option<u16> {
         self.status

@@ -65,6 +65,7 @@ pub(crate) struct Metrics {
     pub watch_errors: IntCounterVec,
     pub cache_drift: IntCounterVec,
     pub leader: IntGaugeVec,
+    pub foreign_leader: IntGaugeVec,
     pub unreadable_objects: IntCounterVec,
     pub write_concurrency: IntGauge,
     pub answer_duration: HistogramVec,
@@ -157,7 +158,7 @@ impl Metrics {
             unschedulable_pods: new.gauge(
                 "scheduler_unschedulable_pods",
                 &["plugin", "profile"],
-                "Parked pods, counted under each plugin that refused them.",
+                "Unschedulable and gated pods, counted under each plugin that refused them.",
             )?,
             cache_size: new.gauge(
                 "scheduler_cache_size",
@@ -210,6 +211,11 @@ impl Metrics {
                 "leader_election_master_status",
                 &["name"],
                 "1 while this process holds the named Lease or needs none, and otherwise 0.",
+            )?,
+            foreign_leader: new.gauge(
+                "berth_lease_held_by_other",
+                &["name"],
+                "1 while something other than berth holds the named Lease, and otherwise 0.",
             )?,
             unreadable_objects: new.counter(
                 "berth_unreadable_objects_total",

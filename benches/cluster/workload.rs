@@ -123,13 +123,11 @@ impl Scenario {
     /// Default settings, apart from that plugin.
     pub fn config(&self) -> Value {
         let plugins: Value = self.plugin.iter().map(|name| json!({"name": name})).collect();
-        let args = (self.plugin == Some("FloatingIP"))
-            .then(|| json!({"name": self.plugin, "args": {"apiAddress": ""}}));
         json!({
             "apiVersion": "kubescheduler.config.k8s.io/v1",
             "kind": "KubeSchedulerConfiguration",
             "leaderElection": {"leaderElect": false},
-            "profiles": [{"plugins": {"multiPoint": {"enabled": plugins}}, "pluginConfig": args.as_slice()}],
+            "profiles": [{"plugins": {"multiPoint": {"enabled": plugins}}}],
         })
     }
 

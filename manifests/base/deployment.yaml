@@ -45,7 +45,8 @@ spec:
       containers:
         - name: berth
           image: berth
-          args: [run, --config=/etc/berth/config.yaml]
+          # The plain port is on the pod's own loopback, for `kubectl port-forward`.
+          args: [run, --config=/etc/berth/config.yaml, "--listen=127.0.0.1:10251"]
           ports:
             - name: https
               containerPort: 10259

@@ -3,11 +3,13 @@ kind: Kustomization
 resources:
   - namespace.yaml
   - rbac.yaml
+  - optional-rbac.yaml
+  - resource-quota.yaml
   - flow-schemas.yaml
   - deployment.yaml
   - disruption-budget.yaml
   - service.yaml
-# The rights that one plugin needs. Take a line out if config.yaml leaves that plugin out.
+# The rights that one plugin needs. Take a line out if config.yaml disables that plugin.
 components:
   - ../components/coscheduling
   - ../components/open-local

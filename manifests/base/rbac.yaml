@@ -96,3 +96,12 @@ metadata:
 rules:
   - nonResourceURLs: [/, /page/*, /overview, /explain/*]
     verbs: [get]
+---
+# For people who may list and free floating IPs, and change their pools, over HTTPS. Nobody is bound to it.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: berth-floating-ip-admin
+rules:
+  - nonResourceURLs: [/v1/ip, /v1/pool, /v1/pool/*]
+    verbs: [get, post, delete]

@@ -14,10 +14,21 @@ use super::{Connection, with_causes};
 use crate::model::wire::Encoded;
 use crate::model::{ApiKind, Scope};
 
-const PAGE_SIZE: u32 = 500;
-
 /// Also bounds how long a dead link can pass for a quiet one.
-const WATCH_SECONDS: u32 = 20;
+pub(super) const WATCH_SECONDS: u32 = 20;
+
+#[derive(Clone, Copy)]
+pub(super) enum Paging {
+    Paged,
+    /// For a list so slow that its continue token has expired.
+    AllAtOnce,
+}
+
+impl Paging {
+    pub(super) fn limit(self) -> Option<u32> {
+        matches!(self, Self::Paged).then_some(500)
+    }
+}
 
 /// How much of each object to ask for.
 #[derive(Clone, Copy)]
@@ -64,8 +75,13 @@ impl Collection {
         };
         let mut request = request.map_err(kube::Error::BuildRequest).map_err(unreachable)?;
         request.headers_mut().insert(ACCEPT, HeaderValue::from_static(accepted));
-        let (head, body) =
-            self.connection.client.send(request.map(Body::from)).await.map_err(unreachable)?.into_parts();
+        let (head, body) = self
+            .connection
+            .list_client
+            .send(request.map(Body::from))
+            .await
+            .map_err(unreachable)?
+            .into_parts();
         let encoding = Encoding::of(&head.headers);
         if head.status.is_success() {
             Ok((encoding, body))
@@ -75,12 +91,18 @@ impl Collection {
     }
 
     /// `token` is empty for the first page.
-    async fn page(&self, detail: Detail, token: &str) -> Result<(Encoding, Bytes), ReadError> {
+    async fn page(
+        &self,
+        detail: Detail,
+        paging: Paging,
+        token: &str,
+    ) -> Result<(Encoding, Bytes), ReadError> {
         let params = ListParams {
             field_selector: self.scope.fields.clone(),
             label_selector: self.scope.labels.clone(),
             continue_token: (!token.is_empty()).then(|| token.to_owned()),
-            ..ListParams::default().limit(PAGE_SIZE)
+            limit: paging.limit(),
+            ..ListParams::default()
         };
         let (encoding, body) = self.get(self.requests().list(&params), detail).await?;
         Ok((encoding, whole(body).await?))
@@ -90,13 +112,14 @@ impl Collection {
     pub(super) async fn list<F: Future<Output = ()>>(
         &self,
         detail: Detail,
+        paging: Paging,
         mut visit: impl FnMut(Encoded) -> F,
     ) -> Result<CompactString, ReadError> {
-        let (mut encoding, mut body) = self.page(detail, "").await?;
+        let (mut encoding, mut body) = self.page(detail, paging, "").await?;
         loop {
             let (page, objects) = encoding.page(&body)?;
             let next = OptionFuture::from(
-                (!page.r#continue.is_empty()).then(|| self.page(detail, &page.r#continue)),
+                (!page.r#continue.is_empty()).then(|| self.page(detail, paging, &page.r#continue)),
             );
             let visits = async {
                 for object in objects {

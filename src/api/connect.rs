@@ -4,19 +4,21 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::anyhow;
-use http::HeaderValue;
+use anyhow::{Context, anyhow, ensure};
+use bytes::Bytes;
 use http::header::USER_AGENT;
-use hyper_util::client::legacy::{self, connect::HttpConnector};
-use hyper_util::rt::{TokioExecutor, TokioTimer};
-use kube::client::{ClientBuilder, ConfigExt};
+use http::{HeaderValue, Request, Response, Uri};
+use hyper_util::client::proxy::matcher::{Intercept, Matcher};
+use kube::client::Body;
+use kube::client::retry::RetryPolicy;
 use kube::config::{KubeConfigOptions, Kubeconfig, KubeconfigError};
 use kube::{Client, Config};
 use serde_json::{Value, json};
-use tower::layer::layer_fn;
-use tower::{BoxError, ServiceBuilder};
+use tower::retry::Retry;
+use tower::{BoxError, Service};
 
 use super::guard::Guard;
+use super::pool::Pool;
 use super::{Fence, with_causes};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
@@ -24,8 +26,24 @@ const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 #[derive(Clone)]
 pub(crate) struct Connection {
     pub client: Client,
+    /// For lists and watches. It waits and asks again when the API server is too busy, so that one such
+    /// answer does not cost a list its earlier pages.
+    pub(super) list_client: Client,
     /// The API server's host and port.
     pub host: String,
+}
+
+impl Connection {
+    pub(super) fn new<S, B>(service: Guard<S>, host: String) -> anyhow::Result<Self>
+    where
+        S: Service<Request<Body>, Response = Response<B>, Error = BoxError, Future: Send>,
+        S: Clone + Send + 'static,
+        B: http_body::Body<Data = Bytes, Error: Into<BoxError>> + Send + Unpin + 'static,
+    {
+        let retries = RetryPolicy::new(Duration::from_millis(100), Duration::from_secs(2), 5, true)?;
+        let list_client = Client::new(Retry::new(retries, service.clone()), "default");
+        Ok(Self { client: Client::new(service, "default"), list_client, host })
+    }
 }
 
 /// Where an API server is, and the credentials for it.
@@ -92,36 +110,40 @@ impl Cluster {
 
     /// A client with a pool of its own. Its writes go out only while `fence` is open, if there is one.
     pub(crate) fn connect(&self, fence: Option<&Arc<Fence>>) -> anyhow::Result<Connection> {
-        let client =
-            if self.config.proxy_url.is_some() { self.through_a_proxy(fence) } else { self.direct(fence) };
-        Ok(Connection {
-            client: client.map_err(|error| anyhow!("cannot use {}: {}", self.source, with_causes(&error)))?,
-            host: self.config.cluster_url.authority().map(ToString::to_string).unwrap_or_default(),
-        })
+        let (config, went_silent) = (&self.config, Arc::default());
+        let pool = self.proxy().and_then(|proxy| Pool::new(config.clone(), proxy, Arc::clone(&went_silent)));
+        let inner = pool.with_context(|| format!("cannot use {}", self.source))?;
+        let host = config.cluster_url.authority().map(ToString::to_string).unwrap_or_default();
+        Connection::new(Guard { inner, fence: fence.cloned(), went_silent }, host)
     }
 
-    fn through_a_proxy(&self, fence: Option<&Arc<Fence>>) -> kube::Result<Client> {
-        let builder = ClientBuilder::try_from(self.config.clone())?;
-        Ok(builder.with_layer(&layer_fn(|inner| Guard { inner, fence: fence.cloned() })).build())
+    fn proxy(&self) -> anyhow::Result<Option<Intercept>> {
+        let Some(proxy) = &self.config.proxy_url else { return Ok(None) };
+        let variable = |name: &str| {
+            let values = [name.to_owned(), name.to_lowercase()].map(|name| std::env::var(name).ok());
+            values.into_iter().flatten().find(|value| !value.is_empty()).unwrap_or_default()
+        };
+        let is_from_the_environment = variable("HTTPS_PROXY").parse::<Uri>().is_ok_and(|it| it == *proxy);
+        proxy_to(&self.config.cluster_url, proxy, is_from_the_environment.then(|| variable("NO_PROXY")))
     }
+}
 
-    /// kube's own client leaves Nagle's algorithm on, which holds up a new connection's first request by 40 ms.
-    fn direct(&self, fence: Option<&Arc<Fence>>) -> kube::Result<Client> {
-        let (config, mut tcp) = (&self.config, HttpConnector::new());
-        tcp.enforce_http(false);
-        tcp.set_nodelay(true);
-        tcp.set_connect_timeout(config.connect_timeout);
-        let pool = legacy::Client::builder(TokioExecutor::new())
-            .pool_timer(TokioTimer::new())
-            .build(config.rustls_https_connector_with_connector(tcp)?);
-        let inner = ServiceBuilder::new()
-            .layer(config.base_uri_layer())
-            .option_layer(config.auth_layer()?)
-            .layer(config.extra_headers_layer()?)
-            .map_err(BoxError::from)
-            .service(pool);
-        Ok(Client::new(Guard { inner, fence: fence.cloned() }, &config.default_namespace))
-    }
+/// As in kubectl, a kubeconfig's `proxy-url` always applies, and `HTTPS_PROXY` only to an HTTPS server that is
+/// neither on loopback nor in `NO_PROXY`. kube's own reader of that variable would refuse a stray comma.
+fn proxy_to(server: &Uri, proxy: &Uri, no_proxy: Option<String>) -> anyhow::Result<Option<Intercept>> {
+    let scheme = proxy.scheme_str().unwrap_or("http");
+    ensure!(
+        ["http", "https", "socks5", "socks5h"].contains(&scheme),
+        "a proxy must speak http, https or socks5, not {scheme}"
+    );
+    let Some(no_proxy) = no_proxy else {
+        return Ok(Matcher::builder().all(proxy.to_string()).build().intercept(server));
+    };
+    // The matcher knows no ports, and takes `*` to mean names only.
+    let names_it = |entry: &str| entry == "*" || server.authority().is_some_and(|it| it == entry);
+    let exempt = format!("localhost,127.0.0.0/8,::1,{}", no_proxy.replace("*.", "."));
+    let matcher = Matcher::builder().https(proxy.to_string()).no(exempt).build();
+    Ok(matcher.intercept(server).filter(|_| !no_proxy.split(',').map(str::trim).any(names_it)))
 }
 
 async fn load(path: Option<&Path>, context: Option<&str>) -> Result<Config, KubeconfigError> {
@@ -136,4 +158,40 @@ fn describe(error: &KubeconfigError) -> String {
 /// A parse error goes on to quote the file, and a kubeconfig holds secrets.
 fn first_line(text: &str) -> &str {
     text.lines().next().unwrap_or_default()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_proxy_from_the_environment_applies_where_it_would_for_kubectl() {
+        let proxy = |server: &str, proxy: &str, no_proxy: Option<&str>| {
+            let found =
+                proxy_to(&server.parse().unwrap(), &proxy.parse().unwrap(), no_proxy.map(str::to_owned));
+            found.map(|it| it.map(|it| it.uri().to_string())).map_err(|error| error.to_string())
+        };
+        for (server, no_proxy, applies) in [
+            ("https://api.example:6443", "", true),
+            ("https://api.example:6443", "other.example,api.example:443,192.0.2.0/24", true),
+            ("https://api.example:6443", ", example ,", false),
+            ("https://api.example:6443", "*.example", false),
+            ("https://api.example:6443", "api.example:6443", false),
+            ("https://192.0.2.7", "192.0.2.0/24", false),
+            ("https://192.0.2.7", "*", false),
+            ("https://127.0.0.1:6443", "", false),
+            ("https://[::1]:6443", "", false),
+            ("https://localhost", "", false),
+            ("http://api.example", "", false),
+        ] {
+            let expected = applies.then(|| "http://proxy.example:3128/".to_owned());
+            assert_eq!(
+                proxy(server, "proxy.example:3128", Some(no_proxy)),
+                Ok(expected),
+                "{server} {no_proxy}"
+            );
+        }
+        assert_eq!(proxy("http://localhost", "socks5://p:1", None), Ok(Some("socks5://p:1/".to_owned())));
+        assert!(proxy("https://api.example", "ftp://p", None).unwrap_err().ends_with("not ftp"));
+    }
 }

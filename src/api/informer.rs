@@ -4,18 +4,21 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
+use backon::{BackoffBuilder, ExponentialBuilder};
 use compact_str::CompactString;
 use dashmap::DashMap;
 use futures::future::BoxFuture;
-use futures::{FutureExt, StreamExt};
+use futures::{FutureExt, StreamExt, TryStreamExt};
+use kube_runtime::watcher::Event;
 use tokio::sync::mpsc;
 use tokio::time::{Instant, sleep};
 
 use super::Connection;
-use super::collection::{Collection, Detail};
+use super::collection::{Collection, Detail, Paging};
 use super::door::{Arrival, Door};
 use super::mirror::{Delivery, Mirror};
 use super::reply::{EventType, Identity, ReadError, Status};
+use super::watcher::Watcher;
 use crate::metrics::Metrics;
 use crate::model::wire::Encoded;
 use crate::model::{ApiKind, Kind, Scope, WatchEvent};
@@ -30,7 +33,6 @@ pub(crate) type ListProblems = DashMap<&'static str, String>;
 
 pub(crate) struct Informer<T> {
     pub connection: Connection,
-    /// For the core's own kinds.
     pub prefers_protobuf: bool,
     pub events: mpsc::Sender<T>,
     pub problems: Arc<ListProblems>,
@@ -39,6 +41,16 @@ pub(crate) struct Informer<T> {
 
 /// What a watch has delivered, and the work of watching.
 pub(crate) type Watch = (Arc<Mirror>, BoxFuture<'static, ()>);
+
+/// How far the core has been told of one kind. The default starts with a list.
+#[derive(Default)]
+struct Cursor {
+    is_listed: bool,
+    /// For berth's own watch.
+    version: CompactString,
+    /// kube-runtime's keeps its version itself.
+    watcher: Option<Watcher>,
+}
 
 struct Problem {
     message: String,
@@ -89,7 +101,8 @@ impl<T: From<WatchEvent> + Send + 'static> Informer<T> {
 
     fn watch(self: &Arc<Self>, door: Door, scope: Scope) -> Watch {
         let (connection, kind) = (self.connection.clone(), door.kind());
-        let prefers_protobuf = self.prefers_protobuf && matches!(door, Door::Core(_));
+        // Only pods are worth berth's own list and watch. See docs/performance.md.
+        let prefers_protobuf = self.prefers_protobuf && matches!(door, Door::Core(Kind::Pod));
         let mirror = Mirror::new(Collection { connection, kind, scope, prefers_protobuf });
         // A series that starts at 0 lets an alert see its first error.
         self.metrics.watch_errors.with_label_values(&[kind.resource()]);
@@ -126,29 +139,29 @@ impl<T: From<WatchEvent> + Send + 'static> Informer<T> {
         version
     }
 
-    async fn list(&self, door: Door, mirror: &Mirror) -> Result<CompactString, ReadError> {
-        self.deliver(Some(door.list_started()), Delivery::ListStarted, mirror).await;
-        let pass_on = |object: Encoded| self.pass_on(door.admit(object, false), mirror).map(drop);
-        let version = resumable(mirror.collection.list(Detail::Whole, pass_on).await?)?;
+    async fn list_ended(&self, door: Door, mirror: &Mirror) {
         self.problems.remove(door.kind().plural);
         self.deliver(Some(door.list_ended()), Delivery::ListEnded, mirror).await;
-        Ok(version)
     }
 
-    /// Lists, unless `reached` says how far the core has been told, and then watches for a while.
-    async fn read(
+    /// Lists if it has to, and then watches for a while.
+    async fn read_protobuf(
         &self,
         door: Door,
         mirror: &Mirror,
-        reached: &mut Option<CompactString>,
+        cursor: &mut Cursor,
+        paging: Paging,
     ) -> Result<(), ReadError> {
-        let reached = match reached {
-            Some(version) => version,
-            None => reached.insert(self.list(door, mirror).await?),
-        };
-        let mut events = mirror.collection.watch(reached).await?;
+        if !cursor.is_listed {
+            self.deliver(Some(door.list_started()), Delivery::ListStarted, mirror).await;
+            let pass_on = |object: Encoded| self.pass_on(door.admit(object, false), mirror).map(drop);
+            cursor.version = resumable(mirror.collection.list(Detail::Whole, paging, pass_on).await?)?;
+            cursor.is_listed = true;
+            self.list_ended(door, mirror).await;
+        }
+        let mut events = mirror.collection.watch(&cursor.version).await?;
         while let Some((encoding, frame)) = events.next().await? {
-            *reached = resumable(match encoding.event(&frame)? {
+            cursor.version = resumable(match encoding.event(&frame)? {
                 (EventType::Bookmark, object) => Identity::of(object)?.resource_version,
                 (change, object) => {
                     self.pass_on(door.admit(object, change == EventType::Deleted), mirror).await
@@ -158,28 +171,62 @@ impl<T: From<WatchEvent> + Send + 'static> Informer<T> {
         Ok(())
     }
 
+    async fn read_json(
+        &self,
+        door: Door,
+        mirror: &Mirror,
+        Cursor { is_listed, watcher, .. }: &mut Cursor,
+        paging: Paging,
+    ) -> Result<(), ReadError> {
+        let watcher = watcher.get_or_insert_with(|| mirror.collection.watcher(paging));
+        while let Some(event) = watcher.try_next().await? {
+            match &event {
+                Event::Init => self.deliver(Some(door.list_started()), Delivery::ListStarted, mirror).await,
+                Event::InitDone => {
+                    *is_listed = true;
+                    self.list_ended(door, mirror).await;
+                }
+                Event::InitApply(object) | Event::Apply(object) | Event::Delete(object) => {
+                    self.pass_on(door.admit(object.encoded(), matches!(event, Event::Delete(_))), mirror)
+                        .await;
+                }
+            }
+        }
+        Ok(())
+    }
+
     async fn follow(&self, door: Door, mirror: &Mirror) {
-        let (mut reached, mut pause, mut reported) = (None, FIRST_PAUSE, None);
-        let mut last_problem: Option<Instant> = None;
+        let backoff = ExponentialBuilder::new()
+            .with_min_delay(FIRST_PAUSE)
+            .with_max_delay(LONGEST_PAUSE)
+            .without_max_times();
+        let (mut cursor, mut paging, mut pauses) = (Cursor::default(), Paging::Paged, backoff.build());
+        let (mut reported, mut last_problem): (_, Option<Instant>) = (None, None);
         loop {
+            let read = match mirror.collection.prefers_protobuf {
+                true => self.read_protobuf(door, mirror, &mut cursor, paging).left_future(),
+                false => self.read_json(door, mirror, &mut cursor, paging).right_future(),
+            };
             let outcome = tokio::select! {
                 biased;
                 () = mirror.relist.notified() => {
-                    reached = None;
+                    cursor = Cursor::default();
                     continue;
                 }
-                outcome = self.read(door, mirror, &mut reached) => outcome,
+                outcome = read => outcome,
             };
             let Err(error) = outcome else { continue };
             let problem = self.diagnose(door.kind(), &error);
+            let token_has_expired = !cursor.is_listed && problem.status == Some(410);
+            paging = if token_has_expired { Paging::AllAtOnce } else { Paging::Paged };
 
             // A list that succeeds is no sign of health, if the watch after it always fails.
             if last_problem.replace(Instant::now()).is_some_and(|at| at.elapsed() > HEALTHY_AFTER) {
-                (pause, reported) = (FIRST_PAUSE, None);
+                (pauses, reported) = (backoff.build(), None);
             }
             // A plugin's kind may never be installed or allowed, and that is worth saying only once.
             let is_lacking = matches!(problem.status, Some(403 | 404));
-            let unavailable = door.unavailable(&problem.message).filter(|_| is_lacking || reached.is_none());
+            let unavailable = door.unavailable(&problem.message).filter(|_| is_lacking || !cursor.is_listed);
             let is_routine = is_lacking && unavailable.is_some();
             if !is_routine || reported != problem.status {
                 self.report(door.kind(), &problem, is_routine);
@@ -187,13 +234,12 @@ impl<T: From<WatchEvent> + Send + 'static> Informer<T> {
             }
             self.deliver(unavailable, Delivery::Failed, mirror).await;
             if !problem.can_resume || is_routine {
-                reached = None;
+                cursor = Cursor::default();
                 // Events are missing from here on, so decisions stop now and not after the pause.
                 self.deliver(Some(door.list_started()), Delivery::ListStarted, mirror).await;
                 mirror.record(Delivery::Failed);
             }
-            sleep(pause).await;
-            pause = (pause * 2).min(LONGEST_PAUSE);
+            sleep(pauses.next().unwrap_or(LONGEST_PAUSE)).await;
         }
     }
 
@@ -225,7 +271,5 @@ impl<T: From<WatchEvent> + Send + 'static> Informer<T> {
 }
 
 fn resumable(version: CompactString) -> Result<CompactString, ReadError> {
-    Some(version)
-        .filter(|it| !it.is_empty())
-        .ok_or_else(|| ReadError::Malformed("it has no resourceVersion".to_owned()))
+    Some(version).filter(|it| !it.is_empty()).ok_or_else(ReadError::no_version)
 }

@@ -8,15 +8,19 @@ mod fence;
 mod grpc;
 mod guard;
 mod informer;
+#[cfg(test)]
+mod informer_tests;
 mod mirror;
+mod pool;
 mod reader;
 mod reply;
 mod reports;
 mod throttle;
 mod transport;
+mod watcher;
 
 pub(crate) use connect::{Cluster, Connection};
-pub(crate) use election::{Election, Elector};
+pub(crate) use election::{Election, Elector, is_berth};
 pub(crate) use fence::Fence;
 pub(crate) use grpc::GrpcChannels;
 pub(crate) use informer::{Informer, ListProblems, watches_for_services};

@@ -2,7 +2,7 @@
 
 use serde::de::DeserializeOwned;
 
-use super::collection::{Collection, Detail};
+use super::collection::{Collection, Detail, Paging};
 use super::reply::ReadError;
 use super::{Connection, with_causes};
 use crate::io::IoError;
@@ -21,7 +21,7 @@ impl Connection {
     ) -> Result<(), IoError> {
         let collection =
             Collection { connection: self.clone(), kind, scope: scope.clone(), prefers_protobuf: false };
-        let listed = collection.list(Detail::Whole, |object| {
+        let listed = collection.list(Detail::Whole, Paging::Paged, |object| {
             if let Encoded::Json(json) = object {
                 visit(json);
             }

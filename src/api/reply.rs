@@ -25,6 +25,10 @@ pub(super) enum ReadError {
 }
 
 impl ReadError {
+    pub(super) fn no_version() -> Self {
+        malformed("it has no resourceVersion")
+    }
+
     pub(super) fn describe(&self, host: &str) -> String {
         match self {
             Self::Unreachable(why) => format!("cannot reach the API server at {host}: {why}"),

@@ -96,5 +96,10 @@ fn refusal(response: &Response<Bytes>) -> IoError {
     let status: Option<kube::core::Status> = serde_json::from_slice(response.body()).ok();
     let message = status.map(|status| status.message).filter(|message| !message.is_empty());
     let message = message.unwrap_or_else(|| format!("the API server answered {}", response.status()));
-    IoError::answered(response.status().as_u16(), message)
+    // Admission comes before storage, so even its 5xx says that nothing was written.
+    let is_from_admission = ["admission webhook \"", "Internal error occurred: failed calling webhook \""]
+        .iter()
+        .any(|words| message.starts_with(words));
+    let error = IoError::answered(response.status().as_u16(), message);
+    if is_from_admission { error.certain() } else { error }
 }

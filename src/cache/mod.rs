@@ -229,6 +229,7 @@ impl Cache {
                 kinds.set(Changes::NODE_LABELS, old.labels != node.labels);
                 kinds.set(Changes::NODE_TAINTS, old.taints != node.taints || old.cordoned != node.cordoned);
                 kinds.set(Changes::NODE_ALLOCATABLE, old.allocatable != node.allocatable);
+                kinds.set(Changes::NODE_FEATURES, old.features != node.features);
                 kinds.set(Changes::NODE_ADDRESS, old.internal_ip != node.internal_ip);
             }
         }

@@ -25,7 +25,7 @@ pub(super) struct ElectionArgs {
     #[arg(long, value_name = "DURATION")]
     leader_elect_retry_period: Option<String>,
 
-    /// The Lease's name [default: berth, or kube-scheduler if --config names none]
+    /// The Lease's name [default: kube-scheduler if a profile is default-scheduler, else berth]
     #[arg(long, value_name = "NAME")]
     leader_elect_resource_name: Option<String>,
 
@@ -45,7 +45,10 @@ impl ElectionArgs {
             renew_deadline: self.leader_elect_renew_deadline.unwrap_or(file.renew_deadline),
             retry_period: self.leader_elect_retry_period.unwrap_or(file.retry_period),
             resource_lock: self.leader_elect_resource_lock.unwrap_or(file.resource_lock),
-            resource_name: self.leader_elect_resource_name.unwrap_or(file.resource_name),
+            resource_name: self
+                .leader_elect_resource_name
+                .filter(|name| !name.is_empty())
+                .unwrap_or(file.resource_name),
             resource_namespace: self.leader_elect_resource_namespace.unwrap_or(file.resource_namespace),
         }
     }

@@ -11,8 +11,8 @@ use crate::server::TlsOptions;
 #[derive(Args)]
 #[command(next_help_heading = "Serving")]
 pub(super) struct ServingArgs {
-    /// Where to serve plain HTTP with no authentication, or `off`
-    #[arg(long, value_name = "ADDRESS", default_value = "127.0.0.1:10251", value_parser = listen_address)]
+    /// Where to serve plain HTTP with no authentication, such as 127.0.0.1:10251
+    #[arg(long, value_name = "ADDRESS", default_value = "off", value_parser = listen_address)]
     listen: ListenAddress,
 
     /// Where to serve HTTPS; 0 is off

@@ -4,7 +4,7 @@ use std::fmt;
 
 use serde_json::{Map, Value, json};
 
-use super::{API_VERSION, Config, KIND, election};
+use super::{API_VERSION, Config, KIND, election, serves_the_default};
 use crate::framework::{Instance, Profile, Stage};
 
 impl Config {
@@ -31,11 +31,10 @@ impl Config {
 
     /// A Lease that would keep kube-scheduler from its work while berth does other work.
     pub(crate) fn lease_warning(&self) -> Option<&'static str> {
-        let is_shared = self.election.as_ref()?.lease() == election::DEFAULT_LEASE;
-        let replaces = self.profiles.iter().any(|profile| profile.name.as_str() == "default-scheduler");
-        (is_shared && !replaces).then_some(
+        let is_shared = self.election.as_ref()?.lease() == "kube-system/kube-scheduler";
+        (is_shared && !serves_the_default(&self.profiles)).then_some(
             "berth competes for kube-scheduler's Lease but has no default-scheduler profile; \
-             to run beside kube-scheduler, set leaderElection.resourceName",
+             to run beside kube-scheduler, take out leaderElection.resourceName",
         )
     }
 }

@@ -9,8 +9,6 @@ use serde_json::{Value, json};
 use crate::api::Election;
 use crate::document::FieldError;
 
-/// kube-scheduler's Lease, which is the default so that an existing file means what it meant.
-pub(super) const DEFAULT_LEASE: &str = "kube-system/kube-scheduler";
 const LONGEST_DURATION: Duration = Duration::from_secs(24 * 60 * 60);
 
 /// As in Go, an empty string or a zero duration stands for the default.
@@ -31,7 +29,7 @@ impl LeaderElection {
     pub(crate) fn resolve(&self) -> Result<Option<Election>, FieldError> {
         let election = Election {
             namespace: name("resourceNamespace", &self.resource_namespace, "kube-system")?,
-            name: name("resourceName", &self.resource_name, "kube-scheduler")?,
+            name: name("resourceName", &self.resource_name, "berth")?,
             lease_duration: duration("leaseDuration", &self.lease_duration, 15)?,
             renew_deadline: duration("renewDeadline", &self.renew_deadline, 10)?,
             retry_period: duration("retryPeriod", &self.retry_period, 2)?,
@@ -107,10 +105,10 @@ mod tests {
     }
 
     #[test]
-    fn the_defaults_are_kube_schedulers() {
+    fn the_default_times_are_kube_schedulers() {
         let defaults = json!({
             "leaderElect": true, "leaseDuration": "15s", "renewDeadline": "10s", "retryPeriod": "2s",
-            "resourceLock": "leases", "resourceName": "kube-scheduler", "resourceNamespace": "kube-system",
+            "resourceLock": "leases", "resourceName": "berth", "resourceNamespace": "kube-system",
         });
         assert_eq!(resolve(json!({})), Ok(defaults.clone()));
         assert_eq!(resolve(json!({"leaseDuration": "0s", "resourceName": ""})), Ok(defaults));

@@ -93,7 +93,6 @@ impl Config {
                 "berth cannot call extenders, and will not schedule without them",
             ));
         }
-        let election = file.leader_election.resolve().map_err(|error| error.under("leaderElection"))?;
         within("parallelism", file.parallelism.unwrap_or(1), 1..=i32::MAX.into())?;
         within("percentageOfNodesToScore", file.percentage_of_nodes_to_score, 0..=100)?;
         let initial = within(
@@ -113,8 +112,14 @@ impl Config {
             file.profiles.push(ProfileFile::default());
         }
         let mut ledgers = Ledgers::default();
+        let profiles = build_profiles(&file.profiles, registry, &mut ledgers, warnings)?;
+        // Taking kube-scheduler's Lease stops it, so only a berth that does its work may.
+        if file.leader_election.resource_name.is_empty() && serves_the_default(&profiles) {
+            file.leader_election.resource_name = "kube-scheduler".to_owned();
+        }
+        let election = file.leader_election.resolve().map_err(|error| error.under("leaderElection"))?;
         Ok(Self {
-            profiles: build_profiles(&file.profiles, registry, &mut ledgers, warnings)?,
+            profiles,
             ledgers,
             backoff: Backoff {
                 initial: Duration::from_secs(initial.unsigned_abs()),
@@ -129,6 +134,10 @@ impl Config {
             warnings: Vec::new(),
         })
     }
+}
+
+fn serves_the_default(profiles: &[Profile]) -> bool {
+    profiles.iter().any(|profile| profile.name.as_str() == "default-scheduler")
 }
 
 fn build_profiles(
@@ -153,8 +162,12 @@ fn build_profiles(
             profile::build(name, file, registry, ledgers).map_err(|error| error.under(&path))?;
         warnings.extend(remarks.into_iter().map(|remark| remark.under(&path)));
 
+        // A gang plugin's order agrees with PrioritySort's.
         let sorter = |profile: &Profile| {
-            profile.at(Stage::QueueSort).map(|(_, plugin)| plugin.name).collect::<String>()
+            let plugins = profile.at(Stage::QueueSort);
+            plugins
+                .map(|(_, it)| if it.gang_policy.is_some() { "PrioritySort" } else { it.name })
+                .collect::<String>()
         };
         if let Some(first) = profiles.first().filter(|first| sorter(first) != sorter(&profile)) {
             let message =

@@ -36,6 +36,10 @@ pub(super) fn build(
             continue;
         }
         let built = merge.instantiate(name, ledgers)?;
+        let is_disabled = |required: &&str| merge.check_not_disabled(required, name).is_err();
+        if !file.enables(name) && built.required.iter().any(is_disabled) {
+            continue;
+        }
         plugins.extend(built.plugin);
         merge.warnings.extend(built.warnings);
         for required in built.required {
@@ -49,7 +53,7 @@ pub(super) fn build(
 
     let mut order = Stage::ALL.map(|_| Vec::new());
     for (stage, label) in Stage::ALL {
-        order[stage as usize] = order_at(stage, set(file, label), &multi_point, &plugins)
+        order[stage as usize] = order_at(stage, file, label, &multi_point, &plugins)
             .map_err(|error| error.under(label).under("plugins"))?;
     }
     let weight = |plugin: &Instance| {
@@ -60,7 +64,10 @@ pub(super) fn build(
             .map_or(1, |(_, weight)| weight.max(1))
     };
     let weights = plugins.iter().map(weight).collect();
-    Ok((Profile { name: Symbol::new(name), plugins, order, weights }, merge.warnings))
+    let is_off = |name: &str| plugins.iter().all(|plugin| plugin.name != name);
+    let lacks =
+        registry.needs().filter(|(name, _)| is_off(name) && !set(file, MULTI_POINT).disables(name)).collect();
+    Ok((Profile { name: Symbol::new(name), plugins, order, weights, lacks }, merge.warnings))
 }
 
 fn set<'a>(file: &'a ProfileFile, label: &str) -> &'a PluginSet {
@@ -68,18 +75,37 @@ fn set<'a>(file: &'a ProfileFile, label: &str) -> &'a PluginSet {
 }
 
 impl PluginSet {
+    fn disables(&self, name: &str) -> bool {
+        self.disabled.iter().any(|entry| entry.name == name)
+    }
+
     fn hides(&self, name: &str) -> bool {
-        self.disabled.iter().any(|entry| entry.name == name || entry.name == "*")
+        self.disables(name) || self.disables("*")
+    }
+}
+
+impl ProfileFile {
+    fn enables(&self, name: &str) -> bool {
+        self.plugins.values().flat_map(|set| &set.enabled).any(|entry| entry.name == name)
+    }
+
+    /// A `*` at one of these would leave half of a plugin that the file does not know of.
+    fn hides_a_needed_stage(&self) -> bool {
+        ["preFilter", "filter", "reserve", "permit", "preBind"]
+            .iter()
+            .any(|label| set(self, label).disables("*"))
     }
 }
 
 /// First the plugins named both here and in `multiPoint`, then its others, then those named only here.
 fn order_at(
     stage: Stage,
-    here: &PluginSet,
+    file: &ProfileFile,
+    label: &str,
     multi_point: &[(&str, u32)],
     plugins: &[Instance],
 ) -> Result<Vec<usize>, FieldError> {
+    let here = set(file, label);
     let position = |name: &str| plugins.iter().position(|plugin| plugin.name == name);
     let mut named_here = Vec::new();
     for (index, entry) in here.enabled.iter().enumerate() {
@@ -106,9 +132,18 @@ fn order_at(
         .chain(only_here)
         .filter(|plugin| plugins[*plugin].runs_at(stage))
         .collect();
-    // A gang plugin takes over the queue without PrioritySort having to be disabled.
-    if stage == Stage::QueueSort && order.iter().any(|plugin| plugins[*plugin].gang_policy.is_some()) {
-        order.retain(|plugin| plugins[*plugin].gang_policy.is_some() || named_here.contains(plugin));
+    // A gang plugin takes over the queue without PrioritySort having to be disabled. One that is on only by
+    // default gives way to any plugin that the file names.
+    if stage == Stage::QueueSort && order.len() > 1 {
+        let (is_named, has_gangs) = (
+            |plugin: &usize| file.enables(plugins[*plugin].name),
+            |plugin: &usize| plugins[*plugin].gang_policy.is_some(),
+        );
+        if order.iter().any(|plugin| has_gangs(plugin) && !is_named(plugin)) && order.iter().any(is_named) {
+            order.retain(|plugin| !has_gangs(plugin));
+        } else if order.iter().any(has_gangs) {
+            order.retain(|plugin| has_gangs(plugin) || named_here.contains(plugin));
+        }
     }
     for Precedence { first, then, .. } in
         plugins.iter().flat_map(|it| &it.precedences).filter(|it| it.stage == stage)
@@ -142,7 +177,8 @@ struct Merge<'a> {
 }
 
 impl<'a> Merge<'a> {
-    /// An enabled default keeps its place and takes the new weight. Other entries follow the defaults.
+    /// An enabled default keeps its place and takes the new weight. Other entries follow the defaults,
+    /// and the plugins that act only when asked come last.
     fn multi_point(&self) -> Vec<(&'a str, u32)> {
         let listed = set(self.file, MULTI_POINT);
         let mut merged: Vec<(&str, u32)> =
@@ -151,6 +187,12 @@ impl<'a> Merge<'a> {
             match merged.iter_mut().find(|(name, _)| *name == entry.name) {
                 Some((_, weight)) => *weight = entry.weight,
                 None => merged.push((&entry.name, entry.weight)),
+            }
+        }
+        for name in self.registry.implicit().filter(|name| !listed.hides(name)) {
+            let is_on = self.file.enables(name) || !self.file.hides_a_needed_stage();
+            if is_on && merged.iter().all(|(known, _)| *known != name) {
+                merged.push((name, 1));
             }
         }
         merged
@@ -237,7 +279,9 @@ impl<'a> Merge<'a> {
         if let Some(found) = args.remove("kind").filter(|found| *found != *kind) {
             return Err(FieldError::new("kind", format!("expected {kind:?}, found {found}")).under(&path));
         }
-        let mut setup = Setup { profile: self.profile, ledgers, warnings: Vec::new(), required: Vec::new() };
+        let is_named = self.file.enables(name);
+        let mut setup =
+            Setup { profile: self.profile, is_named, ledgers, warnings: Vec::new(), required: Vec::new() };
         let plugin = self.registry.build(name, &Value::Object(args), &mut setup).transpose();
         let plugin = plugin.map_err(|error| error.under(&path))?;
         let warnings = setup.warnings.into_iter().map(|warning| warning.under(&path)).collect();

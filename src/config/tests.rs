@@ -20,23 +20,27 @@ fn stage(plugins: Value, label: &str) -> String {
 }
 
 #[test]
-fn an_empty_file_gives_kube_schedulers_defaults() {
+fn an_empty_file_gives_kube_schedulers_defaults_and_the_plugins_that_act_when_asked() {
     let config = parse(HEAD).unwrap();
     assert_eq!(
         config.to_string(),
         "profile default-scheduler
   preEnqueue SchedulingGates
-  queueSort  PrioritySort
-  preFilter  NodeAffinity, VolumeRestrictions, NodeVolumeLimits, VolumeBinding, VolumeZone
+  queueSort  Coscheduling
+  preFilter  NodeAffinity, VolumeRestrictions, NodeVolumeLimits, VolumeBinding, VolumeZone, Coscheduling, \
+PodSpread, Open-Local
   filter     NodeUnschedulable, NodeName, TaintToleration, NodeAffinity, NodePorts, NodeResourcesFit, \
-VolumeRestrictions, NodeVolumeLimits, VolumeBinding, VolumeZone, PodTopologySpread, InterPodAffinity
-  postFilter VolumeBinding, DefaultPreemption
+VolumeRestrictions, NodeVolumeLimits, VolumeBinding, VolumeZone, PodTopologySpread, InterPodAffinity, \
+NodeDeclaredFeatures, PodSpread, Open-Local
+  postFilter VolumeBinding, DefaultPreemption, Open-Local
   score      TaintToleration (weight 3), NodeAffinity (weight 2), NodeResourcesFit (weight 1), \
 PodTopologySpread (weight 2), InterPodAffinity (weight 2), NodeResourcesBalancedAllocation (weight 1), \
-ImageLocality (weight 1)
-  reserve    VolumeBinding
-  preBind    VolumeBinding
+ImageLocality (weight 1), Open-Local (weight 1)
+  reserve    VolumeBinding, Open-Local
+  permit     Coscheduling
+  preBind    Open-Local, VolumeBinding
   bind       DefaultBinder
+  postBind   PodSpread
 "
     );
     assert_eq!((config.rate_limit, config.backoff.max), (None, Duration::from_secs(10)));
@@ -59,7 +63,7 @@ fn an_enabled_default_keeps_its_place_and_a_missing_weight_is_one() {
     assert_eq!(
         stage(plugins, "score"),
         "TaintToleration (weight 1), NodeResourcesFit (weight 1), NodeResourcesBalancedAllocation (weight 1), \
-         ImageLocality (weight 7)"
+         ImageLocality (weight 7), Open-Local (weight 1)"
     );
 }
 
@@ -222,4 +226,32 @@ fn protobuf_is_preferred_unless_the_content_types_leave_it_out() {
     assert!(!prefers(
         "contentType: application/vnd.kubernetes.protobuf, acceptContentTypes: application/json"
     ));
+}
+
+#[test]
+fn only_a_default_scheduler_profile_takes_kube_schedulers_lease() {
+    for (names, lease) in [
+        (json!([]), "kube-scheduler"),
+        (json!([{"schedulerName": "berth"}]), "berth"),
+        (json!([{"schedulerName": "gpu"}]), "berth"),
+        (json!([{"schedulerName": "berth"}, {"schedulerName": "default-scheduler"}]), "kube-scheduler"),
+    ] {
+        let config = parse(&config_of(json!({"profiles": names}))).unwrap();
+        assert_eq!(
+            (config.lease_warning(), config.election.unwrap().name.as_str()),
+            (None, lease),
+            "{names}"
+        );
+    }
+}
+
+#[test]
+fn a_file_that_knows_nothing_of_berths_plugins_still_loads() {
+    let named = |name: &str| json!([{"name": name}]);
+    assert_eq!(stage(json!({"queueSort": {"enabled": named("PrioritySort")}}), "queueSort"), "PrioritySort");
+    assert_eq!(stage(json!({"multiPoint": {"disabled": named("VolumeBinding")}}), "reserve"), "");
+    assert_eq!(stage(json!({"filter": {"disabled": named("*")}}), "reserve"), "VolumeBinding");
+    let without =
+        json!({"schedulerName": "b", "plugins": {"multiPoint": {"disabled": named("Coscheduling")}}});
+    parse(&config_of(json!({"profiles": [{"schedulerName": "a"}, without]}))).unwrap();
 }

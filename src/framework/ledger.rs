@@ -6,10 +6,11 @@ use std::collections::BTreeMap;
 use std::rc::Rc;
 use std::sync::Arc;
 
+use axum::Router;
 use prometheus::core::Collector;
 use serde_json::Value;
 
-use super::{Gang, GangLedger, Job, Service};
+use super::{Gang, GangLedger, Job, Service, Surroundings};
 use crate::answers::Pool;
 use crate::cache::{Observer, Snapshot};
 use crate::document::FieldError;
@@ -128,6 +129,11 @@ pub(crate) trait Ledger {
         Vec::new()
     }
 
+    /// Routes for the secure port, which only the leader answers.
+    fn routes(&self, _surroundings: &Surroundings) -> Router {
+        Router::new()
+    }
+
     /// Asked once, when all profiles are built.
     fn services(&self) -> Vec<Service> {
         Vec::new()
@@ -143,7 +149,7 @@ pub(crate) struct Ledgers {
 }
 
 impl Ledgers {
-    pub(super) fn find<L: 'static>(&self) -> Option<Rc<RefCell<L>>> {
+    pub(crate) fn find<L: 'static>(&self) -> Option<Rc<RefCell<L>>> {
         self.by_type.iter().find_map(|ledger| Rc::clone(ledger).downcast().ok())
     }
 
@@ -167,6 +173,10 @@ impl Ledgers {
 
     pub(crate) fn services(&self) -> Vec<Service> {
         self.all.iter().flat_map(|ledger| ledger.borrow().services()).collect()
+    }
+
+    pub(crate) fn routes(&self, surroundings: &Surroundings) -> Router {
+        self.all.iter().map(|ledger| ledger.borrow().routes(surroundings)).fold(Router::new(), Router::merge)
     }
 
     pub(crate) fn samples(&self) -> Samples {
@@ -195,6 +205,8 @@ impl Ledgers {
 /// What a plugin can ask for while it is being built.
 pub struct Setup<'a> {
     pub(crate) profile: &'a str,
+    /// False for a plugin that is on only by default. It must then leave alone the pods that do not ask for it.
+    pub(crate) is_named: bool,
     pub(crate) ledgers: &'a mut Ledgers,
     pub(crate) warnings: Vec<FieldError>,
     pub(crate) required: Vec<&'static str>,

@@ -35,6 +35,7 @@ pub(crate) use ledger::{Effects, Ledger, Ledgers, Make, Standing};
 pub(crate) use listings::Listings;
 pub(crate) use profile::{Failure, Profile, Run};
 pub(crate) use ranking::{Choice, Ranking};
+pub(crate) use registry::NeededBy;
 pub use registry::Registry;
 pub(crate) use scores::range_of;
 pub use scores::{MAX_SCORE, Scores};

@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use super::cycle::Board;
 use super::{
-    Approval, Candidates, Cycle, CycleState, Dependence, Diagnosis, GangPolicy, Instance, MAX_SCORE, Need,
-    Ranking, Reason, Rejection, Remedy, Signals, Stage, Step, Trial,
+    Approval, Candidates, Cycle, CycleState, Dependence, Diagnosis, GangPolicy, Instance, Ledgers, MAX_SCORE,
+    Need, NeededBy, Ranking, Reason, Rejection, Remedy, Signals, Stage, Step, Trial,
 };
 use crate::cache::{NodeSet, Snapshot};
 use crate::io::Task;
@@ -21,6 +21,8 @@ pub(crate) struct Profile {
     pub order: [Vec<usize>; Stage::ALL.len()],
     /// Parallel to `plugins`.
     pub weights: Vec<u32>,
+    /// The plugins that are off though the profile does not disable them by name, and who needs each.
+    pub lacks: Vec<(&'static str, NeededBy)>,
 }
 
 /// Why a stage ended an attempt.
@@ -53,6 +55,18 @@ impl Profile {
     /// The index of the plugin that evicts, if the profile has one.
     pub(crate) fn preemptor(&self) -> Option<usize> {
         self.at(Stage::PostFilter).find(|(_, plugin)| plugin.preempt.is_some()).map(|(index, _)| index)
+    }
+
+    /// Why the profile must not bind the pod at all.
+    pub(crate) fn cannot_honour(&self, pod: &Pod, ledgers: &Ledgers) -> Option<String> {
+        pod.spec.unsupported.clone().or_else(|| {
+            let (plugin, _) = self.lacks.iter().find(|(_, is_needed)| is_needed(pod, ledgers))?;
+            Some(format!(
+                "the pod needs the plugin {plugin}, which is off in the profile {}; enable it under multiPoint, \
+                 or disable it by name to bind such pods without it",
+                self.name
+            ))
+        })
     }
 
     pub(crate) fn name_at_prebind(&self, position: usize) -> &'static str {
@@ -122,9 +136,10 @@ impl Run<'_> {
         Cycle { pod, snapshot, plugin: plugin.name, signals, board: None, now, first_queued }
     }
 
-    pub(crate) fn is_gated(&self) -> bool {
-        self.each(Stage::PreEnqueue, |plugin| &plugin.pre_enqueue, None)
-            .any(|(_, cycle, admits)| !admits(&cycle))
+    /// The first plugin that keeps the pod out of the queue.
+    pub(crate) fn gate(&self) -> Option<usize> {
+        let mut plugins = self.each(Stage::PreEnqueue, |plugin| &plugin.pre_enqueue, None);
+        plugins.find(|(_, cycle, admits)| !admits(cycle)).map(|(index, ..)| index)
     }
 
     pub(crate) fn rank(&self) -> Rank {

@@ -84,11 +84,22 @@ async fn serve_and_schedule(config: Config, serving: Serving, pace: Arc<Pace>) -
     let desk = Desk::new(input_sender.clone(), metrics.answer_duration.clone());
     let routes =
         server::routes(Arc::clone(&health), Arc::clone(&metrics), mailbox.clone(), desk, config.in_force());
-    serving.start(&cluster, routes).await?;
+    let transport = LiveTransport {
+        connection: connection.clone(),
+        fence: Arc::clone(&fence),
+        grpc: Arc::default(),
+        throttle: Arc::new(Throttle::new(config.rate_limit)),
+        metrics: Arc::clone(&metrics),
+        prepaid: false,
+    };
+    let watch = crate::api::watches_for_services(connection.clone(), Arc::clone(&metrics));
+    let surroundings = Surroundings { watch, io: Io::new(Arc::new(transport.clone())), mailbox };
+    let plugin_routes = server::on_the_leader(config.ledgers.routes(&surroundings), Arc::clone(&fence));
+    serving.start(&cluster, routes, plugin_routes).await?;
     let elector = stand_for_election(config.election, &cluster, &fence, &metrics).await?;
 
     let informer = Informer {
-        connection: connection.clone(),
+        connection,
         prefers_protobuf: config.prefers_protobuf,
         events: input_sender.clone(),
         problems: Arc::clone(&health.list_problems),
@@ -99,16 +110,6 @@ async fn serve_and_schedule(config: Config, serving: Serving, pace: Arc<Pace>) -
     let tasks = watches.into_iter().map(|watch| watch.map(|()| anyhow!("a watch failed"))).collect();
     tokio::spawn(forward(letters, input_sender.clone()));
 
-    let transport = LiveTransport {
-        connection,
-        fence: Arc::clone(&fence),
-        grpc: Arc::default(),
-        throttle: Arc::new(Throttle::new(config.rate_limit)),
-        metrics: Arc::clone(&metrics),
-        prepaid: false,
-    };
-    let watch = crate::api::watches_for_services(transport.connection.clone(), Arc::clone(&metrics));
-    let surroundings = Surroundings { watch, io: Io::new(Arc::new(transport.clone())), mailbox };
     let ((commands, command_receiver), (stop, stopping)) = (mpsc::unbounded_channel(), watch::channel(false));
     let supervisor = Supervisor {
         signals,
@@ -143,12 +144,11 @@ async fn stand_for_election(
     fence: &Arc<Fence>,
     metrics: &Metrics,
 ) -> anyhow::Result<Option<Elector>> {
-    let is_leader = metrics.leader.with_label_values(&[election.as_ref().map_or("", |it| &it.name)]);
     let Some(election) = election else {
-        is_leader.set(1);
+        metrics.leader.with_label_values(&[""]).set(1);
         return Ok(None);
     };
-    let mut elector = Elector::new(election, cluster.connect(None)?, Arc::clone(fence), is_leader);
+    let mut elector = Elector::new(election, cluster.connect(None)?, Arc::clone(fence), metrics);
     let _ = timeout(LONGEST_FIRST_TRY, elector.try_to_acquire()).await;
     Ok(Some(elector))
 }

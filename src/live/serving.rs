@@ -23,8 +23,8 @@ pub(crate) struct SecureServing {
 }
 
 impl Serving {
-    /// Serves `routes` until the process ends.
-    pub(super) async fn start(self, cluster: &Cluster, routes: Router) -> Result<()> {
+    /// Serves until the process ends. A plugin's routes may change the cluster, so they need authentication.
+    pub(super) async fn start(self, cluster: &Cluster, routes: Router, plugin_routes: Router) -> Result<()> {
         if let Some(SecureServing { address, tls, authentication_kubeconfig, authorization_kubeconfig }) =
             self.secure
         {
@@ -41,7 +41,7 @@ impl Serving {
             );
             let (tls, listener) = (Tls::new(tls)?, listen(address, "--secure-port").await?);
             tracing::info!(address = %listener.local_addr()?, "serving HTTPS");
-            tokio::spawn(serve_secure(listener, routes.clone(), tls, gatekeeper));
+            tokio::spawn(serve_secure(listener, routes.clone().merge(plugin_routes), tls, gatekeeper));
         }
         if let Some(address) = self.plain {
             let listener = listen(address, "--listen").await?;

@@ -40,6 +40,8 @@ bitflags::bitflags! {
         const STORAGE = 1 << 13;
         /// An address for a pod came free, or the rules for giving them out changed.
         const POD_ADDRESSES = 1 << 14;
+        /// The features that a node declares changed.
+        const NODE_FEATURES = 1 << 15;
     }
 }
 
@@ -52,16 +54,18 @@ impl Changes {
         .union(Self::NODE_REMOVED)
         .union(Self::NODE_LABELS)
         .union(Self::NODE_TAINTS)
+        .union(Self::NODE_FEATURES)
         .union(Self::NODE_ALLOCATABLE);
 
     /// kube-scheduler's name for the first of these changes, as its metrics use it.
     pub(crate) fn event_name(self) -> &'static str {
-        const NAMES: [(Changes, &str); 14] = [
+        const NAMES: [(Changes, &str); 15] = [
             (Changes::NODE_ADDED, "NodeAdd"),
             (Changes::NODE_REMOVED, "NodeDelete"),
             (Changes::NODE_LABELS, "NodeUpdateNodeLabel"),
             (Changes::NODE_TAINTS, "NodeUpdateNodeTaint"),
             (Changes::NODE_ALLOCATABLE, "NodeUpdateNodeAllocatable"),
+            (Changes::NODE_FEATURES, "NodeUpdateNodeDeclaredFeature"),
             (Changes::POD_PLACED, "AssignedPodAdd"),
             (Changes::POD_REMOVED, "AssignedPodDelete"),
             (Changes::POD_SHRUNK, "AssignedPodUpdatePodScaleDown"),

@@ -25,6 +25,7 @@ pub(crate) use custom::{ApiKind, CustomEvent, CustomObject, ObjectRef, Scope};
 pub(crate) use gang::{GangId, Headcount};
 pub(crate) use intern::{Shared, Symbol};
 pub(crate) use labels::{HOSTNAME_LABEL, Labels, ZONE_LABEL};
+pub(crate) use node::Features;
 pub use node::{Node, NodeId};
 pub(crate) use object::{Kind, Namespace, Object, ObjectId, WatchEvent, Workload};
 pub(crate) use placement::{

@@ -18,6 +18,16 @@ impl NodeId {
     }
 }
 
+bitflags::bitflags! {
+    /// What only some kubelets can do for a pod, by the names in a Node's `status.declaredFeatures`.
+    #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+    pub(crate) struct Features: u8 {
+        const RestartAllContainersOnContainerExits = 1;
+        const UserNamespacesHostNetworkSupport = 1 << 1;
+        const VolumeBindMountOptions = 1 << 2;
+    }
+}
+
 /// The parts of a Node that scheduling reads.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Node {
@@ -27,6 +37,7 @@ pub struct Node {
     /// Sorted and distinct.
     pub(crate) taints: Box<[Taint]>,
     pub(crate) cordoned: bool,
+    pub(crate) features: Features,
     /// The first address of that type.
     pub(crate) internal_ip: Option<CompactString>,
     pub(crate) allocatable: Resources,

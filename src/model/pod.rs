@@ -8,7 +8,7 @@ use serde::Deserialize;
 
 use super::intern::Interner;
 use super::{
-    AffinityTerm, Condition, Effect, Kind, Labels, Moment, NodeAffinity, PODS, PodQuery, Resources,
+    AffinityTerm, Condition, Effect, Features, Kind, Labels, Moment, NodeAffinity, PODS, PodQuery, Resources,
     ScoringRequests, Selector, Shared, Spread, Symbol, Taint, Toleration, Volumes,
 };
 
@@ -185,6 +185,7 @@ pub(crate) struct PodSpec {
     pub node_selector: Selector,
     pub node_affinity: NodeAffinity,
     pub host_ports: Vec<HostPort>,
+    pub required_features: Features,
     /// One for each container, tagged.
     pub images: Vec<Symbol>,
     pub spread: Vec<Spread>,

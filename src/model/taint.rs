@@ -41,6 +41,8 @@ enum Operator {
     #[serde(alias = "")]
     Equal,
     Exists,
+    Gt,
+    Lt,
     #[serde(other)]
     Unknown,
 }
@@ -67,11 +69,19 @@ impl From<&Taint> for Toleration {
     }
 }
 
+/// Kubernetes compares only integers that are written with no plus sign and no leading zero.
+fn integer(text: &str) -> Option<i64> {
+    text.parse().ok().filter(|number: &i64| number.to_string() == text)
+}
+
 impl Toleration {
     pub(crate) fn tolerates(&self, taint: &Taint) -> bool {
+        let numbers = || integer(&taint.value).zip(integer(&self.value));
         let value_matches = match self.operator {
             Operator::Equal => self.value == taint.value,
             Operator::Exists => true,
+            Operator::Gt => numbers().is_some_and(|(value, bound)| value > bound),
+            Operator::Lt => numbers().is_some_and(|(value, bound)| value < bound),
             Operator::Unknown => false,
         };
         value_matches

@@ -36,10 +36,14 @@ impl Default for Registry {
             .with_default::<builtin::BalancedAllocation>(1)
             .with_default::<builtin::ImageLocality>(1)
             .with_default::<builtin::DefaultBinder>(1)
-            .with::<coscheduling::Coscheduling>()
+            .with_default::<builtin::NodeDeclaredFeatures>(1)
+            .with_implicit::<coscheduling::Coscheduling>()
+            .with_implicit::<pod_spread::PodSpread>()
+            .with_implicit::<open_local::OpenLocal>()
             .with::<kube_cluster::KubeCluster>()
-            .with::<pod_spread::PodSpread>()
-            .with::<open_local::OpenLocal>()
             .with::<floating_ip::FloatingIp>()
+            .needed_by::<coscheduling::Coscheduling>(|pod, _| coscheduling::group_named_by(pod).is_some())
+            .needed_by::<open_local::OpenLocal>(open_local::OpenLocal::is_asked_for)
+            .needed_by::<floating_ip::FloatingIp>(|pod, _| floating_ip::takes_part(pod))
     }
 }

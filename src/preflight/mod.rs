@@ -107,8 +107,8 @@ async fn pods(config: &Config, connection: &Connection) -> Result<Vec<Finding>> 
     let (mut findings, mut unnamed) = (Vec::new(), 0);
     let look_at = |json: &str| {
         let Some(Object::Pod(pod)) = wire::decode(Kind::Pod, json).object else { return };
-        let is_ours = config.profiles.iter().any(|profile| profile.name == pod.spec.scheduler_name);
-        match pod.spec.unsupported.as_ref().filter(|_| is_ours && !pod.is_finished()) {
+        let profile = config.profiles.iter().find(|profile| profile.name == pod.spec.scheduler_name);
+        match profile.filter(|_| !pod.is_finished()).and_then(|it| it.cannot_honour(&pod, &config.ledgers)) {
             Some(_) if findings.len() == MOST_PODS_NAMED => unnamed += 1,
             Some(why) => findings.push(Finding(
                 Severity::Problem,

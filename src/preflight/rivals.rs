@@ -6,7 +6,7 @@ use anyhow::Result;
 use serde_json::Value;
 
 use super::{Finding, Severity, or_else_fine};
-use crate::api::Connection;
+use crate::api::{Connection, is_berth};
 use crate::config::Config;
 use crate::model::{ApiKind, Clock, Moment, Scope, SystemClock};
 
@@ -38,7 +38,7 @@ fn clash(config: &Config, name: &str) -> Option<(Severity, String)> {
     if name == "kube-scheduler" {
         return Some((
             Severity::Note,
-            "kube-scheduler runs too; on shared nodes the two can give out the same room".to_owned(),
+            "kube-scheduler runs too; berth leaves it the room that its pending pods may take".to_owned(),
         ));
     }
     let (_, plugin, rival) =
@@ -54,9 +54,11 @@ pub(super) async fn check(config: &Config, connection: &Connection) -> Result<Ve
             ["namespace", "name"].map(|field| lease["metadata"][field].as_str().unwrap_or_default());
         let is_own =
             config.election.as_ref().is_some_and(|own| own.namespace == namespace && own.name == name);
-        if let Some((severity, text)) =
-            clash(config, name).filter(|_| !is_own && is_live(&lease["spec"], now))
-        {
+        let holder = lease["spec"]["holderIdentity"].as_str().unwrap_or_default();
+        let usurped =
+            || (Severity::Problem, format!("{holder} holds it, so berth schedules nothing until that stops"));
+        let clash = if is_own { (!is_berth(holder)).then(usurped) } else { clash(config, name) };
+        if let Some((severity, text)) = clash.filter(|_| is_live(&lease["spec"], now)) {
             findings.push(Finding(severity, format!("the Lease {namespace}/{name} is live: {text}")));
         }
     };

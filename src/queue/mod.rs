@@ -79,11 +79,18 @@ type Ticket = u64;
 
 #[derive(Debug)]
 enum Place {
-    Gated,
+    /// By this plugin of its profile.
+    Gated(usize),
     Active,
     InFlight,
-    Backoff { may_go_early: bool },
-    Parked { until: Moment, waits: Waits, pace: Pace },
+    Backoff {
+        may_go_early: bool,
+    },
+    Parked {
+        until: Moment,
+        waits: Waits,
+        pace: Pace,
+    },
 }
 
 #[derive(Debug)]
@@ -92,6 +99,7 @@ pub(crate) struct Entry {
     pub profile: usize,
     pub attempts: u32,
     pub first_queued: Moment,
+    last_queued: Moment,
     rank: Rank,
     backoff_until: Moment,
     place: Place,
@@ -115,7 +123,8 @@ struct Lines {
     may_go_early: BTreeSet<(Rank, Ticket)>,
     parked: BTreeSet<(Moment, Ticket)>,
     parked_for: BTreeMap<Wait, Waiters>,
-    gated: BTreeSet<Ticket>,
+    /// By profile and plugin.
+    gated: BTreeMap<(usize, usize), BTreeSet<Ticket>>,
 }
 
 impl Lines {
@@ -128,10 +137,12 @@ impl Lines {
                 line.remove(&item)
             };
         }
-        let ranked = (entry.rank.clone().first_queued_at(entry.first_queued), ticket);
+        let ranked = (entry.rank.clone().queued_at(entry.first_queued, entry.last_queued), ticket);
         match &entry.place {
             Place::InFlight => {}
-            Place::Gated => set(&mut self.gated, ticket, present),
+            Place::Gated(plugin) => {
+                set(self.gated.entry((entry.profile, *plugin)).or_default(), ticket, present)
+            }
             Place::Active if entry.attempts == 0 => set(&mut self.untried, ranked, present),
             Place::Active => set(&mut self.retrying, ranked, present),
             Place::Backoff { may_go_early } => {
@@ -192,20 +203,35 @@ impl Queue {
     }
 
     /// Adds a pod, or takes in its new version. A parked pod wakes if a plugin could see the difference.
-    pub(crate) fn apply(&mut self, pod: Arc<Pod>, profile: usize, rank: Rank, gated: bool, now: Moment) {
+    pub(crate) fn apply(
+        &mut self,
+        pod: Arc<Pod>,
+        profile: usize,
+        rank: Rank,
+        gate: Option<usize>,
+        now: Moment,
+    ) {
         let Some((ticket, mut entry)) = self.take(&pod.uid) else {
-            let place = if gated { Place::Gated } else { Place::Active };
-            let entry =
-                Entry { pod, profile, attempts: 0, first_queued: now, rank, backoff_until: now, place };
+            let place = gate.map_or(Place::Active, Place::Gated);
+            let entry = Entry {
+                pod,
+                profile,
+                attempts: 0,
+                first_queued: now,
+                last_queued: now,
+                rank,
+                backoff_until: now,
+                place,
+            };
             return self.put_last(entry, "UnschedulablePodAdd");
         };
         let changed = !entry.pod.schedules_like(&pod);
         (entry.pod, entry.rank) = (pod, rank);
         let moved = match entry.place {
             Place::InFlight => None,
-            Place::Gated if gated => None,
-            _ if gated => Some(Place::Gated),
-            Place::Gated => {
+            Place::Gated(plugin) if gate == Some(plugin) => None,
+            _ if gate.is_some() => gate.map(Place::Gated),
+            Place::Gated(_) => {
                 entry.first_queued = now;
                 Some(entry.woken(now))
             }
@@ -307,7 +333,10 @@ impl Queue {
             self.failed_retries_in_a_row = self.failed_retries_in_a_row.saturating_add(1);
         }
         let backoff_until = now + self.backoff.after(entry.attempts);
-        self.put_last(Entry { rank, place, backoff_until, ..entry }, "ScheduleAttemptFailure");
+        self.put_last(
+            Entry { rank, place, backoff_until, last_queued: now, ..entry },
+            "ScheduleAttemptFailure",
+        );
     }
 
     /// Wakes the pods that wait for such a change and that it may help. Others cost nothing, and neither
@@ -346,12 +375,15 @@ impl Queue {
             active: lines.untried.len() + lines.retrying.len(),
             backoff: lines.backoff.len(),
             parked: lines.parked.len(),
-            gated: lines.gated.len(),
+            gated: lines.gated.values().map(BTreeSet::len).sum(),
         }
     }
 
-    pub(crate) fn parked_counts(&self) -> impl Iterator<Item = (Wait, usize)> {
-        self.lines.parked_for.iter().map(|(wait, waiters)| (*wait, waiters.len()))
+    /// How many pods each plugin has refused or gated, by profile and plugin. A pair may come more than once.
+    pub(crate) fn refusal_counts(&self) -> impl Iterator<Item = ((usize, usize), usize)> {
+        let parked = self.lines.parked_for.iter();
+        let parked = parked.filter_map(|(wait, waiters)| Some(((wait.profile, wait.plugin?), waiters.len())));
+        parked.chain(self.lines.gated.iter().map(|(plugin, pods)| (*plugin, pods.len())))
     }
 
     pub(crate) fn take_arrivals(&mut self) -> BTreeMap<(&'static str, &'static str), u64> {
@@ -407,7 +439,7 @@ impl Entry {
     }
 
     pub(crate) fn is_claimable(&self) -> bool {
-        !matches!(self.place, Place::Gated | Place::InFlight) && !self.is_serving_back_off()
+        !matches!(self.place, Place::Gated(_) | Place::InFlight) && !self.is_serving_back_off()
     }
 
     fn woken(&self, now: Moment) -> Place {
@@ -424,7 +456,7 @@ impl Place {
         match self {
             Self::Active | Self::InFlight => "active",
             Self::Backoff { .. } => "backoff",
-            Self::Parked { .. } | Self::Gated => "unschedulable",
+            Self::Parked { .. } | Self::Gated(_) => "unschedulable",
         }
     }
 }

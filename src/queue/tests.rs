@@ -20,7 +20,7 @@ fn queue() -> Queue {
 
 fn add_as(queue: &mut Queue, object: &serde_json::Value, priority: i64, gated: bool) -> Uid {
     let Object::Pod(pod) = decode(object) else { panic!("not a pod") };
-    queue.apply(Arc::clone(&pod), 0, Rank::by_priority(priority), gated, at(0));
+    queue.apply(Arc::clone(&pod), 0, Rank::by_priority(priority), gated.then_some(0), at(0));
     pod.uid.clone()
 }
 

@@ -125,7 +125,7 @@ impl Scheduler {
         if let Some(ticket) = &attempt.ticket {
             self.barriers.arrive(&attempt.turn.pod.uid, ticket);
             self.store(Attempt { phase: Phase::AtBarrier, ..attempt });
-        } else if let Some(setback) = self.node_gone(&attempt) {
+        } else if let Some(setback) = self.last_check(&attempt) {
             self.undo(attempt, &setback);
         } else {
             self.bind(attempt);
@@ -140,8 +140,13 @@ impl Scheduler {
         current.is_none_or(|current| current.uid != node.uid).then(|| Setback::error(message()))
     }
 
-    pub(super) fn turn_back_if_node_is_gone(&mut self, uid: &Uid) -> bool {
-        let setback = self.attempts.get(uid).and_then(|attempt| self.node_gone(attempt));
+    /// Time may have passed since the node was chosen.
+    fn last_check(&self, attempt: &Attempt) -> Option<Setback> {
+        self.node_gone(attempt).or_else(|| self.is_contested(attempt).then(Setback::yielding))
+    }
+
+    pub(super) fn turn_back_if_node_is_lost(&mut self, uid: &Uid) -> bool {
+        let setback = self.attempts.get(uid).and_then(|attempt| self.last_check(attempt));
         setback.is_some_and(|setback| self.turn_back_unsent(uid, setback))
     }
 
@@ -188,6 +193,10 @@ impl Scheduler {
             (&Phase::Binding { task, plugin, .. }, Err(error)) if task == id.serial => {
                 let message = profile.error(Stage::Bind, plugin, &error.to_string());
                 self.time_phase(&attempt, "Bind", Status::Error);
+                // Those statuses are about berth, the pod or the API server's load, and so hold for any node.
+                if !error.is_uncertain() && !matches!(error.status(), Some(401 | 404 | 409 | 429)) {
+                    self.failed_nodes.note(&attempt.turn.pod, &attempt.node.name, self.world.clock.now());
+                }
                 self.bind_failed(attempt, message, error.is_uncertain());
             }
             _ => self.store(attempt),

@@ -6,10 +6,11 @@ use rand::RngExt;
 
 use super::Scheduler;
 use super::observe::Status;
+use super::other_schedulers::YIELDING;
 use super::setback::Setback;
 use crate::cache::{Basis, Nomination, Seniority};
-use crate::framework::{Candidates, Choice, CycleState, Diagnosis, Failure, Remedy};
-use crate::model::{Moment, NodeId, Pod, Symbol, Uid};
+use crate::framework::{Candidates, Choice, CycleState, Diagnosis, Failure, Reason, Remedy};
+use crate::model::{Changes, Moment, NodeId, Pod, Symbol, Uid};
 
 /// A pod's turn.
 #[derive(Clone)]
@@ -20,7 +21,17 @@ pub(super) struct Turn {
     pub seniority: Seniority,
     /// A node where room was made for the pod. If it fits there, nothing is scored.
     pub first_choice: Option<Symbol>,
+    pub has_preempted: bool,
+    /// Whether it keeps off room that another scheduler may be about to take.
+    pub yields: bool,
     pub started: Moment,
+}
+
+impl Turn {
+    /// Room that victims have left is the preemptor's own. Yielding it would only call for more victims.
+    pub(super) fn yields_on(&self, node: &Symbol) -> bool {
+        self.yields && !(self.has_preempted && self.first_choice.as_ref() == Some(node))
+    }
 }
 
 pub(super) enum NoNode {
@@ -40,6 +51,8 @@ impl Scheduler {
             first_queued: entry.first_queued,
             seniority: Seniority(entry.pod.created.unwrap_or(entry.first_queued), None),
             first_choice: made_room.map(|nomination| nomination.node.clone()),
+            has_preempted: nomination.is_some_and(|nomination| nomination.basis == Basis::Preemption),
+            yields: true,
             started: self.world.clock.now(),
         })
     }
@@ -70,17 +83,23 @@ impl Scheduler {
     }
 
     pub(super) fn first_choice_if_ready(&mut self, turn: &Turn, state: &mut CycleState) -> Option<NodeId> {
-        let name = turn.first_choice.as_ref().filter(|_| turn.pod.spec.unsupported.is_none())?;
+        let name = turn.first_choice.as_ref().filter(|_| self.cannot_honour(turn).is_none())?;
         let mut trial = self.world.trial(turn);
         let mut only = Candidates::new(trial.snapshot().named(std::slice::from_ref(name)));
         trial.run().pre_filter(state, &mut only).ok()?;
         trial.filter(state, &mut only);
-        only.nodes().nth(0)
+        let (snapshot, only) = (trial.snapshot(), only.nodes());
+        let is_free = !turn.yields_on(name) || self.others.contested(&turn.pod, only, snapshot).is_empty();
+        only.nth(0).filter(|_| is_free)
+    }
+
+    pub(super) fn cannot_honour(&self, turn: &Turn) -> Option<String> {
+        self.world.profiles[turn.profile].cannot_honour(&turn.pod, &self.world.ledgers)
     }
 
     pub(super) fn choose(&mut self, turn: &Turn, state: &mut CycleState) -> Result<NodeId, NoNode> {
-        if let Some(message) = &turn.pod.spec.unsupported {
-            return Err(NoNode::Other(Setback::unsupported(message)));
+        if let Some(message) = self.cannot_honour(turn) {
+            return Err(NoNode::Other(Setback::unsupported(&message)));
         }
         if let Some(node) = self.first_choice_if_ready(turn, state) {
             return Ok(node);
@@ -106,6 +125,15 @@ impl Scheduler {
         trial.filter(state, &mut nodes);
         let run = trial.run();
         if !nodes.nodes().is_empty() {
+            if turn.yields {
+                let contested = self.others.contested(&turn.pod, nodes.nodes(), run.snapshot);
+                nodes.reject(&contested, Reason::new(YIELDING, Changes::empty()));
+                if nodes.nodes().is_empty() {
+                    return Err(NoNode::Other(Setback::yielding()));
+                }
+            }
+            let failed = self.failed_nodes.to_avoid(&turn.pod, nodes.nodes(), run.snapshot, turn.started);
+            nodes.reject(&failed, Reason::new("node(s) refused the pod before", Changes::empty()));
             run.narrow(state, &mut nodes);
         }
         stopwatch.lap("Filter", Status::Success);

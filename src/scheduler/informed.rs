@@ -6,6 +6,7 @@ use std::sync::Arc;
 use foldhash::HashSet;
 
 use super::Scheduler;
+use super::observe::Status;
 use crate::cache::Nomination;
 use crate::model::{Kind, Moment, Object, ObjectId, Pod, Uid, WatchEvent};
 
@@ -73,6 +74,7 @@ impl Scheduler {
                 self.queue
                     .uids()
                     .chain(&remembered)
+                    .chain(self.others.uids())
                     .chain(nominees)
                     .filter(|uid| !seen.contains(*uid))
                     .map(ObjectId::pod),
@@ -116,7 +118,7 @@ impl Scheduler {
         }
         self.vacate(id);
         if id.kind == Kind::Node {
-            self.recall_binds_to_deleted_nodes();
+            self.call_off_attempts_on_deleted_nodes();
         }
     }
 
@@ -139,6 +141,7 @@ impl Scheduler {
     pub(super) fn forget_pending(&mut self, uid: &Uid) {
         self.abandon(uid);
         self.queue.remove(uid);
+        self.others.forget(uid);
         self.notices.forget(uid);
         self.drop_nomination(uid);
     }
@@ -147,6 +150,9 @@ impl Scheduler {
         let profile = self.world.profiles.iter().position(|profile| profile.name == pod.spec.scheduler_name);
         self.review_gang_of(&pod.uid);
         self.tell_ledgers(|ledger, effects| ledger.pod_seen(&pod, profile.is_some(), effects));
+        if let Some(own) = self.world.profiles.first().filter(|_| profile.is_none()) {
+            self.others.see(&pod, &own.name, self.world.clock.now());
+        }
         if pod.node_name.is_some() {
             self.seen_bound(&pod);
         }
@@ -178,8 +184,10 @@ impl Scheduler {
                 lapsed => self.announce_lapsed(lapsed),
             }
         }
-        let run = self.world.run(profile, pod);
-        self.queue.apply(Arc::clone(pod), profile, run.rank(), run.is_gated(), run.now);
+        let (mut stopwatch, run) = (self.stopwatch(profile), self.world.run(profile, pod));
+        let gate = run.gate();
+        stopwatch.lap("PreEnqueue", if gate.is_some() { Status::Gated } else { Status::Success });
+        self.queue.apply(Arc::clone(pod), profile, run.rank(), gate, run.now);
         self.notices.pod_changed(pod);
         self.attempted_pod_changed(pod);
     }

@@ -4,11 +4,13 @@ mod answers;
 mod binding;
 mod cycle;
 mod eviction;
+mod failed_nodes;
 mod gang;
 mod informed;
 mod ledgers;
 mod notices;
 mod observe;
+mod other_schedulers;
 mod preparing;
 mod reservation;
 mod setback;
@@ -30,10 +32,12 @@ use binding::Attempt;
 pub(crate) use binding::TaskId;
 use cycle::Turn;
 use eviction::Eviction;
+use failed_nodes::FailedNodes;
 use gang::Barriers;
 use informed::Lists;
 use ledgers::CustomKinds;
 use notices::Notices;
+use other_schedulers::OtherSchedulers;
 
 use crate::cache::Cache;
 use crate::framework::{Job, Ledgers, Letter, Profile, Ranking, Run, Signals, Standing, Trial};
@@ -133,6 +137,8 @@ pub(crate) struct Scheduler {
     attempts: HashMap<Uid, Attempt>,
     attempt_timers: BTreeSet<(Moment, Uid)>,
     barriers: Barriers,
+    others: OtherSchedulers,
+    failed_nodes: FailedNodes,
     /// Victims of the current decision that were only reserved, with what to tell them.
     displaced: Vec<(Uid, String)>,
     /// Set until this process first leads. Meanwhile the decisions are another's.
@@ -171,6 +177,8 @@ impl Scheduler {
             attempts: HashMap::default(),
             attempt_timers: BTreeSet::new(),
             barriers: Barriers::default(),
+            others: OtherSchedulers::default(),
+            failed_nodes: FailedNodes::default(),
             displaced: Vec::new(),
             is_standby: false,
             tasks_issued: 0,
@@ -220,6 +228,7 @@ impl Scheduler {
     /// In place of timers, decisions and commands, while this process may not write.
     pub(crate) fn idle(&mut self) {
         self.check_sync();
+        self.others.fire_timers(self.world.clock.now());
         if self.is_standby {
             self.commands.retain(|command| !matches!(command, Command::Event(_) | Command::Bulletin(_)));
         }
@@ -228,6 +237,7 @@ impl Scheduler {
     pub(crate) fn fire_timers(&mut self) {
         let now = self.world.clock.now();
         self.check_sync();
+        self.others.fire_timers(now);
         self.queue.fire_timers(now);
         self.notices.fire_timers(now);
         self.fire_attempt_timers(now);
@@ -243,6 +253,7 @@ impl Scheduler {
             attempt,
             self.next_ledger_timer(),
             self.lists.next_timer(),
+            self.others.next_timer(),
         ];
         timers.into_iter().flatten().min()
     }
@@ -253,7 +264,8 @@ impl Scheduler {
             return false;
         }
         let popped = self.queue.pop().map(|entry| entry.pod.uid.clone());
-        let Some(turn) = popped.and_then(|uid| self.turn_of(&uid)) else { return false };
+        let Some(mut turn) = popped.and_then(|uid| self.turn_of(&uid)) else { return false };
+        turn.yields = !self.others.stop_yielding(&turn.pod.uid, turn.started);
         let earlier_tallies = self.world.cache.take_tallies(&turn.pod.uid);
         if turn.pod.terminating {
             self.skip_deleted(&turn)
@@ -306,6 +318,7 @@ impl Scheduler {
 
     /// Undoing one pod may undo its gang, and make plugins say more.
     fn follow_through(&mut self) {
+        self.recall_contested_binds();
         while self.turn_back_displaced() | self.obey_signals() | self.review_barriers() {}
     }
 
@@ -314,6 +327,9 @@ impl Scheduler {
         let now = self.world.clock.now();
         if change.kinds.intersects(Changes::ROOM_FREED | Changes::ANY_TO_A_NODE) {
             self.world.ledgers.all.iter().for_each(|ledger| ledger.borrow_mut().room_freed(now));
+            if let Some((node, _)) = change.node.as_ref().filter(|_| self.lists.is_synced()) {
+                self.others.room_appeared(*node, self.world.cache.snapshot(), now);
+            }
         }
         self.queue.wake(change.kinds, now, |wait, entry| {
             let run = self.world.run_at(now, wait.profile, &entry.pod);

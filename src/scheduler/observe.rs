@@ -15,6 +15,7 @@ pub(super) enum Status {
     Success,
     Wait,
     Unschedulable,
+    Gated,
     Error,
 }
 
@@ -33,6 +34,7 @@ impl Status {
             Self::Success => "Success",
             Self::Wait => "Wait",
             Self::Unschedulable => "Unschedulable",
+            Self::Gated => "UnschedulableAndUnresolvable",
             Self::Error => "Error",
         }
     }
@@ -40,7 +42,7 @@ impl Status {
     fn result_label(self) -> &'static str {
         match self {
             Self::Success | Self::Wait => "scheduled",
-            Self::Unschedulable => "unschedulable",
+            Self::Unschedulable | Self::Gated => "unschedulable",
             Self::Error => "error",
         }
     }
@@ -121,9 +123,9 @@ impl Scheduler {
         metrics.held_pods.set(gauge(snapshot.nominations().held()));
         self.world.ledgers.all.iter().for_each(|ledger| ledger.borrow().publish(metrics));
         let mut parked: BTreeMap<[&str; 2], usize> = BTreeMap::new();
-        for (wait, count) in self.queue.parked_counts() {
-            let profile = &self.world.profiles[wait.profile];
-            if let Some(plugin) = wait.plugin.filter(|plugin| Some(*plugin) != profile.preemptor()) {
+        for ((profile, plugin), count) in self.queue.refusal_counts() {
+            let profile = &self.world.profiles[profile];
+            if Some(plugin) != profile.preemptor() {
                 *parked.entry([profile.plugins[plugin].name, &profile.name]).or_default() += count;
             }
         }

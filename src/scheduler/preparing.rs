@@ -63,6 +63,7 @@ impl Scheduler {
         let plugin = profile.order[Stage::PreBind as usize][position];
         let message = profile.error(Stage::PreBind, plugin, message);
         self.time_phase(&attempt, "PreBind", Status::Error);
+        self.failed_nodes.note(&attempt.turn.pod, &attempt.node.name, self.world.clock.now());
         self.undo(attempt, &Setback::error(message));
     }
 }

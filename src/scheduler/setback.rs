@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use super::cycle::Turn;
 use super::observe::Status;
+use super::other_schedulers::YIELDING;
 use super::{Command, Scheduler};
 use crate::cache::Basis;
 use crate::framework::{Diagnosis, Failure};
@@ -21,11 +22,20 @@ pub(super) struct Setback {
     /// The longest that it stays parked, if that is less than usual.
     pub patience: Option<Duration>,
     pub pace: Pace,
+    /// Whether the pod leaves its room to another scheduler.
+    pub yields: bool,
 }
 
 impl Setback {
     pub(super) fn error(message: String) -> Self {
-        Self { status: Status::Error, message, retry_on: None, patience: None, pace: Pace::Usual }
+        Self {
+            status: Status::Error,
+            message,
+            retry_on: None,
+            patience: None,
+            pace: Pace::Usual,
+            yields: false,
+        }
     }
 
     /// For a pod that has been in flight for a while, and so may have missed the change that it needs.
@@ -40,6 +50,10 @@ impl Setback {
     /// Puts the pod aside without a word, for at most `patience`.
     pub(super) fn deferred(patience: Option<Duration>) -> Self {
         Self { status: Status::Wait, patience, pace: Pace::AtOnce, ..Self::parked(String::new(), Vec::new()) }
+    }
+
+    pub(super) fn yielding() -> Self {
+        Self { message: YIELDING.to_owned(), yields: true, ..Self::deferred(None) }
     }
 
     pub(super) fn unsupported(message: &str) -> Self {
@@ -83,6 +97,15 @@ impl Scheduler {
     /// Tells the pod why it failed, and puts it back in the queue.
     pub(super) fn set_back(&mut self, turn: &Turn, setback: &Setback) {
         let Turn { pod, profile, .. } = turn;
+        let mut patience = setback.patience;
+        if setback.yields {
+            // Most such waits are over in a moment, and not worth a write.
+            let waited = self.others.note_yield(&pod.uid, turn.started);
+            patience = Some((waited / 2).clamp(Duration::from_millis(10), Duration::from_secs(2)));
+            if waited >= Duration::from_secs(1) {
+                self.report(pod, Status::Unschedulable, &setback.message);
+            }
+        }
         if setback.status != Status::Wait {
             self.count_attempt(*profile, setback.status, turn.started);
             self.report(pod, setback.status, &setback.message);
@@ -100,12 +123,7 @@ impl Scheduler {
                     )
                 };
                 let waits = retry_on.iter().map(wait).collect();
-                self.queue.park(
-                    &pod.uid,
-                    rank,
-                    Parking { waits, patience: setback.patience, pace: setback.pace },
-                    now,
-                );
+                self.queue.park(&pod.uid, rank, Parking { waits, patience, pace: setback.pace }, now);
             }
             None => self.queue.back_off(&pod.uid, rank, now),
         }

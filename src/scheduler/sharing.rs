@@ -63,10 +63,40 @@ impl Scheduler {
         }
     }
 
-    pub(super) fn recall_binds_to_deleted_nodes(&mut self) {
-        for uid in least_deserving_first(self.attempts.values().filter(|attempt| attempt.bind_was_sent())) {
+    pub(super) fn call_off_attempts_on_deleted_nodes(&mut self) {
+        for uid in least_deserving_first(self.attempts.values()) {
             if let Some(setback) = self.attempts.get(&uid).and_then(|attempt| self.node_gone(attempt)) {
                 self.call_off(&uid, setback.message);
+            }
+        }
+    }
+
+    /// Whether another scheduler may be about to fill the node that the pod is on its way to.
+    pub(super) fn is_contested(&self, Attempt { turn, node, .. }: &Attempt) -> bool {
+        let snapshot = self.world.cache.snapshot();
+        !self.others.are_idle()
+            && turn.yields_on(&node.name)
+            && snapshot
+                .node_named(&node.name)
+                .is_some_and(|id| self.others.is_contested(&turn.pod, id, snapshot))
+    }
+
+    /// For the binds that still wait for their turn. A gang's stay, since others of it may have left.
+    pub(super) fn recall_contested_binds(&mut self) {
+        if !std::mem::take(&mut self.others.has_news) {
+            return;
+        }
+        let is_alone = |pod: &Pod| self.world.ledgers.gang_id_of(pod).is_none();
+        let queued = self.attempts.values().filter(|it| it.bind_was_sent() && is_alone(&it.turn.pod));
+        for uid in least_deserving_first(queued) {
+            let is_recalled = |attempt: &Attempt| {
+                self.is_contested(attempt)
+                    && matches!(&attempt.phase, Phase::Binding { recall, .. } if recall.claim())
+            };
+            if self.attempts.get(&uid).is_some_and(is_recalled)
+                && let Some(attempt) = self.take_attempt(&uid)
+            {
+                self.undo(attempt, &Setback::yielding());
             }
         }
     }

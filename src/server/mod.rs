@@ -12,6 +12,8 @@ mod tls;
 use std::sync::Arc;
 use std::time::Duration;
 
+use axum::extract::{Request, State};
+use axum::middleware::{Next, from_fn_with_state};
 use axum::routing::get;
 use axum::{Json, Router};
 use http::StatusCode;
@@ -25,6 +27,7 @@ pub(crate) use plain::serve_plain;
 pub(crate) use secure::serve_secure;
 pub(crate) use tls::{Tls, TlsOptions};
 
+use crate::api::Fence;
 use crate::framework::Mailbox;
 use crate::metrics::Metrics;
 
@@ -33,6 +36,16 @@ const LONGEST_WAIT_FOR_SAMPLES: Duration = Duration::from_secs(2);
 
 /// The only routes that HTTPS serves to anyone.
 const PROBES: [&str; 3] = ["/healthz", "/livez", "/readyz"];
+
+/// A standby answers each of these routes with 503.
+pub(crate) fn on_the_leader(routes: Router, fence: Arc<Fence>) -> Router {
+    let gate = async |State(fence): State<Arc<Fence>>, request: Request, next: Next| {
+        let refusal =
+            (StatusCode::SERVICE_UNAVAILABLE, "this replica is not the leader; ask the Lease's holder\n");
+        if fence.is_open() { Ok(next.run(request).await) } else { Err(refusal) }
+    };
+    if routes.has_routes() { routes.route_layer(from_fn_with_state(fence, gate)) } else { routes }
+}
 
 pub(crate) fn routes(
     health: Arc<Health>,

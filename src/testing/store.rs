@@ -88,6 +88,9 @@ impl Store {
             return if self.get(&body).is_some() { conflict("already exists") } else { Ok(self.put(body)) };
         }
 
+        if let Some((_, name)) = request.path.split_once("?fieldSelector=metadata.name%3D") {
+            return Ok(json!({"items": Vec::from_iter(self.objects.get(&format!("{path}/{name}")))}));
+        }
         let stored = self.objects.get(path).cloned();
         let stored = stored.ok_or_else(|| IoError::answered(404, format!("{path} not found")))?;
         let expected = &body[if request.method == Method::DELETE { "preconditions" } else { "metadata" }];

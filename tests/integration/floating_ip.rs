@@ -4,12 +4,12 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::{Value, json};
 
-use crate::support::cluster::{live_lease, project_file};
+use crate::support::cluster::{http_get, live_lease, project_file};
 use crate::support::control_plane::{Api, ControlPlane};
 use crate::support::https::curl;
 use crate::support::objects::{PODS, With, items, loose_crd, name, node, object_path, pod};
 use crate::support::provider::{CallFault, Provider};
-use crate::support::scheduler::Scheduler;
+use crate::support::scheduler::{Scheduler, electing, write_config};
 use crate::support::stand_ins::StandIn;
 use crate::support::wait::eventually;
 
@@ -232,4 +232,50 @@ async fn berth_takes_over_once_galaxy_ipam_has_stopped_and_serves_its_api() {
     let huge = plane.dir().join("huge.json");
     std::fs::write(&huge, vec![b' '; (1 << 20) + 1]).unwrap();
     assert_eq!(call("POST", "/v1/ip", &format!("@{}", huge.display())).await.0, 413);
+}
+
+#[tokio::test]
+async fn the_secure_port_serves_the_api_to_those_with_the_role_and_a_busy_plain_port_stops_nothing() {
+    let plane = ControlPlane::start().await;
+    let api = &plane.api;
+    plane.install_crds().await;
+    let kubeconfig = plane.install_berth_with(&["floating-ip"]).await;
+    api.create_all(nodes().into_iter().chain([config_map("10.0.80.2~10.0.80.4"), asking("p")])).await;
+    let busy = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let profile = json!({
+        "schedulerName": "berth",
+        "plugins": {"multiPoint": {"enabled": [{"name": "FloatingIP"}]}},
+        "pluginConfig": [{"name": "FloatingIP", "args": {"apiAddress": busy.local_addr().unwrap()}}],
+    });
+    let settings =
+        json!({"profiles": [profile], "clientConnection": {"kubeconfig": kubeconfig}}).with(electing(60));
+    let config = write_config(&plane, settings);
+    let (mut leader, secure) = Scheduler::serving_https(config.path(), &[]).await;
+    let ip = ip_once_bound(api, "p").await;
+    leader.wait_for_message("cannot listen on FloatingIP's apiAddress; trying again").await;
+    drop(busy);
+    leader.wait_for_message("serving the floating IP API").await;
+
+    let mut bearers = Vec::new();
+    for account in ["admin", "stranger"] {
+        plane.kubectl(&["create", "serviceaccount", account]).await;
+        bearers.push(format!(
+            "Authorization: Bearer {}",
+            plane.kubectl(&["create", "token", account]).await.trim()
+        ));
+    }
+    let grant =
+        "create clusterrolebinding ips --clusterrole=berth-floating-ip-admin --serviceaccount=default:admin";
+    plane.kubectl(&grant.split(' ').collect::<Vec<_>>()).await;
+    let call = async |address: &str, path: &str, header: &str, more: &[&str]| {
+        curl(&format!("https://{address}{path}"), &[&["--insecure", "--header", header], more].concat()).await
+    };
+    let pool = ["--json", r#"{"name": "x", "size": 1}"#];
+    assert_eq!(call(&secure, "/v1/pool", "A: b", &pool).await.0, 401);
+    assert_eq!(call(&secure, "/v1/pool", &bearers[1], &pool).await.0, 403);
+    assert_eq!(call(&secure, "/v1/pool", &bearers[0], &pool).await.0, 200);
+    assert!(call(&secure, "/v1/ip?keyword=default", &bearers[0], &[]).await.1.contains(&ip));
+    assert_eq!(http_get(&leader.address().await, "/v1/ip").await.0, 404);
+    let (_standby, secure) = Scheduler::serving_https(config.path(), &[]).await;
+    assert_eq!(call(&secure, "/v1/ip", &bearers[0], &[]).await.0, 503);
 }

@@ -174,3 +174,36 @@ async fn every_flavour_is_scheduled_and_gets_its_own_kind_of_status() {
     api.event_of("bad0", |event| event["reason"] == "InvalidPodGroup").await;
     assert!(!berth.log().contains("cannot write"), "{}", berth.log());
 }
+
+#[tokio::test]
+async fn a_member_whose_binding_admission_refuses_goes_to_another_node() {
+    let plane = ControlPlane::start().await;
+    let api = &plane.api;
+    plane.install_crds().await;
+    let policy = |kind: &str, spec: Value| json!({"apiVersion": "admissionregistration.k8s.io/v1", "kind": kind, "metadata": {"name": "no"}, "spec": spec});
+    let rule = json!({"apiGroups": [""], "apiVersions": ["v1"], "operations": ["CREATE"], "resources": ["pods/binding"]});
+    let check = json!({"matchConstraints": {"resourceRules": [rule]}, "validations": [{"expression": "object.target.name != 'bad'"}]});
+    let path = "/apis/admissionregistration.k8s.io/v1/validatingadmissionpolic";
+    api.create(&format!("{path}ies"), &policy("ValidatingAdmissionPolicy", check)).await;
+    let denial = json!({"policyName": "no", "validationActions": ["Deny"]});
+    api.create(&format!("{path}ybindings"), &policy("ValidatingAdmissionPolicyBinding", denial)).await;
+
+    let names = ["g0", "g1", "g2"];
+    let joining = json!({"metadata": {"labels": {"scheduling.x-k8s.io/pod-group": "g"}}});
+    api.create_all(["a", "b", "bad"].map(|name| node(name, "4", "8Gi"))).await;
+    api.create_all(names.map(|name| pod(name, "1", "1Gi").with(joining.clone()))).await;
+    api.create_all([json!({
+        "apiVersion": "scheduling.x-k8s.io/v1alpha1", "kind": "PodGroup",
+        "metadata": {"name": "g", "namespace": "default"}, "spec": {"minMember": 3},
+    })])
+    .await;
+    let binding = json!({"metadata": {"name": "g0"}, "target": {"name": "bad"}});
+    let dry_run = "/api/v1/namespaces/default/pods/g0/binding?dryRun=All";
+    eventually("the policy to be in force", async || api.try_create(dry_run, &binding).await.err()).await;
+
+    let berth = Scheduler::as_installed(&plane).await;
+    for name in names {
+        assert_ne!(api.node_of(name).await, "bad");
+    }
+    assert!(berth.log().contains("ValidatingAdmissionPolicy"), "no member was sent there");
+}

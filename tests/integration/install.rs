@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use crate::support::cluster::project_file;
 use crate::support::control_plane::ControlPlane;
-use crate::support::objects::{With, node, pod};
+use crate::support::objects::{PODS, With, loose_crd, node, pod};
 use crate::support::scheduler::Scheduler;
 use crate::support::wait::eventually;
 
@@ -34,8 +34,22 @@ fn the_manifests_configurations_match_those_in_config() {
 
 #[tokio::test]
 async fn one_apply_gives_two_restricted_replicas_and_a_delete_spares_stored_objects() {
-    let plane = ControlPlane::with_controllers("deployment,replicaset").await;
+    let plane = ControlPlane::with_controllers("deployment,replicaset,resourcequota").await;
     let (api, manifests) = (&plane.api, project_file("manifests"));
+    // As on GKE.
+    let critical =
+        json!({"scopeName": "PriorityClass", "operator": "In", "values": ["system-cluster-critical"]});
+    let of_kind = |kind| json!({"apiVersion": "apiserver.config.k8s.io/v1", "kind": kind});
+    let limits = json!({"limitedResources": [{"resource": "pods", "matchScopes": [critical]}]});
+    let plugin =
+        json!({"name": "ResourceQuota", "configuration": of_kind("ResourceQuotaConfiguration").with(limits)});
+    let admission = of_kind("AdmissionConfiguration").with(json!({"plugins": [plugin]}));
+    std::fs::write(plane.dir().join("admission.json"), admission.to_string()).unwrap();
+    plane.crash_api_server().await;
+    let critical =
+        pod("p", "1", "1Gi").with(json!({"spec": {"priorityClassName": "system-cluster-critical"}}));
+    assert!(api.try_create(PODS, &critical).await.unwrap_err().to_string().contains("insufficient quota"));
+
     plane.kubectl(&["apply", "--warnings-as-errors", "-k", &manifests]).await;
     assert_eq!(plane.kubectl(&["get", "crd", "--output=name"]).await, "");
 
@@ -76,7 +90,18 @@ async fn one_apply_gives_two_restricted_replicas_and_a_delete_spares_stored_obje
         );
     }
 
+    let operators = ["ServiceMonitor", "PrometheusRule"];
+    api.create_all(operators.map(|kind| loose_crd("monitoring.coreos.com/v1", kind, "Namespaced"))).await;
     plane.install_crds().await;
+    // Whatever an overlay grants, the base takes away.
+    let secrets = async || plane.try_kubectl(&["auth", "can-i", ACCOUNT, "get", "secrets"]).await.stdout;
+    for overlay in std::fs::read_dir(project_file("manifests/overlays")).unwrap() {
+        let overlay = overlay.unwrap().file_name().into_string().unwrap();
+        plane.install_overlay(&overlay).await;
+        let expected = if overlay == "all-plugins" { &b"yes\n"[..] } else { b"no\n" };
+        eventually(&overlay, async || (secrets().await == expected).then_some(())).await;
+    }
+    plane.install_overlay("all-plugins").await;
     let group =
         json!({"apiVersion": "scheduling.x-k8s.io/v1alpha1", "kind": "PodGroup", "spec": {"minMember": 1}});
     api.create_all([group.with(json!({"metadata": {"name": "kept", "namespace": "default"}}))]).await;

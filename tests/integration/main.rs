@@ -3,6 +3,7 @@
 mod answers;
 mod assets;
 mod command_line;
+mod connection;
 mod differential;
 mod drain;
 mod election;
@@ -17,5 +18,7 @@ mod preemption;
 mod preflight;
 mod scheduling;
 mod serving;
+mod sharing;
+mod static_pod;
 pub mod support;
 mod volumes;

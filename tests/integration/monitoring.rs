@@ -49,8 +49,8 @@ async fn prometheus_scrapes_over_https_and_finds_every_metric_that_the_rules_and
     )]))
     .await;
     plane.install_crds().await;
-    plane.install_overlay("all-plugins").await;
     plane.install_overlay("prometheus").await;
+    plane.install_berth_with(&["floating-ip", "kube-cluster", "prometheus"]).await;
     plane
         .kubectl(&[
             "apply",
@@ -64,11 +64,10 @@ async fn prometheus_scrapes_over_https_and_finds_every_metric_that_the_rules_and
         .await;
     api.create_all([pod("huge", "99", "1Gi")]).await;
 
-    let args = "    pluginConfig: [{name: FloatingIP, args: {apiAddress: ''}}]";
-    fs::write(file("config.yaml"), include_str!("../../config/all-plugins.yaml").to_owned() + args).unwrap();
+    let config = project_file("config/all-plugins.yaml");
     let proxy = Proxy::start(&plane, Faults::default()).await;
     let kubeconfig = format!("--kubeconfig={}", proxy.kubeconfig.display());
-    let (mut berth, target) = Scheduler::serving_https(file("config.yaml").as_ref(), &[&kubeconfig]).await;
+    let (mut berth, target) = Scheduler::serving_https(config.as_ref(), &[&kubeconfig]).await;
     api.refusal_of("huge", "Insufficient cpu").await;
     eventually("the gang to be bound", async || {
         api.try_get("/api/v1/namespaces/default/pods/demo-cpu-1").await.ok()?["spec"].get("nodeName").cloned()

@@ -21,19 +21,6 @@ rules:
     verbs: [get]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
-kind: ClusterRoleBinding
-metadata:
-  name: berth-floating-ip
-roleRef:
-  apiGroup: rbac.authorization.k8s.io
-  kind: ClusterRole
-  name: berth-floating-ip
-subjects:
-  - kind: ServiceAccount
-    name: berth
-    namespace: berth-system
----
-apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 metadata:
   name: berth-floating-ip
@@ -51,17 +38,3 @@ rules:
     resources: [leases]
     resourceNames: [galaxy-ipam]
     verbs: [get, list, watch]
----
-apiVersion: rbac.authorization.k8s.io/v1
-kind: RoleBinding
-metadata:
-  name: berth-floating-ip
-  namespace: kube-system
-roleRef:
-  apiGroup: rbac.authorization.k8s.io
-  kind: Role
-  name: berth-floating-ip
-subjects:
-  - kind: ServiceAccount
-    name: berth
-    namespace: berth-system

@@ -6,6 +6,8 @@ resources:
   - reader.yaml
   - service-monitor.yaml
   - rules.yaml
+patches:
+  - path: rbac.yaml
 configMapGenerator:
   - name: berth-dashboard
     namespace: berth-system

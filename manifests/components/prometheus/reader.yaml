@@ -14,24 +14,3 @@ metadata:
   annotations:
     kubernetes.io/service-account.name: berth-metrics-reader
 type: kubernetes.io/service-account-token
----
-apiVersion: rbac.authorization.k8s.io/v1
-kind: ClusterRole
-metadata:
-  name: berth-metrics-reader
-rules:
-  - nonResourceURLs: [/metrics]
-    verbs: [get]
----
-apiVersion: rbac.authorization.k8s.io/v1
-kind: ClusterRoleBinding
-metadata:
-  name: berth-metrics-reader
-roleRef:
-  apiGroup: rbac.authorization.k8s.io
-  kind: ClusterRole
-  name: berth-metrics-reader
-subjects:
-  - kind: ServiceAccount
-    name: berth-metrics-reader
-    namespace: berth-system

@@ -19,6 +19,13 @@ spec:
           labels: {severity: critical}
           annotations:
             summary: No replica of berth holds the Lease. The log says who does, or why berth cannot.
+        - alert: BerthLeaseHeldByOther
+          # No job is named, since a static pod is scraped as kube-scheduler.
+          expr: max by (name) (berth_lease_held_by_other{name!=""}) == 1
+          for: 2m
+          labels: {severity: critical}
+          annotations:
+            summary: Something other than berth holds the Lease {{ $labels.name }}. Pods that name berth wait, and gangs may be bound in part.
         - alert: BerthHasNoStandby
           expr: sum(up{job="berth"}) == 1
           for: 30m

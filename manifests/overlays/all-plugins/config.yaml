@@ -12,3 +12,7 @@ profiles:
           - name: Open-Local
           - name: KubeCluster
           - name: FloatingIP
+    pluginConfig:
+      # No authentication, so only on the pod's own loopback, for `kubectl port-forward`.
+      - name: FloatingIP
+        args: {apiAddress: "127.0.0.1:9041"}

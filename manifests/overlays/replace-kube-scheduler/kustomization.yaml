@@ -1,10 +1,11 @@
-# berth schedules the pods that name no scheduler, and shares kube-scheduler's Lease, so that only one of
-# the two is ever at work. docs/install.md says how to hand over.
+# berth schedules the pods that name no scheduler, on kube-scheduler's Lease. It is for control planes that
+# have no static pods; elsewhere use ../../static-pod. Stop every kube-scheduler: see docs/install.md.
 apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
 resources:
   - ../../base
-  - rbac.yaml
+patches:
+  - path: rbac.yaml
 configMapGenerator:
   - name: berth
     namespace: berth-system

@@ -18,6 +18,7 @@ use prometheus::IntGauge;
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 
 use super::{Connection, Fence, with_causes};
+use crate::metrics::Metrics;
 use succession::{RELEASED_SECONDS, Succession, Verdict, holder};
 
 /// A standby looks this many times in a retry period, so that a release is noticed soon.
@@ -26,6 +27,13 @@ const LOOKS_PER_PERIOD: u32 = 4;
 const DURATIONS_BEFORE_GIVING_UP: u32 = 4;
 const LONGEST_RELEASE: Duration = Duration::from_secs(3);
 const BETWEEN_COMPLAINTS: Duration = Duration::from_secs(30);
+
+/// Between the host name and the UUID of an identity. kube-scheduler has only the underscore there.
+const MARK: &str = "_berth-";
+
+pub(crate) fn is_berth(holder: &str) -> bool {
+    holder.contains(MARK)
+}
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Election {
@@ -55,6 +63,7 @@ pub(crate) struct Elector {
     host: String,
     fence: Arc<Fence>,
     is_leader: IntGauge,
+    is_held_by_other: IntGauge,
     succession: Succession,
     /// The record last written, and when it was sent.
     held: Option<(Lease, Instant)>,
@@ -68,15 +77,16 @@ impl Elector {
         settings: Election,
         connection: Connection,
         fence: Arc<Fence>,
-        is_leader: IntGauge,
+        metrics: &Metrics,
     ) -> Self {
         Self {
-            identity: format!("{}_{}", gethostname::gethostname().to_string_lossy(), random_uuid()),
+            identity: format!("{}{MARK}{}", gethostname::gethostname().to_string_lossy(), random_uuid()),
             api: Api::namespaced(connection.client, &settings.namespace),
             host: connection.host,
+            is_leader: metrics.leader.with_label_values(&[&settings.name]),
+            is_held_by_other: metrics.foreign_leader.with_label_values(&[&settings.name]),
             settings,
             fence,
-            is_leader,
             succession: Succession::default(),
             held: None,
             known_leader: None,
@@ -120,6 +130,14 @@ impl Elector {
             Verdict::HeldUntil(expiry) => {
                 if let Some(leader) = holder(spec).filter(|it| self.known_leader.as_deref() != Some(it)) {
                     tracing::info!(lease = self.settings.lease(), leader, "standing by");
+                    if !is_berth(leader) {
+                        tracing::warn!(
+                            lease = self.settings.lease(),
+                            leader,
+                            "something other than berth holds the Lease, so berth's pods wait until it stops"
+                        );
+                    }
+                    self.is_held_by_other.set((!is_berth(leader)).into());
                     self.known_leader = Some(leader.to_owned());
                 }
                 return Ok(Some(expiry));
@@ -258,6 +276,7 @@ impl Elector {
         self.held = Some((self.write(&lease).await?, sent));
         self.fence.end_term_at(sent + self.settings.renew_deadline);
         self.is_leader.set(1);
+        self.is_held_by_other.set(0);
         Ok(())
     }
 

@@ -8,6 +8,7 @@ mod tests;
 use std::future::poll_fn;
 use std::pin::{Pin, pin};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
@@ -17,7 +18,7 @@ use futures::future::{BoxFuture, ready as at_once};
 use http::{Method, Request, Response, Uri};
 use http_body::Frame;
 use kube::client::Body;
-use tokio::time::{Sleep, sleep};
+use tokio::time::{Instant, Sleep, sleep};
 use tower::{BoxError, Service};
 
 use super::fence::{Fence, LONGEST_WRITE};
@@ -27,6 +28,9 @@ const LONGEST_READ: Duration = Duration::from_secs(60);
 
 /// The API server gives up first, so that a request rarely outlives berth's wait for it.
 const GRACE: Duration = Duration::from_secs(3);
+
+/// A watch that ends sooner has failed. Otherwise it would be opened again at once, without end.
+const SHORTEST_WATCH: Duration = Duration::from_secs(1);
 
 #[derive(Debug, thiserror::Error)]
 pub(super) enum Stopped {
@@ -38,12 +42,17 @@ pub(super) enum Stopped {
     TimedOut(Duration),
     #[error("the watch went silent")]
     Silent,
+    #[error("the watch ended as soon as it began")]
+    EndedAtOnce,
 }
 
+#[derive(Clone)]
 pub(super) struct Guard<S> {
     pub inner: S,
     /// `None` for the calls that a standby makes too.
     pub fence: Option<Arc<Fence>>,
+    /// Set when a call passes its deadline.
+    pub went_silent: Arc<AtomicBool>,
 }
 
 impl<S, B> Service<Request<Body>> for Guard<S>
@@ -83,6 +92,9 @@ where
         let pending = fence.as_ref().filter(|_| !is_event).map(Fence::begin_write);
         let (reply, mut deadline) = (self.inner.call(request), Box::pin(sleep(patience)));
 
+        let earliest_end = matches!(on_expiry, Stopped::Silent).then(|| Instant::now() + SHORTEST_WATCH);
+        let went_silent = Arc::clone(&self.went_silent);
+
         async move {
             let mut reply = pin!(reply);
             let outcome = poll_fn(|context| {
@@ -95,11 +107,21 @@ where
                     Poll::Pending => deadline.as_mut().poll(context).map(|()| None),
                 }
             });
-            let Some(response) = outcome.await.transpose()? else { return Err(on_expiry.into()) };
+            let Some(response) = outcome.await.transpose()? else {
+                went_silent.store(true, Relaxed);
+                return Err(on_expiry.into());
+            };
+            let earliest_end = earliest_end.filter(|_| response.status().is_success());
             if let Some(pending) = pending.filter(|_| !response.status().is_server_error()) {
                 pending.answered();
             }
-            Ok(response.map(|body| TimedBody { body, deadline, on_expiry: Some(on_expiry) }))
+            Ok(response.map(|body| TimedBody {
+                body,
+                deadline,
+                on_expiry: Some(on_expiry),
+                earliest_end,
+                went_silent,
+            }))
         }
         .boxed()
     }
@@ -124,6 +146,8 @@ pub(super) struct TimedBody<B> {
     body: B,
     deadline: Pin<Box<Sleep>>,
     on_expiry: Option<Stopped>,
+    earliest_end: Option<Instant>,
+    went_silent: Arc<AtomicBool>,
 }
 
 impl<B> http_body::Body for TimedBody<B>
@@ -141,9 +165,14 @@ where
             return Poll::Ready(None);
         }
         if let Poll::Ready(frame) = Pin::new(&mut self.body).poll_frame(context) {
+            if frame.is_none() && self.earliest_end.is_some_and(|end| Instant::now() < end) {
+                self.on_expiry = None;
+                return Poll::Ready(Some(Err(Stopped::EndedAtOnce.into())));
+            }
             return Poll::Ready(frame.map(|frame| frame.map_err(Into::into)));
         }
         ready!(self.deadline.as_mut().poll(context));
+        self.went_silent.store(true, Relaxed);
         Poll::Ready(self.on_expiry.take().map(|why| Err(why.into())))
     }
 }

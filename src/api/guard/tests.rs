@@ -35,7 +35,8 @@ fn rig(connecting: u64, status: Option<StatusCode>) -> Rig {
             Ok(Response::builder().status(status).body(axum::body::Body::from_stream(endless))?)
         }
     });
-    Rig { client: Client::new(Guard { inner, fence: Some(Arc::clone(&fence)) }, "default"), fence, sent }
+    let guard = Guard { inner, fence: Some(Arc::clone(&fence)), went_silent: Arc::default() };
+    Rig { client: Client::new(guard, "default"), fence, sent }
 }
 
 impl Rig {

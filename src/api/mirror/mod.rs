@@ -13,7 +13,7 @@ use foldhash::quality::FixedState;
 use tokio::sync::Notify;
 use tokio::time::{Instant, sleep};
 
-use super::collection::{Collection, Detail};
+use super::collection::{Collection, Detail, Paging};
 use super::reply::{Identity, ReadError};
 use crate::metrics::Metrics;
 
@@ -195,7 +195,7 @@ impl Mirror {
     /// A consistent read of each object's version, and the version of the read.
     async fn list(&self) -> Result<(HashMap<u64, u64>, u64), ReadError> {
         let (mut listed, mut outcome) = (HashMap::default(), Ok(()));
-        let version = self.collection.list(Detail::Metadata, |object| {
+        let version = self.collection.list(Detail::Metadata, Paging::Paged, |object| {
             match Identity::of(object).map(|it| Stamp::new(&it.uid, &it.resource_version)) {
                 Ok(stamp) => drop(listed.insert(stamp.object, stamp.version)),
                 Err(error) => outcome = Err(error),

@@ -42,7 +42,7 @@ impl Server {
         self.history.extend(is_reported.then_some((self.version, line)));
     }
 
-    /// A watch reports what has happened by the end of its first half second.
+    /// A watch reports what has happened by the end of its first half second, and ends with its first second.
     fn answer(shared: &Arc<Mutex<Self>>, uri: &http::Uri) -> axum::body::Body {
         let (mut server, query) = (shared.lock().unwrap(), uri.query().unwrap());
         let is_ours = uri.path().ends_with("/things");
@@ -65,7 +65,9 @@ impl Server {
             let news = history.iter().filter(|(version, _)| is_ours && *version > from);
             Ok::<String, Infallible>(news.map(|(_, line)| line.as_str()).collect())
         });
-        axum::body::Body::from_stream(events)
+        axum::body::Body::from_stream(
+            events.chain(stream::once(sleep(Duration::from_secs(1))).map(|()| Ok(String::new()))),
+        )
     }
 }
 
@@ -85,10 +87,10 @@ impl Rig {
         let inner = tower::service_fn(move |request: http::Request<kube::client::Body>| {
             std::future::ready(Ok::<_, BoxError>(http::Response::new(Server::answer(&shared, request.uri()))))
         });
-        let client = kube::Client::new(Guard { inner, fence: None }, "default");
+        let guard = Guard { inner, fence: None, went_silent: Arc::default() };
         let ((sender, events), metrics) = (mpsc::channel(1000), Arc::new(Metrics::new().unwrap()));
         let informer = Informer {
-            connection: Connection { client, host: String::new() },
+            connection: Connection::new(guard, String::new()).unwrap(),
             prefers_protobuf: true,
             events: sender,
             problems: Arc::default(),

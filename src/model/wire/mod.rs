@@ -52,7 +52,8 @@ impl<'a> Encoded<'a> {
     /// Never fails, so that one bad object cannot fail its list or stall its watch. In its place comes a
     /// stand-in that errs on the safe side: a pod that is never bound, or a node with no room.
     pub(crate) fn decode(self, kind: Kind) -> Decoded {
-        let shape = protobuf::schema::of(kind);
+        // No other kind is asked for as protobuf.
+        let shape = protobuf::schema::POD;
         let whole = match kind {
             Kind::Pod => self.read(shape).map(pod::convert),
             Kind::Node => self.read(shape).map(node::convert),
@@ -128,7 +129,7 @@ fn stand_in(kind: Kind, encoded: Encoded, error: &str) -> Decoded {
         metadata: serde_json::Value,
         spec: serde_json::Value,
     }
-    let outline: Outline = encoded.read(protobuf::schema::of(kind)).unwrap_or_default();
+    let outline: Outline = encoded.read(protobuf::schema::POD).unwrap_or_default();
     let meta = meta::Meta::salvage(&outline.metadata);
     let resource_version = meta.resource_version.clone();
     let separator = if meta.namespace.is_empty() { "" } else { "/" };

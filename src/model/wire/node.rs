@@ -7,7 +7,7 @@ use serde::Deserialize;
 
 use super::meta::{Meta, Pairs, nullable};
 use crate::model::quantity::Quantity;
-use crate::model::{Labels, Node, Object, Resources, Symbol, Taint};
+use crate::model::{Features, Labels, Node, Object, Resources, Symbol, Taint};
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
@@ -25,8 +25,9 @@ struct Spec {
 }
 
 #[derive(Default, Deserialize)]
-#[serde(default)]
+#[serde(default, rename_all = "camelCase")]
 struct Status {
+    declared_features: Vec<CompactString>,
     allocatable: Pairs<Quantity>,
     images: Vec<Image>,
     addresses: Vec<Address>,
@@ -69,6 +70,7 @@ pub(super) fn convert(WireNode { metadata, mut spec, status }: WireNode) -> (Com
         labels: Labels::new(metadata.labels.0),
         taints: spec.taints.into(),
         cordoned: spec.unschedulable,
+        features: status.declared_features.iter().filter_map(|name| Features::from_name(name)).collect(),
         internal_ip: status.addresses.into_iter().find(|it| it.r#type == "InternalIP").map(|it| it.address),
         allocatable: Resources::allocatable(status.allocatable.0),
         images: images.into(),

@@ -13,8 +13,8 @@ use super::requests;
 use super::volume::WireVolume;
 use crate::model::quantity::Quantity;
 use crate::model::{
-    AffinityRole, AffinityTerm, Condition, HostPort, Labels, Moment, Object, Phase, Pod, PodQuery, PodSpec,
-    Shared, Symbol, Toleration, Volumes, is_extended,
+    AffinityRole, AffinityTerm, Condition, Features, HostPort, Labels, Moment, Object, Phase, Pod, PodQuery,
+    PodSpec, Shared, Symbol, Toleration, Volumes, is_extended,
 };
 
 #[derive(Default, Deserialize)]
@@ -38,6 +38,8 @@ pub(super) struct Spec {
     pub init_containers: Vec<Container>,
     pub resources: Requirements,
     pub overhead: Pairs<Quantity>,
+    host_network: bool,
+    host_users: Option<bool>,
     tolerations: Vec<Toleration>,
     node_selector: Pairs<Symbol>,
     affinity: Affinity,
@@ -64,6 +66,20 @@ pub(super) struct Container {
     restart_policy: Option<CompactString>,
     pub resources: Requirements,
     ports: Vec<Port>,
+    restart_policy_rules: Vec<RestartRule>,
+    volume_mounts: Vec<VolumeMount>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct RestartRule {
+    action: CompactString,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct VolumeMount {
+    bind_mount_options: Vec<IgnoredAny>,
 }
 
 #[derive(Default, Deserialize)]
@@ -90,6 +106,9 @@ pub(super) struct Status {
     conditions: Vec<WireCondition>,
     container_statuses: Vec<ContainerStatus>,
     init_container_statuses: Vec<ContainerStatus>,
+    /// These two are for the whole pod, and only a kubelet of 1.35 or later reports them.
+    pub resources: Option<Requirements>,
+    pub allocated_resources: Pairs<Quantity>,
 }
 
 #[derive(Default, Deserialize)]
@@ -175,6 +194,26 @@ impl Spec {
         requests.map(|(name, _)| name).filter(|name| is_extended(name)).cloned().collect()
     }
 
+    fn required_features(&self) -> Features {
+        let containers = || self.init_containers.iter().chain(&self.containers);
+        let mut features = Features::empty();
+        features.set(
+            Features::RestartAllContainersOnContainerExits,
+            containers()
+                .flat_map(|it| &it.restart_policy_rules)
+                .any(|rule| rule.action == "RestartAllContainers"),
+        );
+        features.set(
+            Features::UserNamespacesHostNetworkSupport,
+            self.host_network && self.host_users == Some(false),
+        );
+        features.set(
+            Features::VolumeBindMountOptions,
+            containers().flat_map(|it| &it.volume_mounts).any(|mount| !mount.bind_mount_options.is_empty()),
+        );
+        features
+    }
+
     fn unsupported(&self) -> Option<String> {
         let fields = [
             (!self.resource_claims.is_empty(), "dynamic resource allocation (spec.resourceClaims)"),
@@ -188,7 +227,7 @@ impl Spec {
     fn compile(self, status: &Status, namespace: &Symbol, labels: &Labels) -> PodSpec {
         let requests = requests::of_pod(&self, status);
         let (unsupported, host_ports) = (self.unsupported(), self.host_ports());
-        let extended_resources = self.extended_resources();
+        let (extended_resources, required_features) = (self.extended_resources(), self.required_features());
         let Affinity { node_affinity, pod_affinity, pod_anti_affinity } = self.affinity;
         let affinity_terms: Vec<_> = pod_affinity
             .compile(true, namespace)
@@ -209,6 +248,7 @@ impl Spec {
             node_selector: self.node_selector.requirements().collect(),
             node_affinity: node_affinity.compile(),
             host_ports,
+            required_features,
             images: self
                 .init_containers
                 .iter()

@@ -20,7 +20,9 @@ pub(super) fn of_pod(spec: &Spec, status: &Status) -> Requests {
     let mut names: SmallVec<[&Symbol; 4]> = SmallVec::from_slice(&[&*CPU, &*MEMORY]);
     let containers = spec.containers.iter().chain(&spec.init_containers);
     let lists = containers.flat_map(|container| pod.lists_of(container));
-    for (name, _) in lists.chain([&spec.overhead.0[..], &spec.resources.requests.0]).flatten() {
+    for (name, _) in
+        lists.chain([&spec.overhead.0[..], &spec.resources.requests.0]).chain(pod.reported()).flatten()
+    {
         if !names.contains(&name) {
             names.push(name);
         }
@@ -102,8 +104,18 @@ impl<'a> PodRequests<'a> {
         find(&self.spec.overhead.0, resource).unwrap_or_default()
     }
 
+    /// What the kubelet says that the whole pod has, and has been granted.
+    fn reported(&self) -> [&'a List; 2] {
+        let Status { resources, allocated_resources, .. } = self.status;
+        resources.as_ref().map_or([&[], &[]], |running| [&running.requests.0, &allocated_resources.0])
+    }
+
+    /// A pod that is being resized keeps what it has, and an infeasible size counts for nothing.
     fn actual(&self, resource: &Symbol) -> Option<Quantity> {
-        self.pod_level(resource).or_else(|| self.containers(resource, None))
+        match self.reported().iter().filter_map(|list| find(list, resource)).max() {
+            Some(reported) if self.resize_is_infeasible => Some(reported),
+            reported => reported.max(self.pod_level(resource).or_else(|| self.containers(resource, None))),
+        }
     }
 
     fn scoring_incoming(&self, resource: &Symbol) -> Quantity {

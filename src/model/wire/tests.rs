@@ -100,3 +100,33 @@ fn nothing_that_is_json_fails_to_decode() {
         }
     }
 }
+
+#[test]
+fn a_pod_level_resize_counts_the_larger_size_unless_it_is_infeasible() {
+    let cpu = |wanted: &str, conditions: Value| {
+        let has = json!({"cpu": "8"});
+        let status =
+            json!({"resources": {"requests": has}, "allocatedResources": has, "conditions": conditions});
+        read(json!({"spec": {"resources": {"requests": {"cpu": wanted}}}, "status": status})).request("cpu")
+    };
+    assert_eq!([cpu("2", json!([])), cpu("100", json!([]))], [8_000, 100_000]);
+    assert_eq!(cpu("100", json!([{"type": "PodResizePending", "reason": "Infeasible"}])), 8_000);
+}
+
+#[test]
+fn a_toleration_can_compare_integers() {
+    for (operator, value, tolerates) in [
+        ("Gt", "951", true),
+        ("Gt", "950", false),
+        ("Lt", "-3", true),
+        ("Lt", "951", false),
+        ("Gt", "0951", false),
+        ("Lt", "x", false),
+    ] {
+        let pod =
+            read(json!({"spec": {"tolerations": [{"key": "sla", "operator": operator, "value": "950"}]}}));
+        let taint =
+            serde_json::from_value(json!({"key": "sla", "value": value, "effect": "NoSchedule"})).unwrap();
+        assert_eq!(pod.spec.tolerates(&taint), tolerates, "{operator} {value}");
+    }
+}

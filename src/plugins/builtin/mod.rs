@@ -19,7 +19,7 @@ pub(super) use binder::DefaultBinder;
 pub(super) use image_locality::ImageLocality;
 pub(super) use inter_pod_affinity::InterPodAffinity;
 pub(super) use node_affinity::NodeAffinity;
-pub(super) use node_rules::{NodeName, NodePorts, NodeUnschedulable};
+pub(super) use node_rules::{NodeDeclaredFeatures, NodeName, NodePorts, NodeUnschedulable};
 pub(super) use preemption::DefaultPreemption;
 pub(super) use queueing::{PrioritySort, SchedulingGates};
 pub(super) use resources::{BalancedAllocation, NodeResourcesFit};

@@ -1,4 +1,4 @@
-//! The one-rule filters: NodeUnschedulable, NodeName and NodePorts.
+//! The one-rule filters: NodeUnschedulable, NodeName, NodePorts and NodeDeclaredFeatures.
 
 use super::plain_plugin;
 use crate::framework::{Candidates, Cycle, Dependence, Explain, Filter, Fix, Hindrance, Reason};
@@ -66,5 +66,30 @@ impl Explain for NodePorts {
             Hindrance::of_pods(&format!("host port {}/{} is taken", port.port, port.protocol), users)
         };
         cycle.pod().spec.host_ports.iter().filter_map(hindrance).collect()
+    }
+}
+
+plain_plugin!(NodeDeclaredFeatures: filter, explain, blind_to_other_pods);
+
+impl Filter for NodeDeclaredFeatures {
+    fn filter(&self, cycle: &Cycle, (): &(), nodes: &mut Candidates) {
+        let required = cycle.pod().spec.required_features;
+        if !required.is_empty() {
+            let reason = Reason::new("node(s) didn't match Pod's required features", Changes::NODE_FEATURES);
+            nodes.check_each(cycle, |_, node| {
+                if node.features.contains(required) { Ok(()) } else { Err(reason.clone()) }
+            });
+        }
+    }
+}
+
+impl Explain for NodeDeclaredFeatures {
+    fn explain(&self, cycle: &Cycle, (): &(), node: NodeId) -> Vec<Hindrance> {
+        let declared = cycle.snapshot().node(node).map(|node| node.features).unwrap_or_default();
+        let missing = cycle.pod().spec.required_features - declared;
+        missing
+            .iter_names()
+            .map(|(name, _)| Hindrance::new(format!("does not declare the feature {name}"), None))
+            .collect()
     }
 }

@@ -37,7 +37,7 @@ impl Flavour {
 }
 
 /// The first key that the pod has decides, and an empty value means no group.
-pub(super) fn group_named_by(pod: &Pod) -> Option<GangId> {
+pub(crate) fn group_named_by(pod: &Pod) -> Option<GangId> {
     static KEYS: LazyLock<[Symbol; 4]> = LazyLock::new(|| {
         [
             "scheduling.x-k8s.io/pod-group",

@@ -16,7 +16,7 @@ use std::time::Duration;
 
 use serde::Deserialize;
 
-pub(super) use flavour::Flavour;
+pub(super) use flavour::{Flavour, group_named_by};
 pub(super) use ledger::PRIORITY_CLASSES;
 
 use crate::document::{FieldError, within};
@@ -51,6 +51,8 @@ pub(crate) struct Coscheduling {
     gangs: Rc<RefCell<Gangs>>,
     wait: Duration,
     policy: GangPolicy,
+    /// The rank of a pod in no gang, from its priority.
+    rank_alone: fn(i64) -> Rank,
 }
 
 fn agree(
@@ -107,6 +109,7 @@ impl Plugin for Coscheduling {
             gangs,
             wait: unless_zero(args.permit_waiting_time_seconds).unwrap_or(DEFAULT_WAIT),
             policy,
+            rank_alone: if setup.is_named { Rank::by_age } else { Rank::by_priority },
         })
     }
 
@@ -126,7 +129,7 @@ impl QueueSort for Coscheduling {
         let Some((id, group, object)) =
             gangs.group_of(pod).and_then(|(id, group)| Some((id, group, group.object.as_ref()?)))
         else {
-            return Rank::by_age(pod.priority().into());
+            return (self.rank_alone)(pod.priority().into());
         };
         let last_failure = group.history.last_failure.as_ref().filter(|_| group.flavour == Flavour::Current);
         Rank::in_gang(

@@ -263,6 +263,10 @@ impl Ledger for Ipam {
         self.latencies.iter().flat_map(Latencies::collectors).collect()
     }
 
+    fn routes(&self, surroundings: &crate::framework::Surroundings) -> axum::Router {
+        api::router(surroundings)
+    }
+
     fn services(&self) -> Vec<Service> {
         self.settings.api_address.zip(self.latencies.clone()).map(api::service).into_iter().collect()
     }

@@ -63,6 +63,7 @@ use ranges::Ip;
 use resource::Holder;
 use settings::Settings;
 use want::Want;
+pub(super) use want::takes_part;
 
 const NO_IP_LEFT: &str = "FloatingIPPlugin:NoFIPLeft";
 const PAUSE_WHILE_LISTING: Duration = Duration::from_millis(500);
@@ -127,9 +128,9 @@ impl Plugin for FloatingIp {
         let (mut ipam, Ok(want)) = (self.ipam.borrow_mut(), Want::of(cycle.pod())) else { return false };
         match ipam.offer(&want, cycle.now) {
             Ok(offer) => allowed_subnets(&ipam, &want, &offer).contains(&true),
-            Err(Denial::AtLimit(_)) => ipam.deployment(&want.holder.key).waits_for_new_pods,
-            // The pod has to be told, and may have been waiting in silence.
-            Err(Denial::Refused(why)) => {
+            Err(Denial::AtLimit(_)) if ipam.deployment(&want.holder.key).waits_for_new_pods => true,
+            // The pod has to be told, and may have been waiting in silence or for another reason.
+            Err(Denial::Refused(why) | Denial::AtLimit(why)) => {
                 !cycle.pod().unscheduled.as_ref().is_some_and(|it| it.message.contains(&why))
             }
             Err(Denial::Soon(_) | Denial::Unlisted(_)) => false,

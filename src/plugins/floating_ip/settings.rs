@@ -1,6 +1,6 @@
 //! The plugin's args: the fields of galaxy-ipam's `schedule_plugin`, and where its API listens.
 
-use std::net::{Ipv4Addr, SocketAddr};
+use std::net::SocketAddr;
 use std::time::Duration;
 
 use super::fields::Fields;
@@ -40,7 +40,7 @@ impl Default for Settings {
             config_map_key: "floatingips".to_owned(),
             resync_interval: Duration::from_mins(1),
             provider: None,
-            api_address: Some((Ipv4Addr::LOCALHOST, 9041).into()),
+            api_address: None,
         }
     }
 }
@@ -62,8 +62,7 @@ impl Settings {
             resync_interval: Duration::from_mins(args.get::<u32>("resyncInterval")?.max(1).into()),
             provider: text("cloudProviderGrpcAddr")?.map(host_and_port).transpose()?,
             api_address: match args.get::<Option<String>>("apiAddress")?.as_deref() {
-                None => defaults.api_address,
-                Some("") => None,
+                None | Some("") => None,
                 Some(address) => Some(address.parse().map_err(|_| {
                     FieldError::new("apiAddress", format!("{address:?} is not an IP address and a port"))
                 })?),

@@ -10,7 +10,7 @@ const RESOURCE: &str = "tke.cloud.tencent.com/eni-ip";
 const POLICY_ANNOTATION: &str = "k8s.v1.cni.galaxy.io/release-policy";
 const POOL_ANNOTATION: &str = "tke.cloud.tencent.com/eni-ip-pool";
 
-pub(super) fn takes_part(pod: &Pod) -> bool {
+pub(crate) fn takes_part(pod: &Pod) -> bool {
     pod.spec.extended_resources.iter().any(|resource| resource.as_str() == RESOURCE)
 }
 

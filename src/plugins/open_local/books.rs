@@ -6,7 +6,7 @@ use std::sync::Arc;
 use foldhash::HashMap;
 use smallvec::SmallVec;
 
-use super::driver::{Inline, Pool, VolumeType, inline_volumes};
+use super::driver::{Inline, Pool, VolumeType, in_whole_extents, inline_volumes};
 use super::resources::Offer;
 use crate::cache::NodeSet;
 use crate::model::{CustomObject, NodeId, ObjectRef, Pod, Symbol};
@@ -164,7 +164,8 @@ impl Books {
     }
 
     fn count_charge(&mut self, Charge { node, pool, size }: &Charge, sign: i64) {
-        let amount = i128::from(sign) * if pool.kind == VolumeType::Lvm { i128::from(*size) } else { 1 };
+        let amount =
+            i128::from(sign) * if pool.kind == VolumeType::Lvm { in_whole_extents(*size).into() } else { 1 };
         let book = self.by_node.entry(node.clone()).or_default();
         book.charges += sign;
         add(&mut book.charged, pool.clone(), amount);

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::books::TAKES_OVER;
-use super::driver::{self, Inline, LocalVolume, VolumeType, inline_volumes, size_of};
+use super::driver::{self, Inline, LocalVolume, VolumeType, in_whole_extents, inline_volumes, size_of};
 use super::ledger::Pools;
 use super::resources::{NODE_STORAGE, SNAPSHOT_CLASSES, SNAPSHOTS};
 use crate::framework::{Reason, Rejection};
@@ -28,6 +28,11 @@ pub(super) struct Request {
 }
 
 impl Request {
+    fn new(claim: Arc<Claim>, size: i64, want: Want) -> Self {
+        let is_logical = matches!(want, Want::Group(_) | Want::AnyGroup);
+        Self { claim, size: if is_logical { in_whole_extents(size) } else { size }, want }
+    }
+
     /// The order of planning. Devices go by media, smallest first; the others keep the pod's order.
     fn turn(&self) -> (u8, i64) {
         match &self.want {
@@ -96,7 +101,7 @@ impl Demand {
                 let (size, want) =
                     (size_of(&claim).max(volume.capacity), want(&claim, local.kind, local.attributes)?);
                 self.ties.push((local.node.clone(), Tie::Claim));
-                self.requests.push(Request { claim, size, want });
+                self.requests.push(Request::new(claim, size, want));
             }
             return Ok(());
         }
@@ -112,7 +117,8 @@ impl Demand {
             None if is_mount_point_without_path(parameters) => Want::MountPoint,
             None => return Ok(()),
         };
-        self.requests.push(Request { size: size_of(&claim), claim, want });
+        let size = size_of(&claim);
+        self.requests.push(Request::new(claim, size, want));
         Ok(())
     }
 }

@@ -13,6 +13,14 @@ pub(super) const ON_VOLUME: &str = "csi.aliyun.com/pv-allocated";
 pub(super) const ON_POD: &str = "csi.aliyun.com/pod-pvc-migrate";
 const DEFAULT_INLINE_SIZE: &str = "1Gi";
 
+/// LVM's default. A NodeLocalStorage does not give the size of a group's extents.
+const EXTENT: i64 = 4 << 20;
+
+/// What a logical volume of this size takes of its group.
+pub(super) fn in_whole_extents(size: i64) -> i64 {
+    size.saturating_add(EXTENT - 1) / EXTENT * EXTENT
+}
+
 pub(super) fn is_ours(driver: &str) -> bool {
     NAMES.contains(&driver)
 }
@@ -172,5 +180,5 @@ fn inline(pod: &Pod, volume: &Symbol, attributes: &Labels) -> Result<Inline, Str
     let size = text.parse().ok().map(Quantity::units).filter(|size| *size > 0).ok_or_else(|| {
         format!("the size {text:?} of inline volume {volume:?} is not a positive quantity such as 10Gi")
     })?;
-    Ok(Inline { volume: volume.clone(), group: Symbol::new(group), size })
+    Ok(Inline { volume: volume.clone(), group: Symbol::new(group), size: in_whole_extents(size) })
 }

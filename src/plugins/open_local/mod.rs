@@ -20,11 +20,11 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use super::builtin::VolumeBinding;
-use super::storage::{Matches, Storage, claims_of};
+use super::storage::{Claim, Matches, Storage, Unconfirmed, claims_of};
 use crate::document::FieldError;
 use crate::framework::{
-    Candidates, Cycle, Dependence, Diagnosis, Explain, Filter, Hindrance, MAX_SCORE, Plugin, PostFilter,
-    PreFilter, Prepare, Reason, Rejection, Reserve, Score, Scores, Setup, Stage, Stages, Step,
+    Candidates, Cycle, Dependence, Diagnosis, Explain, Filter, Hindrance, Ledgers, MAX_SCORE, Plugin,
+    PostFilter, PreFilter, Prepare, Reason, Rejection, Reserve, Score, Scores, Setup, Stage, Stages, Step,
 };
 use crate::model::{Change, Moment, Node, NodeId, Pod};
 use args::{Args, Policy};
@@ -41,6 +41,8 @@ pub(crate) struct OpenLocal {
     pools: Rc<RefCell<Pools>>,
     storage: Rc<RefCell<Storage>>,
     policy: Policy,
+    /// Whether pods that take no local space keep off the nodes that have some.
+    spares_storage_nodes: bool,
 }
 
 #[derive(Default)]
@@ -68,7 +70,7 @@ impl Plugin for OpenLocal {
         setup.require(VolumeBinding::NAME);
         let (storage, pools) = (setup.observer::<Storage>(), setup.observer::<Pools>());
         pools.borrow_mut().storage = Rc::clone(&storage);
-        Ok(Self { pools, storage, policy: args.policy(setup)? })
+        Ok(Self { pools, storage, policy: args.policy(setup)?, spares_storage_nodes: setup.is_named })
     }
 
     /// It reads which volumes VolumeBinding has matched, and stores its choice before that asks for any.
@@ -92,6 +94,18 @@ impl Plugin for OpenLocal {
 }
 
 impl OpenLocal {
+    pub(super) fn is_asked_for(pod: &Pod, ledgers: &Ledgers) -> bool {
+        let is_local = |storage: &Storage, claim: &Claim| {
+            let class = storage.classes.get(&claim.terms.class).filter(|_| claim.volume_name.is_none());
+            class.is_some_and(|class| driver::is_ours(&class.provisioner))
+        };
+        driver::inline_volumes(pod).next().is_some()
+            || ledgers.find::<Storage>().is_some_and(|storage| {
+                let storage = storage.borrow();
+                storage.known_claims(pod).iter().any(|claim| is_local(&storage, claim))
+            })
+    }
+
     fn demand(&self, cycle: &Cycle) -> Result<Demand, Rejection> {
         Demand::of(cycle.pod(), &self.pools.borrow(), &self.storage.borrow())
     }
@@ -99,8 +113,8 @@ impl OpenLocal {
 
 impl PreFilter for OpenLocal {
     fn pre_filter(&self, cycle: &Cycle, _: &mut Candidates) -> Result<State, Rejection> {
-        // Where there is local storage, even a pod with no volumes is scored, to spare those nodes.
-        if cycle.pod().volumes.is_empty() && self.pools.borrow().books.storage_nodes.is_empty() {
+        let is_scored = self.spares_storage_nodes && !self.pools.borrow().books.storage_nodes.is_empty();
+        if cycle.pod().volumes.is_empty() && !is_scored {
             cycle.sit_out();
             return Ok(State::default());
         }
@@ -185,7 +199,7 @@ impl Score for OpenLocal {
         }
         let without_pools = scores.nodes().clone().without(&self.pools.borrow().books.storage_nodes);
         // Equal scores all come to 0, and most clusters have no local storage at all.
-        if without_pools.len() < scores.nodes().len() {
+        if self.spares_storage_nodes && without_pools.len() < scores.nodes().len() {
             scores.add_to_all(&without_pools, SPARING_SCORE);
         }
     }
@@ -233,6 +247,9 @@ impl Prepare for OpenLocal {
         let (mut pools, storage, pod) = (self.pools.borrow_mut(), self.storage.borrow(), cycle.pod());
         if storage.is_simulated {
             return Step::Done;
+        }
+        if let Some(job) = Unconfirmed::confirm(cycle) {
+            return Step::Run(job);
         }
         let deadline = *state.deadline.get_or_insert(cycle.now + LONGEST_PREBIND);
         match pools.publish(pod, &mut state.tried, &storage) {

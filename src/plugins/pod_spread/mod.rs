@@ -34,6 +34,9 @@ static CONTROL_PLANE: LazyLock<Taint> = LazyLock::new(|| Taint {
 pub(crate) struct PodSpread {
     /// Whether a pod waits for room in the emptiest area, and does not settle for the next.
     strict: bool,
+    /// If it is on only by default, it holds up no pod for the sake of a rate that its owner might have.
+    #[serde(skip)]
+    is_named: bool,
 }
 
 /// What to tell the pod once it is bound, if it could not go to an emptiest area.
@@ -51,8 +54,8 @@ impl Plugin for PodSpread {
     type Args = Self;
     type State = Shortfall;
 
-    fn new(args: Self, _: &mut Setup) -> Result<Self, FieldError> {
-        Ok(args)
+    fn new(args: Self, setup: &mut Setup) -> Result<Self, FieldError> {
+        Ok(Self { is_named: setup.is_named, ..args })
     }
 
     fn stages(stages: Stages<Self>) -> Stages<Self> {
@@ -124,7 +127,7 @@ impl PreFilter for PodSpread {
         let lacks_owner = pod.owner.as_ref().is_some_and(|owner| owner.kind == Kind::ReplicaSet)
             && cycle.snapshot().owner_of(pod).is_none();
         let patience = (cycle.first_queued + LONGEST_WAIT_FOR_OWNER).since(cycle.now);
-        if lacks_owner && !patience.is_zero() {
+        if lacks_owner && !patience.is_zero() && (self.is_named || rate_of(cycle).is_some()) {
             return Err(Rejection::NotYet(
                 Reason::new("the pod's ReplicaSet is not known yet", Changes::WORKLOAD),
                 patience,

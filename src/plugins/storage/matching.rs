@@ -6,33 +6,37 @@ use foldhash::HashMap;
 
 use super::{Claim, PersistentVolume, Storage};
 use crate::cache::{NodeSet, Snapshot};
-use crate::model::{NodeId, Uid};
+use crate::model::{NodeId, Symbol, Uid};
 
+#[derive(Default)]
 struct Match {
-    claim: Uid,
     nodes: NodeSet,
-    volumes: HashMap<NodeId, Arc<PersistentVolume>>,
+    volumes: Vec<Arc<PersistentVolume>>,
+    /// For each of `nodes`, by its id, a position in `volumes`.
+    volume_on: Vec<u32>,
 }
 
-/// It holds only the claims that are matched somewhere.
+impl Match {
+    fn add(&mut self, volume: &Arc<PersistentVolume>, nodes: &NodeSet) {
+        self.nodes.add_all(nodes);
+        self.volume_on.resize(self.nodes.width(), 0);
+        nodes.iter().for_each(|node| self.volume_on[node.index()] = self.volumes.len() as u32);
+        self.volumes.push(Arc::clone(volume));
+    }
+}
+
+/// By claim. It holds only those that are matched somewhere.
 #[derive(Default)]
-pub(in crate::plugins) struct Matches(Vec<Match>);
+pub(in crate::plugins) struct Matches(HashMap<Uid, Match>);
 
 impl Matches {
-    fn of(&self, claim: &Claim) -> Option<&Match> {
-        self.0.iter().find(|found| found.claim == claim.id.uid)
-    }
-
     pub(in crate::plugins) fn nodes(&self, claim: &Claim) -> NodeSet {
-        self.of(claim).map(|found| found.nodes.clone()).unwrap_or_default()
+        self.0.get(&claim.id.uid).map(|found| found.nodes.clone()).unwrap_or_default()
     }
 
     pub(in crate::plugins) fn volume(&self, claim: &Claim, node: NodeId) -> Option<&PersistentVolume> {
-        self.of(claim)?.volumes.get(&node).map(|volume| &**volume)
-    }
-
-    fn gives_away(&self, volume: &Arc<PersistentVolume>, node: NodeId) -> bool {
-        self.0.iter().any(|found| found.volumes.get(&node).is_some_and(|given| Arc::ptr_eq(given, volume)))
+        let found = self.0.get(&claim.id.uid).filter(|found| found.nodes.contains(node))?;
+        Some(&found.volumes[found.volume_on[node.index()] as usize])
     }
 }
 
@@ -51,6 +55,34 @@ fn suits(volume: &PersistentVolume, claim: &Claim) -> bool {
         && claim.terms.access_modes.iter().all(|mode| volume.terms.access_modes.contains(mode))
 }
 
+/// One class's free volumes, smallest first, each with the nodes where no claim of the pod has taken it.
+/// They are read only as far as some claim needs, and each one's affinity is evaluated once.
+struct FreeVolumes<'a, I> {
+    read: Vec<(&'a Arc<PersistentVolume>, NodeSet)>,
+    unread: I,
+}
+
+impl<'a, I: Iterator<Item = (&'a Arc<PersistentVolume>, NodeSet)>> FreeVolumes<'a, I> {
+    fn take_for(&mut self, claim: &Claim, mut unmatched: NodeSet) -> Match {
+        let (mut found, mut position) = (Match::default(), 0);
+        while !unmatched.is_empty() {
+            if position == self.read.len() {
+                let Some(next) = self.unread.next() else { break };
+                self.read.push(next);
+            }
+            let (volume, left) = &mut self.read[position];
+            if suits(volume, claim) && left.meets(&unmatched) {
+                let taken = left.clone().and(&unmatched);
+                found.add(volume, &taken);
+                (*left, unmatched) = (std::mem::take(left).without(&taken), unmatched.without(&taken));
+            }
+            position += 1;
+        }
+        self.read.retain(|(_, left)| !left.is_empty());
+        found
+    }
+}
+
 impl Storage {
     /// Each claim in turn takes the smallest volume that suits it and that no earlier one took there.
     pub(in crate::plugins) fn match_volumes<'a>(
@@ -59,36 +91,26 @@ impl Storage {
         among: &NodeSet,
         snapshot: &Snapshot,
     ) -> Matches {
-        let mut matches = Matches::default();
+        let reach =
+            |volume: &PersistentVolume| snapshot.matching_any(among.clone(), volume.affinity.as_deref());
+        let (mut matches, mut by_class) = (Matches::default(), HashMap::<Symbol, _>::default());
         for claim in claims.into_iter().filter(|claim| self.selected_node(claim).is_none()) {
-            let (mut unmatched, mut volumes) = (among.clone(), HashMap::default());
-            for volume in self.candidates(claim) {
-                for node in snapshot.matching_any(unmatched.clone(), volume.affinity.as_deref()).iter() {
-                    if !matches.gives_away(&volume, node) {
-                        unmatched.remove(node);
-                        volumes.insert(node, Arc::clone(&volume));
-                    }
-                }
-                if unmatched.is_empty() {
-                    break;
-                }
+            // A volume that is meant for the claim is its only choice, and no other claim's.
+            let set_aside = || self.volumes_for(&claim.id).find(|volume| could_hold(volume, claim));
+            let mut found = Match::default();
+            if let Some(volume) = self.promised_volume(claim).or_else(set_aside) {
+                found.add(volume, &reach(volume));
+            } else {
+                let free = by_class.entry(claim.terms.class.clone()).or_insert_with(|| {
+                    let free =
+                        self.free.under(&claim.terms.class).filter_map(|(_, name)| self.volumes.get(name));
+                    let unread = free.filter(|it| !self.is_promised(it)).map(|it| (it, reach(it)));
+                    FreeVolumes { read: Vec::new(), unread: unread.filter(|(_, nodes)| !nodes.is_empty()) }
+                });
+                found = free.take_for(claim, among.clone());
             }
-            if !volumes.is_empty() {
-                let nodes = among.clone().without(&unmatched);
-                matches.0.push(Match { claim: claim.id.uid.clone(), nodes, volumes });
-            }
+            matches.0.extend((!found.nodes.is_empty()).then(|| (claim.id.uid.clone(), found)));
         }
         matches
-    }
-
-    /// Best first. A volume that is meant for the claim is the only one.
-    fn candidates<'a>(&'a self, claim: &'a Claim) -> impl Iterator<Item = Arc<PersistentVolume>> {
-        let set_aside = self.volumes_for(&claim.id).find(|volume| could_hold(volume, claim)).cloned();
-        let meant = self.promised_volume(claim).cloned().or(set_aside);
-        let free = meant.is_none().then(|| self.free.under(&claim.terms.class)).into_iter().flatten();
-        let free = free.filter_map(|(_, name)| self.volumes.get(name));
-        meant
-            .into_iter()
-            .chain(free.filter(|volume| suits(volume, claim) && !self.is_promised(volume)).cloned())
     }
 }

@@ -3,7 +3,9 @@
 mod csi;
 mod ledger;
 mod matching;
+mod migration;
 mod objects;
+mod pairing;
 mod promises;
 mod table;
 mod writes;
@@ -11,17 +13,21 @@ mod writes;
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 
 pub(super) use csi::{Attachment, Capacity, Class, Drivers};
 pub(super) use matching::Matches;
+pub(super) use migration::{MIGRATIONS, Migration};
 pub(super) use objects::{Claim, ClaimKey, PersistentVolume, Phase};
+pub(super) use pairing::Unconfirmed;
 pub(super) use promises::Progress;
 pub(super) use table::Table;
 pub(super) use writes::{Patch, Writer, Writes};
 
+use crate::cache::{NodeSet, Snapshot};
 use crate::framework::Listings;
-use crate::model::{ApiKind, Change, ObjectRef, Pod, Symbol, Uid, Volume, VolumeSource};
+use crate::model::{ApiKind, Change, Node, NodeId, ObjectRef, Pod, Symbol, Uid, Volume, VolumeSource};
+use migration::Translation;
 use promises::Promises;
 
 const GROUP: &str = "storage.k8s.io";
@@ -113,13 +119,31 @@ pub(super) fn named_claims_of(pod: &Pod) -> impl Iterator<Item = ClaimKey> {
 impl Storage {
     /// The pod's claims that exist, each once.
     pub(super) fn known_claims(&self, pod: &Pod) -> Vec<Arc<Claim>> {
-        let mut claims: Vec<Arc<Claim>> = Vec::new();
-        for claim in claims_of(pod).filter_map(|key| self.claims.get(&key)) {
-            if !claims.iter().any(|known| Arc::ptr_eq(known, claim)) {
-                claims.push(Arc::clone(claim));
-            }
-        }
-        claims
+        let (claims, mut seen) = (claims_of(pod).filter_map(|key| self.claims.get(&key)), HashSet::default());
+        claims.filter(|claim| seen.insert(&claim.id.uid)).cloned().collect()
+    }
+
+    /// The nodes of `among` that can mount a bound volume.
+    pub(super) fn can_mount(
+        &self,
+        volume: &PersistentVolume,
+        among: NodeSet,
+        snapshot: &Snapshot,
+    ) -> NodeSet {
+        let Some(Translation { plugin, affinity }) = &volume.translation else {
+            return snapshot.matching_any(among, volume.affinity.as_deref());
+        };
+        let is_migrated = |id: &NodeId| snapshot.node(*id).is_some_and(|node| self.is_migrated(plugin, node));
+        let migrated: NodeSet = among.iter().filter(is_migrated).collect();
+        let mut nodes = snapshot.matching_any(among.without(&migrated), volume.affinity.as_deref());
+        nodes.add_all(&snapshot.matching_any(migrated, Some(affinity)));
+        nodes
+    }
+
+    fn is_migrated(&self, plugin: &str, node: &Node) -> bool {
+        self.drivers
+            .get(&node.name)
+            .is_some_and(|drivers| drivers.migrated.iter().any(|it| it.as_str() == plugin))
     }
 
     /// `None` if the name has passed to another.
@@ -166,6 +190,8 @@ impl Storage {
             )
         } else if *object.kind == CLASSES {
             claim.terms.class == object.name
+        } else if *object.kind == CSI_NODES {
+            self.volume_of(&claim.id).is_some_and(|volume| volume.translation.is_some())
         } else {
             !claim.is_bound && (*object.kind == CAPACITIES || *object.kind == CSI_DRIVERS)
         }

@@ -6,6 +6,7 @@ use compact_str::CompactString;
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 
+use super::migration::{Migration, Translation};
 use crate::model::quantity::Quantity;
 use crate::model::wire::{LabelSelector, RequiredNodes, WireVolume};
 use crate::model::{CustomObject, Disk, Labels, NodeTerm, ObjectRef, Selector, Symbol, Uid};
@@ -217,6 +218,7 @@ pub(crate) struct PersistentVolume {
     pub claim_ref: Option<ClaimRef>,
     /// `None` is every node.
     pub affinity: Option<Vec<NodeTerm>>,
+    pub translation: Option<Translation>,
     /// The first hostname in its affinity.
     pub host: Option<Symbol>,
     pub csi: Option<Csi>,
@@ -243,6 +245,10 @@ impl PersistentVolume {
         }
         let Wire::<Spec> { metadata, spec, status } = serde_json::from_str(&object.json)?;
         let required = spec.node_affinity.required.as_ref();
+        let (affinity, disk) =
+            (required.and_then(|required| by_labels_alone(required.terms())), spec.source.disk());
+        let migration = disk.as_ref().and_then(|disk| Migration::of(disk.kind));
+        let translation = migration.and_then(|it| it.translate(affinity.as_deref(), &metadata.labels));
         Ok(Self {
             id: object.id.clone(),
             version: object.resource_version.clone(),
@@ -253,9 +259,10 @@ impl PersistentVolume {
             annotations: metadata.annotations,
             capacity: spec.capacity.bytes(),
             claim_ref: spec.claim_ref,
-            affinity: required.and_then(|required| by_labels_alone(required.terms())),
+            affinity,
+            translation,
             host: required.and_then(RequiredNodes::first_hostname),
-            disk: spec.source.disk(),
+            disk,
             csi: spec.source.csi.map(|csi| Csi {
                 driver: csi.driver,
                 handle: csi.volume_handle,

@@ -42,12 +42,16 @@ pub(in crate::plugins) enum Progress {
     Writing(Job),
 }
 
-fn serves(volume: &PersistentVolume, node: &Node) -> bool {
-    let matches = |term: &NodeTerm| !term.is_empty() && term.labels.matches(&node.labels);
-    volume.affinity.as_ref().is_none_or(|terms| terms.iter().any(matches))
-}
-
 impl Storage {
+    fn serves(&self, volume: &PersistentVolume, node: &Node) -> bool {
+        let matches = |term: &NodeTerm| !term.is_empty() && term.labels.matches(&node.labels);
+        let translated = volume.translation.as_ref().filter(|it| self.is_migrated(it.plugin, node));
+        translated
+            .map(|it| &it.affinity)
+            .or(volume.affinity.as_ref())
+            .is_none_or(|terms| terms.iter().any(matches))
+    }
+
     /// The node that a volume is being provisioned for, or is about to be.
     pub(in crate::plugins) fn selected_node<'a>(&'a self, claim: &'a Claim) -> Option<&'a Symbol> {
         let promise = self.promises.by_claim.get(&claim.id.uid).filter(|promise| promise.volume.is_none());
@@ -130,7 +134,7 @@ impl Storage {
             .ok_or_else(|| format!("persistentvolumeclaim {:?} was deleted", id.name))?;
         if let Some(name) = &claim.volume_name {
             return match self.volumes.get(name).filter(|_| claim.is_bound) {
-                Some(volume) if serves(volume, node) => Ok(Progress::Bound),
+                Some(volume) if self.serves(volume, node) => Ok(Progress::Bound),
                 Some(_) => Err(format!("pv {name:?} node affinity doesn't match node {:?}", node.name)),
                 None => Ok(Progress::Waiting),
             };

@@ -207,10 +207,8 @@ impl Scheduler {
 
         let whole =
             found.everywhere.iter().map(|(plugin, text)| self.rule(turn, Some(*plugin), text.clone()));
-        let own = [
-            turn.pod.spec.unsupported.clone(),
-            turn.pod.terminating.then(|| "the pod is being deleted".to_owned()),
-        ];
+        let own =
+            [self.cannot_honour(turn), turn.pod.terminating.then(|| "the pod is being deleted".to_owned())];
         let everywhere =
             own.into_iter().flatten().map(|text| self.rule(turn, None, text)).chain(whole).collect();
         let mut answer = Explanation { everywhere, ..Explanation::default() };
@@ -236,6 +234,9 @@ impl Scheduler {
             }
         }
         if found.finds_room() {
+            let contested =
+                self.others.contested(&turn.pod, &found.passing, self.world.cache.snapshot()).len();
+            answer.notes.extend((contested > 0).then(|| format!("It keeps off {contested} of the nodes for now: another scheduler may be about to place pods there.")));
             self.rank(turn, &mut found, &mut answer);
         } else {
             answer.summary = format!("It fits on none of the {} nodes.", all.len());

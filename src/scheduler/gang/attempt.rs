@@ -147,7 +147,7 @@ impl Scheduler {
                 && let Some(member) = self.member(&entry.pod.uid)
             {
                 supply.add(&member.role, 1);
-                members.push(member);
+                members.push(Member { turn: Turn { yields: popped.yields, ..member.turn }, ..member });
             }
         }
         if members.is_empty() || (someone_is_resting && !gang.missing.is_met_by(&supply)) {

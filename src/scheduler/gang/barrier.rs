@@ -112,7 +112,7 @@ impl Scheduler {
 
     fn release(&mut self, id: &GangId, ready: Vec<Uid>) {
         // Losing a member puts the barrier up for review again.
-        if ready.iter().filter(|uid| self.turn_back_if_node_is_gone(uid)).count() > 0 {
+        if ready.iter().filter(|uid| self.turn_back_if_node_is_lost(uid)).count() > 0 {
             return;
         }
         let Some(mut barrier) = self.barriers.open.remove(id) else { return };

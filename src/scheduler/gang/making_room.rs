@@ -75,7 +75,9 @@ impl Scheduler {
         }
         let mut lineup = attempt.lineup();
         while let Some(position) = lineup.next(&self.missing(attempt)) {
-            let (turn, mut state) = (&attempt.members[position].turn, CycleState::default());
+            // A plan is about what fits. Whose turn it is for that room is settled when it is taken.
+            let (turn, mut state) =
+                (&Turn { yields: false, ..attempt.members[position].turn.clone() }, CycleState::default());
             let (node, pods) = match self.choose(turn, &mut state) {
                 Ok(node) => (node, Vec::new()),
                 Err(NoNode::Refused(diagnosis)) => match self.pods_in_the_way(turn, &diagnosis, way) {

@@ -80,3 +80,22 @@ fn an_urgent_pod_does_not_wait_behind_a_backlog() {
     harness.apply([pod("urgent", "0").with(json!({"spec": {"priority": 1}}))]);
     assert_eq!(harness.settle()[MOST_BINDS_OUTSTANDING], "urgent@n");
 }
+
+#[test]
+fn a_pod_tries_other_nodes_before_one_that_refused_it_and_then_each_in_turn() {
+    let mut harness = Harness::new();
+    harness.apply([node("best", "64"), node("good", "8"), node("fair", "2"), pod("p", "1")]);
+    let mut tried = Vec::new();
+    for _ in 0..5 {
+        tried.push(harness.advance(10).run().binds[0].node.clone());
+        harness.answer_bind(Err(IoError::answered(422, "denied")));
+    }
+    assert_eq!(tried, ["best", "good", "fair", "best", "good"]);
+}
+
+#[test]
+fn a_refusal_that_holds_for_every_node_counts_against_none() {
+    let mut harness = Harness::new();
+    harness.apply([node("best", "64"), node("fair", "2"), pod("p", "1")]).run();
+    assert_eq!(harness.answer_bind(Err(IoError::answered(429, "busy"))).advance(1).settle(), ["p@best"]);
+}

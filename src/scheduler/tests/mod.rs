@@ -1,7 +1,9 @@
 mod answers;
 mod binding;
+mod defaults;
 mod gang_properties;
 mod notices;
+mod other_schedulers;
 mod preemption;
 mod sharing;
 mod stages;

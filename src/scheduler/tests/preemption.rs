@@ -211,3 +211,16 @@ fn trials_by_sums_and_by_filters_agree() {
     }
     assert!(evicted > 150, "too dull: {evicted}");
 }
+
+#[test]
+fn a_budget_with_an_empty_selector_covers_its_whole_namespace_and_one_with_none_covers_nothing() {
+    for (selector, victim) in [(json!({}), "spare"), (Value::Null, "keeper")] {
+        let in_the_vault = json!({"metadata": {"namespace": "vault"}});
+        let mut all = budget("all", 0).with(in_the_vault.clone());
+        all["spec"]["selector"] = selector;
+        let keeper = pod("keeper", "2").with(on("one")).with(in_the_vault);
+        let mut harness = Harness::new();
+        harness.apply([node("one", "2"), node("two", "2"), all, keeper, running("spare", "two", "2", 10)]);
+        assert_eq!(harness.apply([urgent("p", "2")]).evict(), [victim]);
+    }
+}

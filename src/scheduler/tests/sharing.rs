@@ -5,6 +5,9 @@ use crate::io::IoError;
 use crate::model::{Kind, WatchEvent};
 use crate::testing::{Harness, With, node, on, pod};
 
+/// After this many seconds, only its nomination keeps room for another scheduler's pod.
+const UNTIL_DORMANT: u64 = 16;
+
 fn foreign(name: &str, cpu: &str) -> Value {
     pod(name, cpu).with(json!({"spec": {"schedulerName": "other"}}))
 }
@@ -29,6 +32,7 @@ fn with_binds_queued(cpu: &str) -> Harness {
 fn another_schedulers_nomination_keeps_room_from_all_but_higher_priorities() {
     let mut harness = Harness::new();
     harness.apply([node("n", "2"), foreign("theirs", "2").with(nominated(Some("n"))), pod("equal", "1")]);
+    harness.advance(UNTIL_DORMANT);
     assert_eq!(harness.settle(), NOTHING);
     assert_eq!(harness.apply([pod("higher", "1").with(priority(1))]).settle(), ["higher@n"]);
     assert!(harness.conditions.iter().all(|write| write.pod.name() != "theirs"));
@@ -48,6 +52,7 @@ fn the_room_comes_free_however_the_nomination_ends() {
     for end in endings {
         let mut harness = Harness::new();
         harness.apply([node("n", "1"), foreign("theirs", "1").with(nominated(Some("n"))), pod("ours", "1")]);
+        harness.advance(UNTIL_DORMANT);
         assert_eq!(harness.settle(), NOTHING);
         end(&mut harness);
         assert_eq!(harness.settle(), ["ours@n"]);

@@ -133,10 +133,6 @@ impl Job {
         let volumes: Vec<Value> =
             objects.iter().filter_map(|it| world.store.volume_of(it).cloned()).collect();
         objects.iter().rev().chain(&volumes).for_each(|object| world.store.delete(object));
-        // A pod names its claim without a UID, so an old pod or claim could pass for the new one's partner.
-        if self.needs == Needs::Claim {
-            ["Pod", "PersistentVolumeClaim"].into_iter().for_each(|kind| world.catch_up_on(kind));
-        }
     }
 }
 

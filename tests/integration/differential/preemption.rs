@@ -70,7 +70,7 @@ impl Residents {
 
 async fn add_budgets(api: &Api, dice: &Dice, cluster: &mut Cluster<'_>) {
     for (number, app) in dice.some_of(0..=3, &generate::APPS).into_iter().enumerate() {
-        let selector = if dice.chance(10) { json!({}) } else { json!({"matchLabels": {"app": app}}) };
+        let selector = if dice.chance(10) { Value::Null } else { json!({"matchLabels": {"app": app}}) };
         let budget = json!({
             "apiVersion": "policy/v1",
             "kind": "PodDisruptionBudget",

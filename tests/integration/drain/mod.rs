@@ -35,7 +35,6 @@ async fn replica(plane: &ControlPlane, proxy: &Proxy) -> Scheduler {
     let profile = json!({
         "schedulerName": "berth",
         "plugins": {"multiPoint": {"enabled": plugins}},
-        "pluginConfig": [{"name": "FloatingIP", "args": {"apiAddress": ""}}],
     });
     let settings = json!({"profiles": [profile], "clientConnection": {"qps": 40, "burst": 8}});
     Scheduler::berth(

@@ -11,51 +11,6 @@ handler: sandbox
 overhead: {podFixed: {cpu: 250m}}
 ---
 apiVersion: v1
-kind: Namespace
-metadata: {name: team, labels: {tier: gold, blank: ""}}
----
-apiVersion: v1
-kind: Node
-metadata: {name: node, labels: {zone: a}}
-spec:
-  unschedulable: true
-  taints: [{key: a, value: b, effect: NoSchedule}, {key: c, effect: PreferNoSchedule}]
-status:
-  capacity: {cpu: "8"}
-  allocatable: {cpu: 7500m, memory: 1Ti, pods: "110", example.com/gpu: "2"}
-  addresses: [{type: Hostname, address: node}, {type: InternalIP, address: 10.0.0.1}]
-  images: [{names: ["app:1", "app@sha256:1"], sizeBytes: 5000000000}, {names: null}]
----
-apiVersion: v1
-kind: Service
-metadata: {name: service}
-spec: {selector: {app: a}, ports: [{port: 80}]}
----
-apiVersion: v1
-kind: ReplicationController
-metadata: {name: controller}
-spec:
-  replicas: 0
-  selector: {app: a}
-  template: {metadata: {labels: {app: a}}, spec: {containers: [{name: main, image: app}]}}
----
-apiVersion: apps/v1
-kind: ReplicaSet
-metadata: {name: replicas, annotations: {note: "ünïcode"}}
-spec:
-  replicas: 300
-  selector: {matchLabels: {app: a}, matchExpressions: [{key: app, operator: In, values: ["", a]}]}
-  template: {metadata: {labels: {app: a}}, spec: {containers: [{name: main, image: app}]}}
----
-apiVersion: apps/v1
-kind: StatefulSet
-metadata: {name: stateful}
-spec:
-  replicas: 2
-  selector: {matchLabels: {app: a}}
-  template: {metadata: {labels: {app: a}}, spec: {containers: [{name: main, image: app}]}}
----
-apiVersion: v1
 kind: Pod
 metadata: {name: bare}
 spec: {containers: [{name: main, image: app}]}
@@ -64,7 +19,10 @@ apiVersion: v1
 kind: Pod
 metadata: {name: gated}
 spec:
-  containers: [{name: main, image: app}]
+  containers: [{name: main, image: app, volumeMounts: [{name: scratch, mountPath: /scratch}]}]
+  volumes: [{name: scratch, emptyDir: {}}]
+  hostNetwork: true
+  hostUsers: true
   schedulingGates: [{name: gate}]
   resourceClaims: [{name: claim, resourceClaimName: claim}]
 ---

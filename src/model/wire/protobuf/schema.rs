@@ -1,8 +1,7 @@
-//! The protobuf numbers of the fields that berth reads. A field that a wire struct gains belongs here too.
+//! The protobuf numbers of the fields that berth reads of a pod. A field that a wire struct gains belongs here too.
 
 use super::Field;
 use super::Shape::{self, Bytes, Flag, Inline, List, Map, Message, Number, Quantity, Text, Time};
-use crate::model::Kind;
 
 /// No field has this number. It marks a name that the struct reads for other kinds.
 const ABSENT: u64 = 0;
@@ -13,23 +12,7 @@ const TEXTS: Shape = List(&Text);
 const LABELS: Shape = Map(&Text);
 const AMOUNTS: Shape = Map(&Quantity);
 
-pub(crate) const fn of(kind: Kind) -> Shape {
-    match kind {
-        Kind::Pod => Message(&[METADATA, (2, "spec", POD_SPEC), (3, "status", POD_STATUS)]),
-        Kind::Node => Message(&[METADATA, (2, "spec", NODE_SPEC), (3, "status", NODE_STATUS)]),
-        Kind::Namespace => Message(&[METADATA, (2, "spec", OPAQUE)]),
-        Kind::Service => Message(&[
-            METADATA,
-            (2, "spec", Message(&[(ABSENT, "replicas", Number), (2, "selector", LABELS)])),
-        ]),
-        Kind::ReplicationController => {
-            Message(&[METADATA, (2, "spec", Message(&[(1, "replicas", Number), (2, "selector", LABELS)]))])
-        }
-        Kind::ReplicaSet | Kind::StatefulSet => {
-            Message(&[METADATA, (2, "spec", Message(&[(1, "replicas", Number), (2, "selector", SELECTOR)]))])
-        }
-    }
-}
+pub(crate) const POD: Shape = Message(&[METADATA, (2, "spec", POD_SPEC), (3, "status", POD_STATUS)]);
 
 /// A name that a struct reads and its schema lacks. Protobuf would silently never give it.
 pub(super) fn first_missing(name: &str, wanted: &[&'static str], shape: Shape) -> Option<&'static str> {
@@ -81,22 +64,12 @@ const OWNER: Shape = Message(&[
     (6, "controller", Flag),
 ]);
 
-const NODE_SPEC: Shape = Message(&[
-    (4, "unschedulable", Flag),
-    (5, "taints", List(&Message(&[(1, "key", Text), (2, "value", Text), (3, "effect", Text)]))),
-]);
-
-const NODE_STATUS: Shape = Message(&[
-    (2, "allocatable", AMOUNTS),
-    (5, "addresses", List(&Message(&[(1, "type", Text), (2, "address", Text)]))),
-    (8, "images", List(&Message(&[(1, "names", TEXTS), (2, "sizeBytes", Number)]))),
-]);
-
 const POD_SPEC: Shape = Message(&[
     (1, "volumes", List(&Message(&[(1, "name", Text), (2, "", VOLUME_SOURCE)]))),
     (2, "containers", List(&CONTAINER)),
     (7, "nodeSelector", LABELS),
     (10, "nodeName", Text),
+    (11, "hostNetwork", Flag),
     (18, "affinity", AFFINITY),
     (19, "schedulerName", Text),
     (20, "initContainers", List(&CONTAINER)),
@@ -105,6 +78,7 @@ const POD_SPEC: Shape = Message(&[
     (31, "preemptionPolicy", Text),
     (32, "overhead", AMOUNTS),
     (33, "topologySpreadConstraints", List(&SPREAD)),
+    (37, "hostUsers", Flag),
     (38, "schedulingGates", List(&OPAQUE)),
     (39, "resourceClaims", List(&OPAQUE)),
     (40, "resources", REQUIREMENTS),
@@ -119,6 +93,8 @@ const POD_STATUS: Shape = Message(&[
     (8, "containerStatuses", List(&CONTAINER_STATUS)),
     (10, "initContainerStatuses", List(&CONTAINER_STATUS)),
     (11, "nominatedNodeName", Text),
+    (19, "allocatedResources", AMOUNTS),
+    (20, "resources", REQUIREMENTS),
 ]);
 
 const CONDITION: Shape = Message(&[
@@ -134,7 +110,9 @@ const CONTAINER: Shape = Message(&[
     (2, "image", Text),
     (6, "ports", List(&Message(&[(2, "hostPort", Number), (4, "protocol", Text), (5, "hostIP", Text)]))),
     (8, "resources", REQUIREMENTS),
+    (9, "volumeMounts", List(&Message(&[(8, "bindMountOptions", TEXTS)]))),
     (24, "restartPolicy", Text),
+    (25, "restartPolicyRules", List(&Message(&[(1, "action", Text)]))),
 ]);
 
 const CONTAINER_STATUS: Shape =

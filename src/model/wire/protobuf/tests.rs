@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 
 use super::{Shape, schema, unwrap};
 use crate::model::wire::{Encoded, decode};
-use crate::model::{Kind, Object};
+use crate::model::{Features, Kind, Object};
 use crate::testing::random::Random;
 use control_plane::ControlPlane;
 
@@ -19,7 +19,8 @@ use control_plane::ControlPlane;
 const OBJECTS: &str = include_str!("objects.yaml");
 
 /// The names of the schema's fields that no object of 1.34 can have.
-const OUT_OF_REACH: [&str; 3] = ["schedulingGroup", "volumeHandle", "workloadRef"];
+const OUT_OF_REACH: [&str; 6] =
+    ["action", "bindMountOptions", "restartPolicyRules", "schedulingGroup", "volumeHandle", "workloadRef"];
 
 fn names_in(shape: Shape, names: &mut BTreeSet<String>) {
     match shape {
@@ -56,7 +57,7 @@ fn compare(read: &Value, json: &Value, path: &str, unproven: &mut BTreeSet<Strin
 async fn protobuf_and_json_from_the_api_server_read_alike() {
     let plane = ControlPlane::start().await;
     let (mut unproven, mut messages) = (BTreeSet::new(), Vec::new());
-    Kind::ALL.into_iter().for_each(|kind| names_in(schema::of(kind), &mut unproven));
+    names_in(schema::POD, &mut unproven);
     for mut object in serde_saphyr::from_multiple::<Value>(OBJECTS).unwrap() {
         let (name, status) =
             (object["metadata"]["name"].as_str().unwrap().to_owned(), object["status"].take());
@@ -78,7 +79,7 @@ async fn protobuf_and_json_from_the_api_server_read_alike() {
         let body = plane.api.client.send(request.unwrap()).await.unwrap().collect().await.unwrap().to_bytes();
         let (message, json) = (unwrap(&body).unwrap(), plane.api.get(&path).await);
 
-        compare(&super::read(message, schema::of(kind)).unwrap(), &json, &name, &mut unproven);
+        compare(&super::read(message, schema::POD).unwrap(), &json, &name, &mut unproven);
         let (from_protobuf, from_json) =
             (Encoded::Protobuf(message).decode(kind), decode(kind, &json.to_string()));
         assert_eq!(from_json.defect, None);
@@ -110,6 +111,18 @@ fn pod_with(spec: &[u8]) -> crate::model::PodSpec {
 fn the_native_gang_fields_of_later_releases_are_noticed() {
     for (field, name) in [(b"\xd2\x02\x00", "workloadRef"), (b"\xda\x02\x00", "schedulingGroup")] {
         assert!(pod_with(field).unsupported.unwrap().contains(name));
+    }
+}
+
+#[test]
+fn the_features_of_later_releases_are_read() {
+    let restart_all = [b"\x12\x19\xca\x01\x16\x0a\x14".as_slice(), b"RestartAllContainers"].concat();
+    for (spec, feature) in [
+        (restart_all.as_slice(), Features::RestartAllContainersOnContainerExits),
+        (b"\x58\x01\xa8\x02\x00", Features::UserNamespacesHostNetworkSupport),
+        (b"\x12\x0a\x4a\x08\x42\x06noexec", Features::VolumeBindMountOptions),
+    ] {
+        assert_eq!(pod_with(spec).required_features, feature);
     }
 }
 

@@ -83,7 +83,6 @@ impl Budgets {
     pub(super) fn covering<'a>(&'a self, pod: &'a Pod) -> impl Iterator<Item = &'a Rc<Budget>> {
         self.index.candidates(&pod.labels).filter(|budget| {
             budget.id.namespace == pod.namespace
-                && pod.labels.iter().next().is_some()
                 && budget.selector.matches(&pod.labels)
                 && !budget.status.disrupted_pods.contains_key(pod.name())
         })
@@ -135,9 +134,8 @@ impl Ledger for Budgets {
             tracing::warn!(path = object.id.path(), error = error.to_string(), "unreadable object");
             WireBudget::default()
         });
-        // As in kube-scheduler, the empty selector covers no pod here.
-        let selector: Selector = spec.selector.unwrap_or_default().into();
-        if !selector.is_empty() {
+        // No selector covers no pod, and the empty one covers the whole namespace.
+        if let Some(selector) = spec.selector.map(Selector::from) {
             let budget = Rc::new(Budget { id: object.id.clone(), selector, status });
             self.index.insert(&budget.selector, Rc::clone(&budget));
             self.by_uid.insert(object.id.uid.clone(), budget);

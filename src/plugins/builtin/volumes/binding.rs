@@ -5,6 +5,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
+use foldhash::HashMap;
 use serde::Deserialize;
 use serde_json::Value;
 
@@ -15,10 +16,10 @@ use crate::framework::{
     Candidates, Cycle, Diagnosis, Filter, Plugin, PostFilter, PreFilter, Prepare, Reason, Rejection, Reserve,
     Setup, Stage, Stages, Step,
 };
-use crate::model::{Change, Changes, Moment, Node, Pod, Volume, VolumeSource};
+use crate::model::{Change, Changes, Moment, Node, Pod, Symbol, Volume, VolumeSource};
 use crate::plugins::storage::{
-    CAPACITIES, CLAIMS, CLASSES, CSI_DRIVERS, Claim, Matches, Phase, Progress, Storage, VOLUMES, claim_of,
-    claims_of,
+    CAPACITIES, CLAIMS, CLASSES, CSI_DRIVERS, CSI_NODES, Claim, Matches, Phase, Progress, Storage,
+    Unconfirmed, VOLUMES, claim_of, claims_of,
 };
 
 const NO_PROVISIONER: &str = "kubernetes.io/no-provisioner";
@@ -96,8 +97,12 @@ impl PreFilter for VolumeBinding {
         }
         storage.listings.require(&[&CLAIMS, &VOLUMES])?;
         pod.volumes.iter().try_for_each(|volume| check_usable(&storage, pod, volume))?;
-        let (bound, mut unbound): (Vec<_>, Vec<_>) =
-            storage.known_claims(pod).into_iter().partition(|claim| claim.is_bound);
+        let claims = storage.known_claims(pod);
+        Unconfirmed::note(cycle, &claims);
+        let (bound, mut unbound): (Vec<_>, Vec<_>) = claims.into_iter().partition(|claim| claim.is_bound);
+        if bound.iter().any(|claim| storage.volume_of(&claim.id).is_some_and(|it| it.translation.is_some())) {
+            storage.listings.require(&[&CSI_NODES])?;
+        }
         if !unbound.is_empty() {
             storage.listings.require(&[&CLASSES, &CSI_DRIVERS, &CAPACITIES])?;
         }
@@ -133,7 +138,7 @@ impl Conflicts {
         let mut passing = among.clone();
         for claim in claims {
             match claim.volume_name.as_ref().and_then(|name| storage.volumes.get(name)) {
-                Some(volume) => passing = snapshot.matching_any(passing, volume.affinity.as_deref()),
+                Some(volume) => passing = storage.can_mount(volume, passing, snapshot),
                 None => self.missing_volume.add_all(&std::mem::take(&mut passing)),
             }
         }
@@ -151,10 +156,20 @@ impl Conflicts {
         let mut passing = selected
             .fold(among.clone(), |nodes, name| nodes.and(&snapshot.named(std::slice::from_ref(name))));
         let matches = storage.match_volumes(claims, &passing, snapshot);
+        let mut largest_by_class = HashMap::default();
         for claim in claims {
             let needy = passing.clone().without(&matches.nodes(claim));
             let possible = provisionable(storage, snapshot, claim, needy.clone());
-            let roomy = with_capacity(storage, snapshot, claim, &possible);
+            let class = &claim.terms.class;
+            let largest = (!possible.is_empty()).then(|| {
+                largest_by_class
+                    .entry(class)
+                    .or_insert_with(|| largest_volumes(storage, snapshot, class, among))
+            });
+            let roomy = match largest {
+                Some(Some(largest)) => possible.having(largest, |largest| largest >= Some(claim.request)),
+                _ => possible.clone(),
+            };
             self.no_space.add_all(&possible.without(&roomy));
             passing = passing.without(&needy.without(&roomy));
         }
@@ -173,18 +188,21 @@ fn provisionable(storage: &Storage, snapshot: &Snapshot, claim: &Claim, among: N
         .unwrap_or_default()
 }
 
-fn with_capacity(storage: &Storage, snapshot: &Snapshot, claim: &Claim, among: &NodeSet) -> NodeSet {
-    let driver = storage.classes.get(&claim.terms.class).map(|class| &class.provisioner);
-    if among.is_empty() || driver.and_then(|driver| storage.reports_capacity.get(driver)) != Some(&true) {
-        return among.clone();
-    }
-    let mut roomy = NodeSet::default();
-    for (_, capacity) in storage.capacities.iter() {
-        if capacity.class == claim.terms.class && capacity.largest_volume >= claim.request {
-            roomy.add_all(&snapshot.selected(among.clone(), &capacity.nodes));
+/// By node id, the largest volume that the class's driver can make there. `None` if it does not say.
+fn largest_volumes(
+    storage: &Storage,
+    snapshot: &Snapshot,
+    class: &Symbol,
+    among: &NodeSet,
+) -> Option<Vec<Option<i64>>> {
+    storage.reports_capacity.get(&storage.classes.get(class)?.provisioner).filter(|reports| **reports)?;
+    let mut largest = vec![None; among.width()];
+    for (_, capacity) in storage.capacities.iter().filter(|(_, capacity)| capacity.class == *class) {
+        for node in snapshot.selected(among.clone(), &capacity.nodes).iter() {
+            largest[node.index()] = largest[node.index()].max(Some(capacity.largest_volume));
         }
     }
-    roomy
+    Some(largest)
 }
 
 impl Filter for VolumeBinding {
@@ -211,19 +229,21 @@ impl Filter for VolumeBinding {
 }
 
 impl PostFilter for VolumeBinding {
-    /// kube-scheduler's sentence calls such a claim "immediate", which hides the cause.
+    /// kube-scheduler's sentence hides both of these causes.
     fn post_filter(&self, cycle: &Cycle, _: &Claims, _: &Diagnosis) -> Option<String> {
         let storage = self.storage.borrow();
-        let lacks_class = |claim: &Arc<Claim>| {
-            let class = &claim.terms.class;
-            claim.volume_name.is_none() && !class.is_empty() && storage.classes.get(class).is_none()
-        };
-        let claim = storage.known_claims(cycle.pod()).into_iter().find(lacks_class)?;
-        storage.listings.is_listed(&CLASSES).then(|| {
-            format!(
-                "storageclass {:?} of persistentvolumeclaim {:?} not found",
-                claim.terms.class, claim.id.name
-            )
+        let mut unbound = storage.known_claims(cycle.pod()).into_iter().filter(|it| it.volume_name.is_none());
+        unbound.find_map(|claim| {
+            let (name, class) = (&claim.id.name, &claim.terms.class);
+            if !class.is_empty()
+                && storage.classes.get(class).is_none()
+                && storage.listings.is_listed(&CLASSES)
+            {
+                return Some(format!("storageclass {class:?} of persistentvolumeclaim {name:?} not found"));
+            }
+            let gone =
+                claim.selected_node.as_ref().filter(|node| cycle.snapshot().node_named(node).is_none())?;
+            Some(format!("persistentvolumeclaim {name:?} awaits a volume on node {gone}, which is gone"))
         })
     }
 }
@@ -251,8 +271,11 @@ impl Reserve for VolumeBinding {
 impl Prepare for VolumeBinding {
     fn prepare(&self, cycle: &Cycle, claims: &mut Claims, node: &Node) -> Step {
         let mut storage = self.storage.borrow_mut();
-        if claims.unbound.is_empty() || storage.is_simulated {
+        if storage.is_simulated {
             return Step::Done;
+        }
+        if let Some(job) = Unconfirmed::confirm(cycle) {
+            return Step::Run(job);
         }
         let (deadline, mut awaited) = (*claims.deadline.get_or_insert(cycle.now + self.timeout), None);
         for claim in &claims.unbound {

@@ -10,17 +10,9 @@ use crate::framework::{
 };
 use crate::model::{Change, Changes, Disk, DiskKind, Pod, Symbol, Volume, VolumeSource};
 use crate::plugins::storage::{
-    ATTACHMENTS, CLAIMS, CLASSES, CSI_NODES, ClaimKey, Drivers, Storage, VOLUMES, claim_of,
+    ATTACHMENTS, CLAIMS, CLASSES, CSI_NODES, ClaimKey, Drivers, MIGRATIONS, Migration, Storage, VOLUMES,
+    claim_of,
 };
-
-/// The in-tree plugins that can hand over to a CSI driver, and that driver.
-const MIGRATIONS: [(DiskKind, &str, &str); 5] = [
-    (DiskKind::Ebs, "kubernetes.io/aws-ebs", "ebs.csi.aws.com"),
-    (DiskKind::Gce, "kubernetes.io/gce-pd", "pd.csi.storage.gke.io"),
-    (DiskKind::Azure, "kubernetes.io/azure-disk", "disk.csi.azure.com"),
-    (DiskKind::Cinder, "kubernetes.io/cinder", "cinder.csi.openstack.org"),
-    (DiskKind::Portworx, "kubernetes.io/portworx-volume", "pxd.portworx.com"),
-];
 
 pub(crate) struct NodeVolumeLimits(Rc<RefCell<Storage>>);
 
@@ -39,14 +31,14 @@ pub(crate) struct Attachable {
 }
 
 impl Attachable {
-    fn migrated((kind, plugin, driver): &(DiskKind, &'static str, &str), identity: Identity) -> Self {
+    fn migrated(Migration { kind, plugin, driver, .. }: &Migration, identity: Identity) -> Self {
         // The others have no in-tree code left, whatever the node says.
         let in_tree = (*kind == DiskKind::Portworx).then_some(*plugin);
         Self { driver: Symbol::new(driver), identity, in_tree }
     }
 
     fn of_disk(disk: &Disk) -> Option<Self> {
-        let migration = MIGRATIONS.iter().find(|(kind, ..)| *kind == disk.kind)?;
+        let migration = Migration::of(disk.kind)?;
         // An EBS volume may be written as `aws://zone/vol-…`.
         let handle = if disk.kind == DiskKind::Ebs { disk.id.rsplit('/').next()? } else { &disk.id };
         Some(Self::migrated(migration, Identity::Handle(Symbol::new(handle))))
@@ -67,7 +59,7 @@ impl Attachable {
         }
         let (driver, identity) =
             (&storage.classes.get(&claim.terms.class)?.provisioner, Identity::Claim(claim.key()));
-        Some(match MIGRATIONS.iter().find(|(_, plugin, _)| *plugin == driver.as_str()) {
+        Some(match MIGRATIONS.iter().find(|it| it.plugin == driver.as_str()) {
             Some(migration) => Self::migrated(migration, identity),
             None => Self { driver: driver.clone(), identity, in_tree: None },
         })

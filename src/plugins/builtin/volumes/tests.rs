@@ -142,3 +142,76 @@ fn a_volume_limit_counts_claims_that_are_still_being_provisioned() {
     world.store.delete(&pod("x", "1"));
     assert_eq!(world.wait(10).provision().node_of("z"), Some(freed.unwrap().as_str()));
 }
+
+#[test]
+fn a_pod_that_awaits_a_volume_is_told_when_its_node_is_deleted() {
+    let mut world = world();
+    let gone = selected_node(world.put([claim("c", "dynamic", 1), user_of("p", "c")]).settle(), "c");
+    let gone = gone.as_str().unwrap();
+    world.store.delete(&node(gone, "8"));
+    assert_eq!(
+        world.settle().message_of("p"),
+        format!("node {gone} was deleted before the pod could be bound")
+    );
+    let message = world.wait(30).message_of("p");
+    assert!(message.contains(&format!("awaits a volume on node {gone}, which is gone")), "{message}");
+}
+
+fn decide_on_what_is_known(world: &mut World) {
+    while world.core().decide() {}
+}
+
+#[test]
+fn a_new_pod_is_not_bound_by_the_old_claim_of_that_name() {
+    let mut world = world();
+    let on = |node: &str| {
+        bound(claim("c", "static", 1), volume(node, "static", 1).with(only_where(HOSTNAME, &[node])))
+    };
+    world.put(on("a")).settle().store.delete(&claim("c", "", 0));
+    world.put(on("b")).put([user_of("p", "c")]).catch_up_on("Pod");
+    decide_on_what_is_known(&mut world);
+    assert_eq!(world.wait(5).node_of("p"), Some("b"));
+}
+
+#[test]
+fn a_new_claim_is_not_provisioned_for_the_old_pod_of_that_name() {
+    let mut world = world();
+    let pinned = |node: &str| user_of("p", "c").with(json!({"spec": {"nodeSelector": {HOSTNAME: node}}}));
+    world.put([pinned("a")]).wait(5).store.delete(&pinned("a"));
+    world.put([claim("c", "dynamic", 1), pinned("b")]).catch_up_on("PersistentVolumeClaim");
+    decide_on_what_is_known(&mut world);
+    assert_eq!(world.provision().wait(5).provision().node_of("p"), Some("b"));
+}
+
+#[test]
+fn a_migrated_disk_goes_by_the_drivers_zone_label() {
+    let disk = json!({"spec": {"csi": null, "gcePersistentDisk": {"pdName": "disk"}}});
+    let disk = volume("v", "static", 1)
+        .with(disk)
+        .with(only_where("failure-domain.beta.kubernetes.io/zone", &["z"]));
+    let mut world = world();
+    world.put([node("b", "8").with(json!({"metadata": {"labels": {"topology.gke.io/zone": "z"}}}))]);
+    world.put(bound(claim("c", "static", 1), disk)).put([user_of("p", "c")]);
+    assert!(
+        world.settle().message_of("p").contains("2 node(s) didn't match PersistentVolume's node affinity")
+    );
+
+    let annotations = json!({"storage.alpha.kubernetes.io/migrated-plugins": "kubernetes.io/gce-pd"});
+    let metadata = json!({"name": "b", "annotations": annotations});
+    world.put([json!({"apiVersion": "storage.k8s.io/v1", "kind": "CSINode", "metadata": metadata})]);
+    assert_eq!(world.settle().node_of("p"), Some("b"));
+}
+
+#[test]
+fn a_pod_with_many_claims_gets_a_volume_for_each_where_there_are_enough() {
+    let mut world = world();
+    let names: Vec<String> = (0..60).map(|number| format!("c{number}")).collect();
+    for (node, count) in [("a", 59), ("b", 60)] {
+        let local =
+            |number| volume(&format!("{node}{number}"), "static", 1).with(only_where(HOSTNAME, &[node]));
+        world.put((0..count).map(local));
+    }
+    world.put(names.iter().map(|name| claim(name, "static", 1)));
+    world.put([pod("p", "1").with(mounting(names.iter().map(|name| of_claim(name))))]);
+    assert_eq!(world.provision().node_of("p"), Some("b"));
+}

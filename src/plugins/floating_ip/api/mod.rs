@@ -1,4 +1,4 @@
-//! galaxy-ipam's HTTP API. It has no authentication, so by default it listens on loopback.
+//! galaxy-ipam's HTTP API. It is on berth's secure port and, if asked for, on a plain port of its own.
 
 mod listing;
 mod paging;
@@ -9,13 +9,13 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::Context;
 use axum::extract::rejection::{BytesRejection, PathRejection, QueryRejection};
 use axum::extract::{DefaultBodyLimit, Path, Query, Request, State};
 use axum::middleware::{Next, from_fn_with_state};
 use axum::response::{IntoResponse, Response};
 use axum::routing::{get, post};
 use axum::{Json, Router};
+use backon::{ExponentialBuilder, Retryable};
 use bytes::Bytes;
 use http::header::CONTENT_TYPE;
 use http::{Method, StatusCode};
@@ -25,8 +25,9 @@ use tokio::sync::Semaphore;
 
 use super::ledger::Ipam;
 use super::metrics::{Latencies, count_ips};
-use crate::framework::{Service, Surroundings};
+use crate::framework::{Mailbox, Service, Surroundings};
 use crate::metrics::Samples;
+use crate::server::serve_plain;
 pub(super) use routes::{Outcome, Reply, Routes};
 
 const BODY_LIMIT: usize = 1 << 20;
@@ -37,22 +38,31 @@ const DEADLINE: Duration = Duration::from_secs(120);
 type Name = Result<Path<String>, PathRejection>;
 type Body = Result<Bytes, BytesRejection>;
 
+pub(super) fn router(surroundings: &Surroundings) -> Router {
+    Router::new()
+        .route("/v1/ip", get(list).post(release))
+        .route("/v1/pool", post(put_pool))
+        .route("/v1/pool/{name}", get(get_pool).delete(delete_pool))
+        .route_layer(DefaultBodyLimit::max(BODY_LIMIT))
+        .route_layer(from_fn_with_state(Arc::new(Semaphore::new(MOST_REQUESTS_AT_ONCE)), admit))
+        .with_state(Routes { io: surroundings.io.clone(), mailbox: surroundings.mailbox.clone() })
+}
+
 pub(super) fn service((address, latencies): (SocketAddr, Latencies)) -> Service {
-    Service::new("the floating IP API", move |Surroundings { io, mailbox, .. }| async move {
-        let listener = TcpListener::bind(address).await;
-        let listener =
-            listener.with_context(|| format!("cannot listen on {address}; see FloatingIP's apiAddress"))?;
+    Service::new("the floating IP API", move |surroundings| async move {
+        // Scheduling must go on while the port is busy, as it is until an earlier leader on this host has left.
+        let listener = (|| TcpListener::bind(address))
+            .retry(ExponentialBuilder::new().without_max_times())
+            .notify(|error, _| {
+                tracing::warn!(%address, error = error.to_string(), "cannot listen on FloatingIP's apiAddress; trying again")
+            })
+            .await?;
         tracing::info!(address = %listener.local_addr()?, "serving the floating IP API");
-        let router = Router::new()
-            .route("/v1/ip", get(list).post(release))
-            .route("/v1/pool", post(put_pool))
-            .route("/v1/pool/{name}", get(get_pool).delete(delete_pool))
-            .route("/metrics", get(async move |routes| metrics(routes, &latencies).await))
-            .fallback(async || Reply::new(404, "no such route"))
-            .layer(DefaultBodyLimit::max(BODY_LIMIT))
-            .layer(from_fn_with_state(Arc::new(Semaphore::new(MOST_REQUESTS_AT_ONCE)), admit))
-            .with_state(Routes { io, mailbox });
-        Ok(axum::serve(listener, router).await?)
+        let mailbox = surroundings.mailbox.clone();
+        let router = router(&surroundings)
+            .route("/metrics", get(async move || metrics(&mailbox, &latencies).await))
+            .fallback(async || Reply::new(404, "no such route"));
+        match serve_plain(listener, router).await {}
     })
 }
 
@@ -111,8 +121,8 @@ async fn delete_pool(State(routes): State<Routes>, name: Name) -> Outcome {
 }
 
 /// The plugin's own metrics, where galaxy-ipam serves them. berth's `/metrics` has them too.
-async fn metrics(State(routes): State<Routes>, latencies: &Latencies) -> Result<Response, Reply> {
-    let counts = routes.mailbox.ask(|ipam: &mut Ipam, _, _| {
+async fn metrics(mailbox: &Mailbox, latencies: &Latencies) -> Result<Response, Reply> {
+    let counts = mailbox.ask(|ipam: &mut Ipam, _, _| {
         let mut samples = Samples::default();
         count_ips(&ipam.book, &mut samples);
         samples

@@ -49,7 +49,9 @@ fn case_17_an_unbound_claims_pool_goes_on_the_pod_before_a_volume_is_asked_for()
     assert_eq!(entries(&world, "p"), Some(expected));
     let paths: Vec<_> =
         world.requests.iter().map(|request| request.path.rsplit_once("default/").unwrap().1).collect();
-    assert_eq!(paths, ["pods/p", "persistentvolumeclaims/d"]);
+    let reads =
+        ["pods?fieldSelector=metadata.name%3Dp", "persistentvolumeclaims?fieldSelector=metadata.name%3Dd"];
+    assert_eq!(paths, [reads, ["pods/p", "persistentvolumeclaims/d"]].concat());
 }
 
 #[test]

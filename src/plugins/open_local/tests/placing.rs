@@ -191,3 +191,21 @@ fn case_22_a_claim_that_matches_an_existing_volume_needs_no_room() {
             .all(|request| !String::from_utf8_lossy(&request.body).contains("csi.aliyun.com"))
     );
 }
+
+#[test]
+fn a_volume_takes_whole_extents() {
+    let sized = |name: &str, size: &str| {
+        claim(name, "lvm-ssd", 0).with(json!({"spec": {"resources": {"requests": {"storage": size}}}}))
+    };
+    // They add up to the 100Gi that there are, but each starts an extent that it does not fill.
+    let mut world = world("a");
+    world.put([sized("x", "51201Mi"), sized("y", "51199Mi"), user("both", [of_claim("x"), of_claim("y")])]);
+    assert!(world.provision().message_of("both").contains("Insufficient LVM storage"));
+
+    let scratch = inline("ssd", 0).with(json!({"csi": {"volumeAttributes": {"size": "51199Mi"}}}));
+    world.store.delete(&user("both", []));
+    assert_eq!(world.put([user("first", [of_claim("x")])]).provision().node_of("first"), Some("a"));
+    assert!(
+        world.put([user("second", [scratch])]).provision().message_of("second").contains("vg used 51204Mi")
+    );
+}

@@ -51,6 +51,7 @@ pub fn nodes(dice: &Dice, names: &[String]) -> Vec<Value> {
             "metadata": {"name": name, "labels": {
                 HOSTNAME: dice.maybe(labelled, || if dice.chance(labelled) { name } else { "shared" }),
                 ZONE: dice.maybe(labelled, || dice.pick(&zones)),
+                "topology.ebs.csi.aws.com/zone": dice.maybe(80, || dice.pick(&zones)),
                 "rack": dice.maybe(labelled, || dice.pick(&RACKS)),
                 "disk": dice.maybe(70, || dice.pick(&DISKS)),
                 "cores": dice.maybe(80, || dice.pick(&["2", "8", "016", "64", "many", ""])),

@@ -115,13 +115,17 @@ impl Storage<'_> {
         let affinity = match dice.roll(1..=10) {
             1..=4 => only_where(HOSTNAME, &hosts.iter().map(String::as_str).collect::<Vec<_>>()),
             5..=6 => only_where("rack", &dice.some_of(1..=4, &RACKS)),
+            7..=8 => only_where(dice.pick(&[ZONE, BETA_ZONE]), &dice.some_of(1..=2, &ZONES[..3])),
             _ => json!({}),
         };
+        let in_tree = json!({"csi": null, "awsElasticBlockStore": {"volumeID": "vol-1"}});
+        let source = if dice.chance(30) { json!({"spec": in_tree}) } else { json!({}) };
         let zones = || dice.some_of(1..=2, &ZONES[..3]).join("__");
         let labels = json!({dice.pick(&[ZONE, BETA_ZONE]): dice.maybe(35, zones), "tier": dice.pick(&TIERS)});
         let stem = dice.pick(&["static", "static", "static", "zonal", "metered"]);
         volume(name, &self.name(stem), dice.roll(1..=10) as i64)
             .with(affinity)
+            .with(source)
             .with(self.terms())
             .with(json!({"metadata": {"labels": labels}}))
     }
