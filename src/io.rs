@@ -1,17 +1,15 @@
 //! The one interface through which plugins reach the API server.
 //!
-//! Deciding does no I/O. A plugin returns a [`Task`], and whoever drives the scheduler runs it with
-//! an [`Io`] that is live or simulated.
+//! Deciding does no I/O. A plugin returns a [`Task`](crate::Task), and whoever drives the scheduler runs
+//! it with an [`Io`] that is live or simulated.
 
-use std::future::Future;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use futures::FutureExt;
 use futures::future::BoxFuture;
 use http::Method;
 
-/// A call to the API server.
+/// A call to the API server, or to a gRPC service.
 #[derive(Clone, Debug)]
 pub struct Request {
     pub(crate) method: Method,
@@ -42,13 +40,14 @@ impl Request {
         Self::new(Method::PATCH, path, "application/merge-patch+json", json)
     }
 
-    /// A unary call to `method`, given as `/package.Service/Method`, with an encoded message.
-    pub(crate) fn grpc(address: String, method: &str, message: Vec<u8>) -> Self {
+    /// A unary call to `host:port`. `method` is `/package.Service/Method`, and `message` is encoded.
+    pub fn grpc(address: String, method: &str, message: Vec<u8>) -> Self {
         let call = Self::new(Method::POST, method.to_owned(), "application/grpc", String::new());
         Self { body: message.into(), grpc_address: Some(address), ..call }
     }
 
-    pub(crate) fn delete(path: String, options: String) -> Self {
+    /// Deletes the object at `path`. `options` is a `DeleteOptions` as JSON, or empty.
+    pub fn delete(path: String, options: String) -> Self {
         Self::new(Method::DELETE, path, "application/json", options)
     }
 
@@ -57,7 +56,7 @@ impl Request {
     }
 }
 
-/// Why a [`Request`] or a [`Task`] failed.
+/// Why a [`Request`] or a [`Task`](crate::Task) failed.
 #[derive(Clone, Debug, thiserror::Error)]
 #[error("{message}")]
 pub struct IoError {
@@ -73,7 +72,7 @@ impl IoError {
     }
 
     /// A call that got no answer. It may have taken effect, or still may.
-    pub(crate) fn unanswered(message: impl Into<String>) -> Self {
+    pub fn unanswered(message: impl Into<String>) -> Self {
         Self { uncertain: true, ..Self::new(message) }
     }
 
@@ -99,6 +98,10 @@ impl IoError {
 
 pub(crate) trait Transport: Send + Sync {
     fn send(&self, request: Request) -> BoxFuture<'_, Result<Bytes, IoError>>;
+
+    fn is_simulated(&self) -> bool {
+        false
+    }
 }
 
 /// A connection to the API server.
@@ -110,33 +113,14 @@ impl Io {
         Self(transport)
     }
 
+    /// Whether there is no cluster. Writes then succeed and store nothing, and anything else fails.
+    pub fn is_simulated(&self) -> bool {
+        self.0.is_simulated()
+    }
+
     /// Sends a request under a deadline and returns the body of a successful reply. It is sent again
     /// only if the API server answers 429, which means that it did nothing.
     pub async fn send(&self, request: Request) -> Result<Vec<u8>, IoError> {
         self.0.send(request).await.map(Vec::from)
-    }
-}
-
-type Work = BoxFuture<'static, Result<(), IoError>>;
-
-/// Work that runs off the scheduling thread.
-pub struct Task(Box<dyn FnOnce(Io) -> Work + Send>);
-
-impl Task {
-    /// A task that runs `work`.
-    pub fn new<F>(work: impl FnOnce(Io) -> F + Send + 'static) -> Self
-    where
-        F: Future<Output = Result<(), IoError>> + Send + 'static,
-    {
-        Self(Box::new(|io| work(io).boxed()))
-    }
-
-    /// A task that sends one request and ignores the reply's body.
-    pub fn send(request: Request) -> Self {
-        Self::new(|io| async move { io.0.send(request).await.map(drop) })
-    }
-
-    pub(crate) fn run(self, io: Io) -> Work {
-        self.0(io)
     }
 }

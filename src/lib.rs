@@ -1,8 +1,8 @@
 //! berth is a Kubernetes scheduler. This library is for building it with plugins of your own.
 //!
 //! Implement [`Plugin`] and the traits of the stages that you need, add the plugin to a [`Registry`],
-//! and call [`run_cli`] from `main`. [`Simulation`] runs the same scheduler with no API server, for
-//! tests. `examples/license_seats.rs` is a whole program.
+//! and call [`run_cli`] from `main`. State that outlives a cycle goes in a [`PluginCache`]. [`Simulation`]
+//! runs the same scheduler with no API server, for tests. `examples/` has two whole programs.
 
 #![deny(missing_docs)]
 
@@ -17,25 +17,36 @@ mod io;
 mod live;
 mod metrics;
 mod model;
+mod planner;
 mod plugins;
 mod preflight;
 mod queue;
 mod scheduler;
 mod server;
 mod simulate;
+pub mod storage;
 #[cfg(test)]
 mod testing;
 
-pub use cache::{NodeSet, Snapshot};
+pub use answers::{GangSummary, Pool};
+pub use cache::{FollowSnapshot, NodeCounts, NodeSet, Snapshot, Topology};
 pub use cli::run_cli;
-pub use document::FieldError;
+pub use document::{FieldError, from_value, unknown, within};
 pub use framework::{
-    Approval, Bind, Candidates, Cycle, Diagnosis, Filter, MAX_SCORE, Permit, Plugin, PostBind, PostFilter,
-    PreBind, PreEnqueue, PreFilter, QueueSort, Reason, Registry, Rejection, Reserve, Score, Scores, Setup,
-    Stages,
+    Approval, Bind, Candidates, Cycle, Diagnosis, Effects, Expand, Explain, Filter, Gang, GangOutcome,
+    GangPolicy, Gangs, Handle, Hooks, Listings, MAX_SCORE, Make, Narrow, Obstacle, Outcome, Permit, Plugin,
+    PluginCache, PluginCaches, PostBind, PostFilter, PreBind, PreEnqueue, PreFilter, QueueSort, Reason,
+    Registry, Rejection, Report, Reserve, Score, Scores, Serve, Service, Setup, Stage, Stages, Task, Tick,
+    WatchObjects, WatchPods,
 };
-pub use io::{Io, IoError, Request, Task};
-pub use model::{Change, Changes, Node, NodeId, Pod, Rank, Uid};
+pub use io::{Io, IoError, Request};
+pub use metrics::{Family, Samples};
+pub use model::{
+    ApiKind, Backoff, CPU, Change, Changes, CustomEvent, CustomObject, Event, FirstOwner, GangId, Headcount,
+    Labels, MEMORY, Moment, Node, NodeId, ObjectRef, PODS, Phase, Pod, PodSpec, Quantity, Rank, Resources,
+    Scope, Shared, Symbol, Table, Uid, Volumes, Workload, format_amount,
+};
+pub use server::serve_plain;
 #[cfg(fuzzing)]
 pub use simulate::fuzzing::fuzz;
 pub use simulate::{Decision, InputError, Simulation};

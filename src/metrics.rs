@@ -12,22 +12,31 @@ use prometheus::{
 use crate::model::Symbol;
 
 /// A gauge whose series come and go with the cluster's objects, and so are made when it is scraped.
-pub(crate) struct Family {
-    pub name: &'static str,
-    pub help: &'static str,
-    pub labels: &'static [&'static str],
+pub struct Family {
+    name: &'static str,
+    labels: &'static [&'static str],
+    help: &'static str,
 }
 
-/// The scheduling thread only collects them. They are formatted elsewhere.
+impl Family {
+    /// A gauge with these label names.
+    pub const fn new(name: &'static str, labels: &'static [&'static str], help: &'static str) -> Self {
+        Self { name, labels, help }
+    }
+}
+
+/// The series of one scrape. The scheduling thread only collects them, and another formats them.
 #[derive(Default)]
-pub(crate) struct Samples(Vec<(&'static Family, Vec<Symbol>, i64)>);
+pub struct Samples(Vec<(&'static Family, Vec<Symbol>, i64)>);
 
 impl Samples {
-    pub(crate) fn add(&mut self, family: &'static Family, labels: &[&Symbol], value: i64) {
+    /// Adds a series, given its label values.
+    pub fn add(&mut self, family: &'static Family, labels: &[&Symbol], value: i64) {
         self.0.push((family, labels.iter().map(|label| (*label).clone()).collect(), value));
     }
 
-    pub(crate) fn into_registry(self) -> Result<Registry> {
+    /// For a plugin that also serves them itself.
+    pub fn into_registry(self) -> Result<Registry> {
         let (new, mut gauges) = (Builder(Registry::new()), BTreeMap::new());
         for (family, labels, value) in self.0 {
             let gauge = match gauges.entry(family.name) {
@@ -58,7 +67,6 @@ pub(crate) struct Metrics {
     pub preemption_attempts: IntCounter,
     pub preemption_victims: Histogram,
     pub gang_attempts: IntCounterVec,
-    pub gangs: IntGaugeVec,
     pub held_pods: IntGauge,
     pub requests: IntCounterVec,
     pub events: IntCounterVec,
@@ -182,7 +190,6 @@ impl Metrics {
                 &["result"],
                 "Attempts to place a gang's quorum, by how they ended.",
             )?,
-            gangs: new.gauge("berth_gangs", &["state"], "Gangs with unfinished members that name berth.")?,
             held_pods: new.add(IntGauge::new(
                 "berth_gang_held_pods",
                 "Members of long-waiting gangs that have room held for them.",

@@ -70,16 +70,16 @@ fn hopeless(index: usize) -> Value {
 }
 
 /// Each pod arrives, is placed, is seen bound, and later leaves. Now and then a node is replaced.
-fn churn(nodes: usize, pods: usize, plugins: &[&str], parked: usize) -> Result<Spent> {
+fn churn(nodes: usize, pods: usize, plugins: &[&str], waiting: usize) -> Result<Spent> {
     let mut config = Scenario::default().config();
     config["profiles"][0]["plugins"]["multiPoint"]["enabled"] =
         plugins.iter().map(|name| json!({"name": name})).collect();
     let mut simulation = Simulation::new(&config.to_string(), &Registry::default(), 1)?;
-    for object in (0..nodes).map(node).chain(full_pool(nodes + pods)).chain((0..parked).map(hopeless)) {
+    for object in (0..nodes).map(node).chain(full_pool(nodes + pods)).chain((0..waiting).map(hopeless)) {
         simulation.apply(&object.to_string())?;
     }
     let refused = simulation.settle().iter().filter(|decision| decision.node.is_none()).count();
-    ensure!(refused == parked, "{refused} of the {parked} hopeless pods were refused");
+    ensure!(refused == waiting, "{refused} of the {waiting} hopeless pods were refused");
 
     let (mut spent, mut alive) = (Spent::default(), VecDeque::new());
     for index in 0..pods {
@@ -109,12 +109,12 @@ fn churn(nodes: usize, pods: usize, plugins: &[&str], parked: usize) -> Result<S
     Ok(spent)
 }
 
-/// Twice as many pods as the other runs have, which is long enough for every parked pod's timed retry.
+/// Twice as many pods as the other runs have, which is long enough for every unschedulable pod's timed retry.
 pub fn run(nodes: usize, pods: usize) -> Result<()> {
     let (pods, mut runs) = (2 * pods, [const { Vec::new() }; 3]);
     for _ in 0..RUNS {
-        for (spent, (plugins, parked)) in runs.iter_mut().zip([(&[][..], 0), (&PLUGINS, 0), (&[], nodes)]) {
-            spent.push(churn(nodes, pods, plugins, parked)?);
+        for (spent, (plugins, waiting)) in runs.iter_mut().zip([(&[][..], 0), (&PLUGINS, 0), (&[], nodes)]) {
+            spent.push(churn(nodes, pods, plugins, waiting)?);
         }
     }
     let micros = |runs: &[Spent], part: fn(&Spent) -> Duration| {
@@ -125,7 +125,7 @@ pub fn run(nodes: usize, pods: usize) -> Result<()> {
     let [all, deciding] = parts.map(|part| runs.each_ref().map(|runs| micros(runs, part)));
     println!("\n{pods} pods churning on {nodes} nodes; µs for each, medians of {RUNS} alternating runs:\n");
     let titles =
-        ["Default plugins".to_owned(), "All five plugins too".to_owned(), format!("{nodes} pods parked")];
+        ["Default plugins".to_owned(), "All five plugins too".to_owned(), format!("{nodes} pods waiting")];
     for (row, title) in titles.iter().enumerate() {
         println!(
             "{title}: {:.2} in all ({:.3} times), of which {:.2} deciding ({:.3} times)",

@@ -15,7 +15,7 @@ use tokio::time::{Instant, sleep};
 
 use super::Connection;
 use super::collection::{Collection, Detail, Paging};
-use super::door::{Arrival, Door};
+use super::decoder::{Arrival, Decoder};
 use super::mirror::{Delivery, Mirror};
 use super::reply::{EventType, Identity, ReadError, Status};
 use super::watcher::Watcher;
@@ -59,7 +59,10 @@ struct Problem {
 }
 
 /// Lets a service start watches of its own, whose events do not go to the core.
-pub(crate) fn watches_for_services(connection: Connection, metrics: Arc<Metrics>) -> crate::framework::Watch {
+pub(crate) fn watches_for_services(
+    connection: Connection,
+    metrics: Arc<Metrics>,
+) -> crate::framework::Watcher {
     Arc::new(move |kinds| {
         let (events, mut receiver) = mpsc::channel(MOST_EVENTS_FOR_A_SERVICE);
         let (connection, metrics) = (connection.clone(), Arc::clone(&metrics));
@@ -70,7 +73,7 @@ pub(crate) fn watches_for_services(connection: Connection, metrics: Arc<Metrics>
             problems: Arc::default(),
             metrics,
         });
-        let watches = kinds.into_iter().map(|(kind, scope)| informer.watch(Door::Custom(kind), scope).1);
+        let watches = kinds.into_iter().map(|(kind, scope)| informer.watch(Decoder::Custom(kind), scope).1);
         futures::stream::poll_fn(move |context| receiver.poll_recv(context))
             .take_until(futures::future::join_all(watches))
             .filter_map(
@@ -93,23 +96,23 @@ impl<T: From<WatchEvent> + Send + 'static> Informer<T> {
         let core = Kind::ALL.map(|kind| {
             let skips_finished = kind == Kind::Pod && !with_finished_pods;
             let fields = skips_finished.then(|| "status.phase!=Succeeded,status.phase!=Failed".to_owned());
-            (Door::Core(kind), Scope { fields, ..Scope::default() })
+            (Decoder::Core(kind), Scope { fields, ..Scope::default() })
         });
-        let custom = custom.into_iter().map(|(kind, scope)| (Door::Custom(kind), scope));
-        core.into_iter().chain(custom).map(|(door, scope)| this.watch(door, scope)).collect()
+        let custom = custom.into_iter().map(|(kind, scope)| (Decoder::Custom(kind), scope));
+        core.into_iter().chain(custom).map(|(decoder, scope)| this.watch(decoder, scope)).collect()
     }
 
-    fn watch(self: &Arc<Self>, door: Door, scope: Scope) -> Watch {
-        let (connection, kind) = (self.connection.clone(), door.kind());
+    fn watch(self: &Arc<Self>, decoder: Decoder, scope: Scope) -> Watch {
+        let (connection, kind) = (self.connection.clone(), decoder.kind());
         // Only pods are worth berth's own list and watch. See docs/performance.md.
-        let prefers_protobuf = self.prefers_protobuf && matches!(door, Door::Core(Kind::Pod));
+        let prefers_protobuf = self.prefers_protobuf && matches!(decoder, Decoder::Core(Kind::Pod));
         let mirror = Mirror::new(Collection { connection, kind, scope, prefers_protobuf });
         // A series that starts at 0 lets an alert see its first error.
         self.metrics.watch_errors.with_label_values(&[kind.resource()]);
         let (this, shared) = (Arc::clone(self), Arc::clone(&mirror));
         let work = async move {
             tokio::select! {
-                () = this.follow(door, &mirror) => {}
+                () = this.follow(decoder, &mirror) => {}
                 () = mirror.audit(&this.metrics) => {}
                 () = this.events.closed() => {}
             }
@@ -139,32 +142,32 @@ impl<T: From<WatchEvent> + Send + 'static> Informer<T> {
         version
     }
 
-    async fn list_ended(&self, door: Door, mirror: &Mirror) {
-        self.problems.remove(door.kind().plural);
-        self.deliver(Some(door.list_ended()), Delivery::ListEnded, mirror).await;
+    async fn list_ended(&self, decoder: Decoder, mirror: &Mirror) {
+        self.problems.remove(decoder.kind().plural);
+        self.deliver(Some(decoder.list_ended()), Delivery::ListEnded, mirror).await;
     }
 
     /// Lists if it has to, and then watches for a while.
     async fn read_protobuf(
         &self,
-        door: Door,
+        decoder: Decoder,
         mirror: &Mirror,
         cursor: &mut Cursor,
         paging: Paging,
     ) -> Result<(), ReadError> {
         if !cursor.is_listed {
-            self.deliver(Some(door.list_started()), Delivery::ListStarted, mirror).await;
-            let pass_on = |object: Encoded| self.pass_on(door.admit(object, false), mirror).map(drop);
+            self.deliver(Some(decoder.list_started()), Delivery::ListStarted, mirror).await;
+            let pass_on = |object: Encoded| self.pass_on(decoder.decode(object, false), mirror).map(drop);
             cursor.version = resumable(mirror.collection.list(Detail::Whole, paging, pass_on).await?)?;
             cursor.is_listed = true;
-            self.list_ended(door, mirror).await;
+            self.list_ended(decoder, mirror).await;
         }
         let mut events = mirror.collection.watch(&cursor.version).await?;
         while let Some((encoding, frame)) = events.next().await? {
             cursor.version = resumable(match encoding.event(&frame)? {
                 (EventType::Bookmark, object) => Identity::of(object)?.resource_version,
                 (change, object) => {
-                    self.pass_on(door.admit(object, change == EventType::Deleted), mirror).await
+                    self.pass_on(decoder.decode(object, change == EventType::Deleted), mirror).await
                 }
             })?;
         }
@@ -173,7 +176,7 @@ impl<T: From<WatchEvent> + Send + 'static> Informer<T> {
 
     async fn read_json(
         &self,
-        door: Door,
+        decoder: Decoder,
         mirror: &Mirror,
         Cursor { is_listed, watcher, .. }: &mut Cursor,
         paging: Paging,
@@ -181,13 +184,15 @@ impl<T: From<WatchEvent> + Send + 'static> Informer<T> {
         let watcher = watcher.get_or_insert_with(|| mirror.collection.watcher(paging));
         while let Some(event) = watcher.try_next().await? {
             match &event {
-                Event::Init => self.deliver(Some(door.list_started()), Delivery::ListStarted, mirror).await,
+                Event::Init => {
+                    self.deliver(Some(decoder.list_started()), Delivery::ListStarted, mirror).await
+                }
                 Event::InitDone => {
                     *is_listed = true;
-                    self.list_ended(door, mirror).await;
+                    self.list_ended(decoder, mirror).await;
                 }
                 Event::InitApply(object) | Event::Apply(object) | Event::Delete(object) => {
-                    self.pass_on(door.admit(object.encoded(), matches!(event, Event::Delete(_))), mirror)
+                    self.pass_on(decoder.decode(object.encoded(), matches!(event, Event::Delete(_))), mirror)
                         .await;
                 }
             }
@@ -195,7 +200,7 @@ impl<T: From<WatchEvent> + Send + 'static> Informer<T> {
         Ok(())
     }
 
-    async fn follow(&self, door: Door, mirror: &Mirror) {
+    async fn follow(&self, decoder: Decoder, mirror: &Mirror) {
         let backoff = ExponentialBuilder::new()
             .with_min_delay(FIRST_PAUSE)
             .with_max_delay(LONGEST_PAUSE)
@@ -204,8 +209,8 @@ impl<T: From<WatchEvent> + Send + 'static> Informer<T> {
         let (mut reported, mut last_problem): (_, Option<Instant>) = (None, None);
         loop {
             let read = match mirror.collection.prefers_protobuf {
-                true => self.read_protobuf(door, mirror, &mut cursor, paging).left_future(),
-                false => self.read_json(door, mirror, &mut cursor, paging).right_future(),
+                true => self.read_protobuf(decoder, mirror, &mut cursor, paging).left_future(),
+                false => self.read_json(decoder, mirror, &mut cursor, paging).right_future(),
             };
             let outcome = tokio::select! {
                 biased;
@@ -216,7 +221,7 @@ impl<T: From<WatchEvent> + Send + 'static> Informer<T> {
                 outcome = read => outcome,
             };
             let Err(error) = outcome else { continue };
-            let problem = self.diagnose(door.kind(), &error);
+            let problem = self.diagnose(decoder.kind(), &error);
             let token_has_expired = !cursor.is_listed && problem.status == Some(410);
             paging = if token_has_expired { Paging::AllAtOnce } else { Paging::Paged };
 
@@ -226,17 +231,18 @@ impl<T: From<WatchEvent> + Send + 'static> Informer<T> {
             }
             // A plugin's kind may never be installed or allowed, and that is worth saying only once.
             let is_lacking = matches!(problem.status, Some(403 | 404));
-            let unavailable = door.unavailable(&problem.message).filter(|_| is_lacking || !cursor.is_listed);
+            let unavailable =
+                decoder.unavailable(&problem.message).filter(|_| is_lacking || !cursor.is_listed);
             let is_routine = is_lacking && unavailable.is_some();
             if !is_routine || reported != problem.status {
-                self.report(door.kind(), &problem, is_routine);
+                self.report(decoder.kind(), &problem, is_routine);
                 reported = problem.status;
             }
             self.deliver(unavailable, Delivery::Failed, mirror).await;
             if !problem.can_resume || is_routine {
                 cursor = Cursor::default();
                 // Events are missing from here on, so decisions stop now and not after the pause.
-                self.deliver(Some(door.list_started()), Delivery::ListStarted, mirror).await;
+                self.deliver(Some(decoder.list_started()), Delivery::ListStarted, mirror).await;
                 mirror.record(Delivery::Failed);
             }
             sleep(pauses.next().unwrap_or(LONGEST_PAUSE)).await;

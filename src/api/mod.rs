@@ -2,7 +2,7 @@
 
 mod collection;
 mod connect;
-mod door;
+mod decoder;
 mod election;
 mod fence;
 mod grpc;
@@ -26,7 +26,7 @@ pub(crate) use grpc::GrpcChannels;
 pub(crate) use informer::{Informer, ListProblems, watches_for_services};
 pub(crate) use mirror::Mirror;
 pub(crate) use reply::PROTOBUF;
-pub(crate) use reports::{EventWriter, Report, write_condition};
+pub(crate) use reports::{EventWriter, QueuedEvent, write_condition};
 pub(crate) use throttle::{RateLimit, Throttle};
 pub(crate) use transport::LiveTransport;
 

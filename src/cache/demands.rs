@@ -1,4 +1,4 @@
-//! What placed pods demand of their surroundings: host ports, and affinity terms about other pods.
+//! What placed pods demand of their nodes and neighbours: host ports, and affinity terms about other pods.
 
 use foldhash::HashMap;
 

@@ -3,7 +3,6 @@
 //! The cache holds every pod that takes room: those the API server shows as bound, and those that
 //! berth has chosen a node for. Each mutation returns the [`Change`] that it amounts to, if any.
 
-mod block;
 mod columns;
 mod demands;
 mod namespaced;
@@ -24,11 +23,11 @@ use std::cell::RefCell;
 use std::rc::Rc;
 use std::sync::Arc;
 
-pub(crate) use block::{BLOCK, Block, lanes, vectorised};
 pub(crate) use columns::Column;
-pub(crate) use node_counts::NodeCounts;
+pub(crate) use columns::{BLOCK, Block, lanes, vectorised};
+pub use node_counts::NodeCounts;
 pub(crate) use node_group::NodeGroup;
-pub(crate) use node_labels::Topology;
+pub use node_labels::Topology;
 pub use node_set::NodeSet;
 pub(crate) use nominations::{Basis, Nomination, Nominations, Seniority};
 use pods::Placed;
@@ -37,27 +36,37 @@ pub use snapshot::Snapshot;
 use tallies::HeldTallies;
 
 use crate::model::{
-    Change, Changes, Kind, Namespace, Node, NodeId, Object, ObjectId, PODS, Pod, Symbol, Uid,
+    Change, Changes, Kind, Moment, Namespace, Node, NodeId, Object, ObjectId, PODS, Pod, Symbol, Uid,
 };
 
-/// Follows the cache step by step, trials included, to keep counts of its own.
-pub(crate) trait Observer {
-    /// A pod with volumes takes room on a node, or with a `sign` of -1 gives it back.
-    fn pod_counted(&mut self, pod: &Arc<Pod>, node: &Symbol, sign: i64);
+/// Follows the snapshot step by step, to keep counts of its own. That includes what the planner only tries,
+/// such as an eviction: when it rolls back, each call is followed by its opposite.
+pub trait FollowSnapshot {
+    /// A pod takes room on a node, or gives it back.
+    fn placed(&mut self, _pod: &Arc<Pod>, _node: &Symbol, _is_placed: bool) {}
+
+    /// berth has reserved a node for a pod, or has taken that back.
+    fn reserved(&mut self, _pod: &Pod, _is_reserved: bool) {}
+
+    /// berth is evicting a pod, or no longer is.
+    fn evicting(&mut self, _pod: &Pod, _is_evicting: bool, _now: Moment) {}
 
     /// A node has joined under this id, or with `None` has left.
     fn node_identified(&mut self, _name: &Symbol, _id: Option<NodeId>) {}
+
+    /// A change that is not a mere try.
+    fn changed(&mut self, _change: &Change, _now: Moment) {}
 }
 
 #[derive(Default)]
 pub(crate) struct Cache {
     state: Snapshot,
-    observers: Vec<Rc<RefCell<dyn Observer>>>,
+    followers: Vec<Rc<RefCell<dyn FollowSnapshot>>>,
 }
 
 impl Cache {
-    pub(crate) fn observed_by(observers: Vec<Rc<RefCell<dyn Observer>>>) -> Self {
-        Self { state: Snapshot::default(), observers }
+    pub(crate) fn followed_by(followers: Vec<Rc<RefCell<dyn FollowSnapshot>>>) -> Self {
+        Self { state: Snapshot::default(), followers }
     }
 
     pub(crate) fn snapshot(&self) -> &Snapshot {
@@ -81,7 +90,7 @@ impl Cache {
             Kind::Pod => {
                 let held = self.take_tallies(&id.uid);
                 self.release_tallies(held);
-                self.state.doomed.remove(&id.uid);
+                self.state.evicting.remove(&id.uid);
                 self.unplace(&id.uid)
             }
             Kind::Node => self.remove_node(id),
@@ -93,26 +102,8 @@ impl Cache {
         }
     }
 
-    /// Every cached object of a kind, in no fixed order.
-    pub(crate) fn ids(&self, kind: Kind) -> Vec<ObjectId> {
-        let state = &self.state;
-        match kind {
-            Kind::Pod => state.pods.iter().map(|placed| ObjectId::pod(&placed.pod.uid)).collect(),
-            Kind::Node => {
-                let nodes = state.nodes().iter().filter_map(|id| state.node(id));
-                nodes.map(|node| ObjectId::named(kind, &node.uid, &node.name)).collect()
-            }
-            Kind::Namespace => {
-                let namespaces = state.namespaces.by_name.values();
-                namespaces.map(|namespace| ObjectId::named(kind, &namespace.uid, &namespace.name)).collect()
-            }
-            _ => state
-                .workloads
-                .iter()
-                .filter(|workload| workload.kind == kind)
-                .map(|workload| workload.id())
-                .collect(),
-        }
+    pub(crate) fn tell(&self, mut tell: impl FnMut(&mut dyn FollowSnapshot)) {
+        self.followers.iter().for_each(|follower| tell(&mut *follower.borrow_mut()));
     }
 
     pub(crate) fn nominations(&mut self) -> &mut Nominations {
@@ -126,12 +117,14 @@ impl Cache {
     }
 
     /// Marks a placed pod as being evicted, until it is gone or spared.
-    pub(crate) fn set_doomed(&mut self, uid: &Uid, is_doomed: bool) {
-        if is_doomed {
-            self.state.doomed.insert(uid.clone())
+    pub(crate) fn set_evicting(&mut self, pod: &Pod, is_evicting: bool, now: Moment) {
+        let evicting = &mut self.state.evicting;
+        if is_evicting {
+            evicting.insert(pod.uid.clone())
         } else {
-            self.state.doomed.remove(uid)
+            evicting.remove(&pod.uid)
         };
+        self.tell(|it| it.evicting(pod, is_evicting, now));
     }
 
     /// Detaches a pod from its tallies. Released after its next cycle, only those it no longer uses end.
@@ -202,11 +195,8 @@ impl Cache {
             state.priorities.remove(&placed.pod.priority());
         }
         state.demands.count(placed, sign);
-        if !placed.pod.volumes.is_empty() {
-            let node = &state.nodes.rows[placed.node.index()].name;
-            self.observers.iter().for_each(|it| it.borrow_mut().pod_counted(&placed.pod, node, sign));
-        }
         state.tallies.get_mut().count(placed, state.namespaces.labels(&placed.pod.namespace), sign);
+        self.tell(|it| it.placed(&placed.pod, &self.state.nodes.rows[placed.node.index()].name, sign > 0));
     }
 
     fn change_at(&self, id: NodeId, kinds: Changes, pods: impl IntoIterator<Item = Arc<Pod>>) -> Change {
@@ -223,7 +213,7 @@ impl Cache {
         match self.state.nodes.replace(id, Some(Arc::clone(&node))) {
             None => {
                 kinds = Changes::NODE_ADDED;
-                self.observers.iter().for_each(|it| it.borrow_mut().node_identified(&node.name, Some(id)));
+                self.tell(|it| it.node_identified(&node.name, Some(id)));
             }
             Some(old) => {
                 kinds.set(Changes::NODE_LABELS, old.labels != node.labels);
@@ -233,8 +223,6 @@ impl Cache {
                 kinds.set(Changes::NODE_ADDRESS, old.internal_ip != node.internal_ip);
             }
         }
-        self.state.address_changes +=
-            u64::from(kinds.intersects(Changes::NODE_ADDED | Changes::NODE_ADDRESS));
         (!kinds.is_empty()).then(|| self.change_at(id, kinds, []))
     }
 
@@ -242,7 +230,7 @@ impl Cache {
         let id = self.state.nodes.id(&gone.name)?;
         self.state.node(id).filter(|node| node.uid == gone.uid)?;
         let departed = self.state.nodes.replace(id, None);
-        self.observers.iter().for_each(|it| it.borrow_mut().node_identified(&gone.name, None));
+        self.tell(|it| it.node_identified(&gone.name, None));
         self.state.nodes.drop_row_if_unused(id);
         Some(Change { departed, ..Change::of(Changes::NODE_REMOVED) })
     }

@@ -27,15 +27,11 @@ impl Namespaces {
 
 #[derive(Debug, Default)]
 pub(super) struct Workloads {
-    by_name: HashMap<(Kind, Symbol, Symbol), Arc<Workload>>,
+    pub by_name: HashMap<(Kind, Symbol, Symbol), Arc<Workload>>,
     services: SelectorIndex<Arc<Workload>>,
 }
 
 impl Workloads {
-    pub(super) fn iter(&self) -> impl Iterator<Item = &Arc<Workload>> {
-        self.by_name.values()
-    }
-
     /// Returns whether anything changed.
     pub(super) fn apply(&mut self, new: Arc<Workload>) -> bool {
         let key = (new.kind, new.namespace.clone(), new.name.clone());

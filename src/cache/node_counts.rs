@@ -8,7 +8,7 @@ use crate::model::NodeId;
 /// Kept in binary: the nodes whose count has a 1, those whose count has a 2, a 4, and so on. A question
 /// then takes a few set operations, however many pods there are.
 #[derive(Clone, Debug, Default)]
-pub(crate) struct NodeCounts(SmallVec<[NodeGroup; 1]>);
+pub struct NodeCounts(SmallVec<[NodeGroup; 1]>);
 
 impl NodeCounts {
     /// Counts one more on a node, or with a `sign` of -1 one fewer.
@@ -39,7 +39,13 @@ impl NodeCounts {
         self.digits().filter(|(_, group)| group.contains(node)).map(|(amount, _)| amount).sum()
     }
 
-    pub(crate) fn total(&self) -> i64 {
+    /// The counts as a column for these nodes, indexed by node id.
+    pub fn by_node(&self, nodes: &NodeSet) -> Vec<i64> {
+        (0..nodes.width()).map(|index| self.on(NodeId::at(index))).collect()
+    }
+
+    /// The sum over all nodes.
+    pub fn total(&self) -> i64 {
         self.digits().map(|(amount, group)| amount * group.len() as i64).sum()
     }
 

@@ -9,10 +9,11 @@ use crate::model::{Labels, NodeId, Requirement, Symbol, Test};
 
 /// The nodes that share each value of one label key. Domains are numbered from 1; 0 is "no such label".
 #[derive(Debug, Default)]
-pub(crate) struct Topology {
+pub struct Topology {
     domain_of: Vec<u32>,
     members: Vec<NodeGroup>,
-    labelled: NodeSet,
+    /// The nodes that have the label.
+    pub labelled: NodeSet,
     /// The nodes that share their domain with another.
     in_company: NodeSet,
     empty_valued: usize,
@@ -38,7 +39,8 @@ impl Topology {
         topology
     }
 
-    pub(crate) fn domain(&self, node: NodeId) -> usize {
+    /// The node's place in a [`census`](Self::census).
+    pub fn domain(&self, node: NodeId) -> usize {
         self.domain_of.get(node.index()).map_or(Self::UNLABELLED, |domain| *domain as usize)
     }
 
@@ -47,8 +49,13 @@ impl Topology {
         self.empty_valued
     }
 
-    /// The nodes that have the key.
-    pub(crate) fn labelled(&self) -> &NodeSet {
+    /// Whether the label has more than one value.
+    pub fn has_several_domains(&self) -> bool {
+        self.domains().nth(1).is_some()
+    }
+
+    /// The nodes that have the label.
+    pub fn labelled(&self) -> &NodeSet {
         &self.labelled
     }
 
@@ -57,7 +64,7 @@ impl Topology {
     }
 
     /// How many of the counted pods on `among` each domain has, `UNLABELLED` included.
-    pub(crate) fn census(&self, pods: &NodeCounts, among: &NodeSet) -> Vec<i64> {
+    pub fn census(&self, pods: &NodeCounts, among: &NodeSet) -> Vec<i64> {
         let mut counts = vec![0; self.members.len() + 1];
         for (amount, group) in pods.digits() {
             let nodes = group.as_set().into_owned().and(among);

@@ -41,35 +41,40 @@ impl NodeSet {
         })
     }
 
-    pub(crate) fn insert(&mut self, node: NodeId) {
+    /// Adds a node.
+    pub fn insert(&mut self, node: NodeId) {
         if node.index() >= self.0.len() {
             self.0.grow((node.index() + 1).next_multiple_of(BLOCK));
         }
         self.0.insert(node.index());
     }
 
-    pub(crate) fn remove(&mut self, node: NodeId) {
+    /// Takes a node out.
+    pub fn remove(&mut self, node: NodeId) {
         if self.contains(node) {
             self.0.remove(node.index());
         }
     }
 
-    pub(crate) fn add_all(&mut self, other: &Self) {
+    /// Adds the nodes of another set.
+    pub fn add_all(&mut self, other: &Self) {
         self.0.union_with(&other.0);
     }
 
-    pub(crate) fn and(mut self, other: &Self) -> Self {
+    /// The nodes that are in both.
+    pub fn and(mut self, other: &Self) -> Self {
         self.0.intersect_with(&other.0);
         self
     }
 
-    pub(crate) fn without(mut self, other: &Self) -> Self {
+    /// The nodes that are not in `other`.
+    pub fn without(mut self, other: &Self) -> Self {
         self.0.difference_with(&other.0);
         self
     }
 
     /// One past the highest id that the set has room for: a whole number of blocks.
-    pub(crate) fn width(&self) -> usize {
+    pub fn width(&self) -> usize {
         self.0.len()
     }
 

@@ -15,8 +15,8 @@ use super::pods::{Placed, PodTable};
 use super::tallies::Tallies;
 use super::{Block, Column, NodeCounts, NodeGroup, NodeSet, Nominations, Topology};
 use crate::model::{
-    AffinityTerm, HostPort, Node, NodeId, NodeTerm, Pod, PodQuery, PodSpec, Selector, Shared, Symbol, Taint,
-    Test, Uid, Workload,
+    AffinityTerm, HostPort, Kind, NamespaceScope, Node, NodeId, NodeTerm, Pod, PodQuery, PodSpec, Selector,
+    Shared, Symbol, Taint, Test, Uid, Workload,
 };
 
 /// The cluster as the scheduler knows it, including pods whose binding is still under way.
@@ -31,10 +31,9 @@ pub struct Snapshot {
     pub(super) namespaces: Namespaces,
     pub(super) workloads: Workloads,
     pub(super) nominations: Nominations,
-    pub(super) doomed: HashSet<Uid>,
+    pub(super) evicting: HashSet<Uid>,
     /// What the placed pods of each priority ask for in all.
     pub(super) priorities: BTreeMap<i32, Usage>,
-    pub(super) address_changes: u64,
 }
 
 impl Snapshot {
@@ -70,39 +69,66 @@ impl Snapshot {
             - row.usage.requested(resource)
     }
 
-    /// Goes up whenever a node joins or its internal IP changes.
-    pub(crate) fn address_changes(&self) -> u64 {
-        self.address_changes
-    }
-
     pub(crate) fn nominations(&self) -> &Nominations {
         &self.nominations
     }
 
     /// Whether a scheduler has evicted the pod, or berth is about to.
-    pub(crate) fn is_doomed(&self, pod: &Pod) -> bool {
-        pod.preempted || self.doomed.contains(&pod.uid)
+    pub(crate) fn is_evicting(&self, pod: &Pod) -> bool {
+        pod.preempted || self.evicting.contains(&pod.uid)
     }
 
     pub(crate) fn has_pods_below(&self, priority: i32) -> bool {
         self.priorities.range(..priority).next().is_some()
     }
 
-    pub(crate) fn taken_below(&self, priority: i32, resource: &Symbol) -> i128 {
+    /// What the placed pods under some priority request in all.
+    pub fn taken_below(&self, priority: i32, resource: &Symbol) -> i128 {
         self.priorities.range(..priority).map(|(_, usage)| usage.requested(resource)).sum()
     }
 
-    /// The pod's controller, unless it is not known or its name has passed to another.
-    pub(crate) fn owner_of(&self, pod: &Pod) -> Option<&Workload> {
-        let (owner, workload) = (pod.owner.as_ref()?, self.workloads.named_as_owner_by(pod)?);
-        (workload.uid.as_str() == owner.uid.as_str()).then_some(workload)
+    /// The ReplicaSet that controls the pod. `Some(None)` if it is not known, or its name has passed to another.
+    pub fn replica_set_of(&self, pod: &Pod) -> Option<Option<&Workload>> {
+        let owner = pod.owner.as_ref().filter(|owner| owner.kind == Kind::ReplicaSet)?;
+        Some(
+            self.workloads
+                .named_as_owner_by(pod)
+                .map(|it| &**it)
+                .filter(|it| it.uid.as_str() == owner.uid.as_str()),
+        )
+    }
+
+    /// On each node, the pods of `pod`'s controller that are not terminating.
+    pub fn siblings(&self, pod: &Pod, controller: &Workload) -> Rc<NodeCounts> {
+        let siblings = PodQuery {
+            selector: controller.selector.clone(),
+            scopes: vec![NamespaceScope::only(&pod.namespace)],
+            counts_terminating: false,
+            owner: pod.owner.as_ref().map(|owner| owner.uid.clone()),
+        };
+        self.tally(pod, &siblings.share())
+    }
+
+    /// What some nodes offer of a resource in all, and what is left of that.
+    pub fn totals(&self, nodes: &NodeSet, resource: &Symbol) -> (i128, i128) {
+        let Column { allocatable, free, .. } = self.column(resource);
+        let sum = |column: &[i64]| {
+            nodes.iter().filter_map(|id| column.get(id.index())).map(|it| i128::from(*it)).sum()
+        };
+        (sum(allocatable), sum(free))
+    }
+
+    /// The node on which a pod takes room.
+    pub fn node_of(&self, pod: &Uid) -> Option<NodeId> {
+        self.placed(pod).map(|placed| placed.node)
     }
 
     pub(crate) fn shared_node(&self, id: NodeId) -> Option<&Arc<Node>> {
         self.nodes.node(id)
     }
 
-    pub(crate) fn node_named(&self, name: &Symbol) -> Option<NodeId> {
+    /// The id of a node.
+    pub fn node_named(&self, name: &Symbol) -> Option<NodeId> {
         self.nodes.id(name).filter(|id| self.nodes().contains(*id))
     }
 
@@ -128,7 +154,8 @@ impl Snapshot {
         self.nodes.columns.versions.get(block.index).copied().unwrap_or(0)
     }
 
-    pub(crate) fn cordoned(&self) -> &NodeSet {
+    /// The nodes that are marked unschedulable.
+    pub fn cordoned(&self) -> &NodeSet {
         &self.nodes.cordoned
     }
 
@@ -138,7 +165,7 @@ impl Snapshot {
     }
 
     /// The nodes with a taint that keeps this pod off.
-    pub(crate) fn repelling(&self, spec: &PodSpec) -> NodeSet {
+    pub fn repelling(&self, spec: &PodSpec) -> NodeSet {
         let mut repelling = NodeSet::default();
         for (_, nodes) in self.taints().filter(|(taint, _)| spec.is_repelled_by(taint)) {
             nodes.add_to(&mut repelling);
@@ -151,7 +178,8 @@ impl Snapshot {
         self.nodes.images.get(name).map_or(&[], Vec::as_slice)
     }
 
-    pub(crate) fn topology(&self, key: &Symbol) -> &Topology {
+    /// The nodes by their values for a label.
+    pub fn topology(&self, key: &Symbol) -> &Topology {
         self.nodes.labels.topology(key)
     }
 
@@ -186,7 +214,7 @@ impl Snapshot {
     }
 
     /// The nodes of `among` that the pod's node selector and required node affinity allow.
-    pub(crate) fn wanted_by(&self, among: NodeSet, spec: &PodSpec) -> NodeSet {
+    pub fn wanted_by(&self, among: NodeSet, spec: &PodSpec) -> NodeSet {
         self.matching_any(self.selected(among, &spec.node_selector), spec.node_affinity.required.as_deref())
     }
 

@@ -80,7 +80,12 @@ fn describe(cache: &Cache, askers: &[Arc<Pod>]) -> BTreeSet<String> {
             addresses.iter().map(|(address, users)| (address, counted(users))).collect();
         facts.push(format!("port {port:?} {users:?}"));
     }
-    facts.extend(Kind::ALL.into_iter().flat_map(|kind| cache.ids(kind)).map(|id| format!("{id:?}")));
+    facts.extend(state.pods.iter().map(|placed| format!("pod {:?}", placed.pod.uid)));
+    facts.extend(
+        state.nodes().iter().filter_map(|id| state.node(id)).map(|it| format!("{} {:?}", it.name, it.uid)),
+    );
+    facts.extend(state.namespaces.by_name.values().map(|it| format!("{} {:?}", it.name, it.uid)));
+    facts.extend(state.workloads.by_name.values().map(|workload| format!("{:?}", workload.id())));
     for asker in askers {
         let about: BTreeSet<_> = state.terms_about(asker).map(|(term, _)| format!("{term:?}")).collect();
         facts.push(format!("{asker} is selected by {:?} and {about:?}", state.workload_selector(asker)));

@@ -6,7 +6,7 @@ use anyhow::{Context, anyhow, ensure};
 use clap::Args;
 use serde_json::{Value, json};
 
-use super::access::Access;
+use super::Access;
 use super::output::{Format, print};
 use super::text;
 use crate::answers::{Explanation, Verdict};
@@ -14,7 +14,7 @@ use crate::api::Cluster;
 use crate::config::{ALL_PLUGINS, Config};
 use crate::framework::Registry;
 use crate::model::Symbol;
-use crate::scheduler::{Effort, Inquiry};
+use crate::planner::{Effort, Inquiry};
 use crate::simulate::Inventory;
 
 #[derive(Args)]

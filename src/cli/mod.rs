@@ -1,25 +1,21 @@
 //! The command line.
 
-mod access;
 mod check_config;
 mod completion;
-mod election;
 mod explain;
-mod inert;
 mod logging;
 mod output;
-mod progress;
 mod run;
-mod serving;
 mod simulate;
 mod text;
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
-use clap::{CommandFactory, Parser, Subcommand};
+use clap::{Args, CommandFactory, Parser, Subcommand};
 use clap_complete::Shell;
 
+use crate::api::Cluster;
 use crate::framework::Registry;
 use check_config::CheckConfigArgs;
 use explain::ExplainArgs;
@@ -107,4 +103,33 @@ pub fn run_cli(registry: &Registry) -> ExitCode {
 /// For the commands that call a cluster and then end.
 fn block_on<T>(work: impl Future<Output = anyhow::Result<T>>) -> anyhow::Result<T> {
     tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(work)
+}
+
+#[derive(Args)]
+struct Access {
+    /// The cluster [default: $KUBECONFIG, ~/.kube/config, or the pod's service account]
+    #[arg(long, value_name = "FILE")]
+    kubeconfig: Option<PathBuf>,
+
+    /// The kubeconfig's context [default: its current one]
+    #[arg(long, value_name = "NAME")]
+    context: Option<String>,
+
+    /// The namespace, where none is named [default: the context's, or default]
+    #[arg(short, long, value_name = "NAME")]
+    pub namespace: Option<String>,
+}
+
+impl Access {
+    async fn cluster(&self) -> anyhow::Result<Cluster> {
+        Cluster::find_context(self.kubeconfig.as_deref(), self.context.as_deref()).await
+    }
+
+    fn names_a_cluster(&self) -> bool {
+        self.kubeconfig.is_some() || self.context.is_some()
+    }
+
+    fn namespace_in<'a>(&'a self, cluster: Option<&'a Cluster>) -> &'a str {
+        self.namespace.as_deref().or(cluster.map(Cluster::namespace)).unwrap_or("default")
+    }
 }

@@ -1,14 +1,17 @@
 //! `berth simulate`.
 
+use std::fmt;
 use std::path::PathBuf;
 use std::process::ExitCode;
+use std::sync::mpsc::{self, RecvTimeoutError};
+use std::sync::{Mutex, PoisonError};
+use std::time::Duration;
 
 use anyhow::{Context, ensure};
 use clap::Args;
 
-use super::access::Access;
+use super::Access;
 use super::output::{Format, print};
-use super::progress::{self, Stage};
 use super::{logging, text};
 use crate::config::{ALL_PLUGINS, Config};
 use crate::framework::Registry;
@@ -64,7 +67,7 @@ pub(super) fn simulate(args: &SimulateArgs, registry: &Registry) -> anyhow::Resu
         .warnings
         .iter()
         .for_each(|warning| logging::to_terminal("warning", &format!("the configuration: {warning}")));
-    let report = progress::shown(|at| run(args, config, at))?;
+    let report = shown(|at| run(args, config, at))?;
 
     report.warnings.iter().for_each(|warning| logging::to_terminal("warning", warning));
     if !report.skipped.is_empty() {
@@ -104,4 +107,37 @@ fn run(args: &SimulateArgs, config: Config, at: &dyn Fn(Stage)) -> anyhow::Resul
         .context("--add-nodes")?;
     args.drain.iter().try_for_each(|node| inventory.drain(node)).context("--drain")?;
     inventory.simulate(config, args.seed, &|placed, of| at(Stage::Placing { placed, of }))
+}
+
+const BETWEEN_LINES: Duration = Duration::from_secs(2);
+
+pub(super) enum Stage {
+    Reading(String),
+    Preparing,
+    Placing { placed: usize, of: usize },
+}
+
+impl fmt::Display for Stage {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        match self {
+            Self::Reading(source) => write!(f, "reading {source}"),
+            Self::Preparing => f.write_str("making pods"),
+            Self::Placing { placed, of } => write!(f, "placed {placed} of {of} pods"),
+        }
+    }
+}
+
+/// `work` gets a way to say where it is.
+pub(super) fn shown<T>(work: impl FnOnce(&dyn Fn(Stage)) -> T) -> T {
+    let stage = Mutex::new(Stage::Preparing);
+    let current = || stage.lock().unwrap_or_else(PoisonError::into_inner);
+    std::thread::scope(|scope| {
+        let (_running, ended) = mpsc::channel::<()>();
+        scope.spawn(move || {
+            while ended.recv_timeout(BETWEEN_LINES) == Err(RecvTimeoutError::Timeout) {
+                logging::to_terminal("progress", &current().to_string());
+            }
+        });
+        work(&|next| *current() = next)
+    })
 }

@@ -13,7 +13,7 @@ const LONGEST_DURATION: Duration = Duration::from_secs(24 * 60 * 60);
 
 /// As in Go, an empty string or a zero duration stands for the default.
 #[derive(Clone, Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
+#[serde(default, deny_unknown_fields, rename_all = "camelCase")]
 pub(crate) struct LeaderElection {
     pub leader_elect: Option<bool>,
     pub lease_duration: String,

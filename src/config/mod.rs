@@ -2,24 +2,24 @@
 
 mod describe;
 mod election;
-mod file;
 mod profile;
 #[cfg(test)]
 mod tests;
 
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, anyhow};
+use serde::Deserialize;
 use serde_json::Value;
 
+use crate::api::{Election, PROTOBUF, RateLimit};
+use crate::document;
+use crate::document::{Document, FieldError, within};
+use crate::framework::{Instance, PluginCaches, Profile, Registry, Stage};
+use crate::model::Backoff;
 pub(crate) use election::LeaderElection;
-
-use crate::api::{Election, RateLimit};
-use crate::document::{self, Document, FieldError, within};
-use crate::framework::{Ledgers, Profile, Registry, Stage};
-use crate::queue::Backoff;
-use file::{File, ProfileFile};
 
 /// What berth runs with when it is given no file.
 pub(crate) const BUILT_IN: &str = include_str!("../../config/berth.yaml");
@@ -30,7 +30,7 @@ const KIND: &str = "KubeSchedulerConfiguration";
 
 pub(crate) struct Config {
     pub profiles: Vec<Profile>,
-    pub ledgers: Ledgers,
+    pub caches: PluginCaches,
     pub backoff: Backoff,
     pub kubeconfig: Option<PathBuf>,
     pub rate_limit: Option<RateLimit>,
@@ -65,10 +65,12 @@ impl Config {
         Ok(Self { warnings: warnings.iter().map(|warning| document.locate(warning)).collect(), ..config })
     }
 
-    pub(crate) fn enables(&self, plugin: &str) -> bool {
-        let mut stages =
-            self.profiles.iter().flat_map(|profile| Stage::ALL.map(|(stage, _)| profile.at(stage)));
-        stages.any(|mut plugins| plugins.any(|(_, enabled)| enabled.name == plugin))
+    /// The plugins that run at some stage, once for each profile.
+    pub(crate) fn enabled(&self) -> impl Iterator<Item = &Instance> {
+        self.profiles.iter().flat_map(|profile| {
+            let runs = |index: &usize| profile.order.iter().any(|stage| stage.contains(index));
+            (0..profile.plugins.len()).filter(runs).map(|index| &profile.plugins[index])
+        })
     }
 
     fn build(
@@ -111,8 +113,8 @@ impl Config {
         if file.profiles.is_empty() {
             file.profiles.push(ProfileFile::default());
         }
-        let mut ledgers = Ledgers::default();
-        let profiles = build_profiles(&file.profiles, registry, &mut ledgers, warnings)?;
+        let mut caches = PluginCaches::default();
+        let profiles = build_profiles(&file.profiles, registry, &mut caches, warnings)?;
         // Taking kube-scheduler's Lease stops it, so only a berth that does its work may.
         if file.leader_election.resource_name.is_empty() && serves_the_default(&profiles) {
             file.leader_election.resource_name = "kube-scheduler".to_owned();
@@ -120,7 +122,7 @@ impl Config {
         let election = file.leader_election.resolve().map_err(|error| error.under("leaderElection"))?;
         Ok(Self {
             profiles,
-            ledgers,
+            caches,
             backoff: Backoff {
                 initial: Duration::from_secs(initial.unsigned_abs()),
                 max: Duration::from_secs(max.unsigned_abs()),
@@ -143,7 +145,7 @@ fn serves_the_default(profiles: &[Profile]) -> bool {
 fn build_profiles(
     files: &[ProfileFile],
     registry: &Registry,
-    ledgers: &mut Ledgers,
+    caches: &mut PluginCaches,
     warnings: &mut Vec<FieldError>,
 ) -> Result<Vec<Profile>, FieldError> {
     let mut profiles: Vec<Profile> = Vec::new();
@@ -158,9 +160,9 @@ fn build_profiles(
         if profiles.iter().any(|other| other.name.as_str() == name) {
             return complaint("schedulerName", format!("an earlier profile is named {name:?} too"));
         }
-        let (profile, remarks) =
-            profile::build(name, file, registry, ledgers).map_err(|error| error.under(&path))?;
-        warnings.extend(remarks.into_iter().map(|remark| remark.under(&path)));
+        let (profile, own) =
+            profile::build(name, file, registry, caches).map_err(|error| error.under(&path))?;
+        warnings.extend(own.into_iter().map(|warning| warning.under(&path)));
 
         // A gang plugin's order agrees with PrioritySort's.
         let sorter = |profile: &Profile| {
@@ -177,4 +179,74 @@ fn build_profiles(
         profiles.push(profile);
     }
     Ok(profiles)
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields, rename_all = "camelCase")]
+struct File {
+    api_version: String,
+    kind: String,
+    pub parallelism: Option<i32>,
+    pub leader_election: LeaderElection,
+    pub client_connection: ClientConnection,
+    enable_profiling: bool,
+    enable_contention_profiling: bool,
+    pub percentage_of_nodes_to_score: i32,
+    pub pod_initial_backoff_seconds: Option<i64>,
+    pub pod_max_backoff_seconds: Option<i64>,
+    pub profiles: Vec<ProfileFile>,
+    pub extenders: Vec<Value>,
+    delay_cache_until_active: bool,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields, rename_all = "camelCase")]
+struct ClientConnection {
+    pub kubeconfig: PathBuf,
+    accept_content_types: String,
+    content_type: String,
+    pub qps: f64,
+    pub burst: i32,
+}
+
+impl ClientConnection {
+    /// As in kube-scheduler, the accepted types default to the content type, and that to protobuf.
+    fn accepts_protobuf(&self) -> bool {
+        let given =
+            [&self.accept_content_types, &self.content_type].into_iter().find(|types| !types.is_empty());
+        given.is_none_or(|types| types.contains(PROTOBUF))
+    }
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields, rename_all = "camelCase")]
+struct ProfileFile {
+    pub scheduler_name: Option<String>,
+    pub percentage_of_nodes_to_score: i32,
+    /// By extension point.
+    pub plugins: BTreeMap<String, PluginSet>,
+    pub plugin_config: Vec<PluginConfig>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+struct PluginSet {
+    pub enabled: Vec<PluginRef>,
+    pub disabled: Vec<PluginRef>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct PluginRef {
+    pub name: String,
+    #[serde(default)]
+    pub weight: u32,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct PluginConfig {
+    pub name: String,
+    #[serde(default)]
+    pub args: serde_json::Map<String, Value>,
 }

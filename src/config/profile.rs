@@ -4,9 +4,9 @@ use std::collections::VecDeque;
 
 use serde_json::{Map, Value};
 
-use super::file::{PluginSet, ProfileFile};
+use super::{PluginSet, ProfileFile};
 use crate::document::{FieldError, unknown, within};
-use crate::framework::{Instance, Ledgers, Precedence, Profile, Registry, Setup, Stage};
+use crate::framework::{Instance, PluginCaches, Precedence, Profile, Registry, Setup, Stage};
 use crate::model::Symbol;
 use crate::plugins::MISSING;
 
@@ -18,7 +18,7 @@ pub(super) fn build(
     name: &str,
     file: &ProfileFile,
     registry: &Registry,
-    ledgers: &mut Ledgers,
+    caches: &mut PluginCaches,
 ) -> Result<(Profile, Vec<FieldError>), FieldError> {
     within("percentageOfNodesToScore", file.percentage_of_nodes_to_score, 0..=100)?;
     let mut merge = Merge { profile: name, file, registry, warnings: Vec::new() };
@@ -35,7 +35,7 @@ pub(super) fn build(
         if plugins.iter().any(|plugin| plugin.name == name) {
             continue;
         }
-        let built = merge.instantiate(name, ledgers)?;
+        let built = merge.instantiate(name, caches)?;
         let is_disabled = |required: &&str| merge.check_not_disabled(required, name).is_err();
         if !file.enables(name) && built.required.iter().any(is_disabled) {
             continue;
@@ -67,7 +67,10 @@ pub(super) fn build(
     let is_off = |name: &str| plugins.iter().all(|plugin| plugin.name != name);
     let lacks =
         registry.needs().filter(|(name, _)| is_off(name) && !set(file, MULTI_POINT).disables(name)).collect();
-    Ok((Profile { name: Symbol::new(name), plugins, order, weights, lacks }, merge.warnings))
+    Ok((
+        Profile { name: Symbol::new(name), plugins, order, weights, lacks, is_simulated: false },
+        merge.warnings,
+    ))
 }
 
 fn set<'a>(file: &'a ProfileFile, label: &str) -> &'a PluginSet {
@@ -263,12 +266,12 @@ impl<'a> Merge<'a> {
             if configs[..index].iter().any(|earlier| earlier.name == config.name) {
                 return Err(FieldError::new(path, format!("{} is configured twice", config.name)));
             }
-            self.instantiate(&config.name, &mut Ledgers::default())?;
+            self.instantiate(&config.name, &mut PluginCaches::default())?;
         }
         Ok(())
     }
 
-    fn instantiate(&self, name: &str, ledgers: &mut Ledgers) -> Result<Built, FieldError> {
+    fn instantiate(&self, name: &str, caches: &mut PluginCaches) -> Result<Built, FieldError> {
         let configs = &self.file.plugin_config;
         let (path, mut args) = match configs.iter().position(|config| config.name == name) {
             Some(index) => (format!("pluginConfig[{index}].args"), configs[index].args.clone()),
@@ -279,11 +282,13 @@ impl<'a> Merge<'a> {
         if let Some(found) = args.remove("kind").filter(|found| *found != *kind) {
             return Err(FieldError::new("kind", format!("expected {kind:?}, found {found}")).under(&path));
         }
-        let is_named = self.file.enables(name);
-        let mut setup =
-            Setup { profile: self.profile, is_named, ledgers, warnings: Vec::new(), required: Vec::new() };
+        let (is_named, (warnings, required, prerequisites)) = (self.file.enables(name), Default::default());
+        let mut setup = Setup { profile: self.profile, is_named, caches, warnings, required, prerequisites };
         let plugin = self.registry.build(name, &Value::Object(args), &mut setup).transpose();
-        let plugin = plugin.map_err(|error| error.under(&path))?;
+        let mut plugin = plugin.map_err(|error| error.under(&path))?;
+        if let Some(plugin) = &mut plugin {
+            plugin.prerequisites = setup.prerequisites;
+        }
         let warnings = setup.warnings.into_iter().map(|warning| warning.under(&path)).collect();
         Ok(Built { plugin, warnings, required: setup.required })
     }

@@ -1,22 +1,19 @@
 //! YAML and JSON files, read so that an error can name its field and line.
 
-mod encoding;
 pub(crate) mod json;
 mod objects;
 mod pod_defaults;
-mod strict;
 mod tree;
 
 use std::collections::HashMap;
 use std::fmt;
 use std::ops::RangeInclusive;
 
+use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-pub(crate) use encoding::decode_text;
 pub(crate) use objects::{Place, each_object};
 pub(crate) use pod_defaults::set_pod_defaults;
-pub(crate) use strict::from_value;
 
 /// A mistake in a field of the configuration.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -32,8 +29,12 @@ impl FieldError {
     }
 
     /// The same mistake, seen from further out.
-    pub(crate) fn under(self, parent: &str) -> Self {
+    pub fn under(self, parent: &str) -> Self {
         Self { path: join(parent, &self.path), ..self }
+    }
+
+    fn then(self, child: &str) -> Self {
+        Self { path: join(&self.path, child), ..self }
     }
 }
 
@@ -54,11 +55,8 @@ fn join(parent: &str, child: &str) -> String {
     format!("{parent}{}{child}", if joined { "" } else { "." })
 }
 
-pub(crate) fn within(
-    path: &str,
-    value: impl Into<i64>,
-    range: RangeInclusive<i64>,
-) -> Result<i64, FieldError> {
+/// The value of the field at `path`, if it is in range.
+pub fn within(path: &str, value: impl Into<i64>, range: RangeInclusive<i64>) -> Result<i64, FieldError> {
     let value = value.into();
     let complaint =
         || FieldError::new(path, format!("{value} is not between {} and {}", range.start(), range.end()));
@@ -66,12 +64,84 @@ pub(crate) fn within(
 }
 
 /// Says that `name` is no `noun`, and which of the `valid` ones is nearest.
-pub(crate) fn unknown(noun: &str, name: &str, valid: &[&str]) -> String {
-    let likeness = |other: &str| strsim::jaro_winkler(&name.to_lowercase(), &other.to_lowercase());
-    match valid.iter().max_by(|left, right| likeness(left).total_cmp(&likeness(right))) {
+pub fn unknown(noun: &str, name: &str, valid: &[&str]) -> String {
+    let similarity = |other: &str| strsim::jaro_winkler(&name.to_lowercase(), &other.to_lowercase());
+    match valid.iter().max_by(|left, right| similarity(left).total_cmp(&similarity(right))) {
         Some(nearest) => format!("unknown {noun} {name:?}; the nearest valid name is {nearest:?}"),
         None => format!("unknown {noun} {name:?}; none is allowed here"),
     }
+}
+
+/// Reads a value as berth reads args: a field that is null counts as left out, and an unknown one is an
+/// error. With `#[serde(deny_unknown_fields)]`, that error also names the nearest valid field.
+pub fn from_value<T: DeserializeOwned>(value: &Value) -> Result<T, FieldError> {
+    let (value, mut ignored) = (without_nulls(value), None);
+    let mut note = |path: serde_ignored::Path| _ = ignored.get_or_insert_with(|| unknown_field(&path));
+    let read = serde_path_to_error::deserialize(serde_ignored::Deserializer::new(&value, &mut note));
+    let read = read.map_err(|error| {
+        let (path, message) = (error.path().to_string(), error.into_inner().to_string());
+        // serde says "unknown field `a`, expected `b` or `c`".
+        let names: Vec<&str> = message.split('`').skip(1).step_by(2).collect();
+        let message = match (message.split(" `").next(), names.split_first()) {
+            (Some("unknown field"), Some((name, valid))) => unknown("field", name, valid),
+            (Some("unknown variant"), Some((name, valid))) => unknown("value", name, valid),
+            _ => type_error(&message).unwrap_or(message),
+        };
+        FieldError::new(path.trim_start_matches('.'), message)
+    });
+    ignored.map_or(read, Err)
+}
+
+/// Puts serde's `invalid type: string "a", expected u32` in the terms of someone who writes YAML.
+fn type_error(message: &str) -> Option<String> {
+    let (found, expected) = message.strip_prefix("invalid type: ")?.rsplit_once(", expected ")?;
+    let expected = match expected {
+        "i32" | "i64" | "u16" | "u32" => "a whole number",
+        "f32" | "f64" => "a number",
+        "a sequence" => "a list",
+        other if other.starts_with("struct ") => "a map",
+        other => other,
+    };
+    let found = match found {
+        "sequence" => "a list",
+        "map" => "a map",
+        scalar => scalar.strip_prefix("string ").or(scalar.split('`').nth(1)).unwrap_or(scalar),
+    };
+    Some(format!("expected {expected}, found {found}"))
+}
+
+fn without_nulls(value: &Value) -> Value {
+    match value {
+        Value::Array(items) => items.iter().map(without_nulls).collect(),
+        Value::Object(all) => {
+            all.iter().filter(|it| !it.1.is_null()).map(|(key, it)| (key, without_nulls(it))).collect()
+        }
+        scalar => scalar.clone(),
+    }
+}
+
+fn unknown_field(path: &serde_ignored::Path) -> FieldError {
+    use serde_ignored::Path::{Map, NewtypeStruct, NewtypeVariant, Root, Seq, Some};
+    match path {
+        Root => FieldError::new("", "is not a known field"),
+        Seq { parent, index } => unknown_field(parent).then(&format!("[{index}]")),
+        Map { parent, key } => unknown_field(parent).then(key),
+        Some { parent } | NewtypeStruct { parent } | NewtypeVariant { parent } => unknown_field(parent),
+    }
+}
+
+/// UTF-8, or UTF-16 with a byte order mark as PowerShell writes it.
+pub(crate) fn decode_text(bytes: Vec<u8>) -> Result<String, String> {
+    let (text, encoding, is_malformed) = encoding_rs::UTF_8.decode(&bytes);
+    if is_malformed {
+        let line =
+            text.split('\n').take_while(|line| !line.contains(char::REPLACEMENT_CHARACTER)).count() + 1;
+        return Err(format!(
+            "line {line}: the text is not valid {}; save the file as UTF-8",
+            encoding.name()
+        ));
+    }
+    Ok(text.into_owned())
 }
 
 fn describe(error: &serde_saphyr::Error) -> String {

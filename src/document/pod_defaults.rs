@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use serde_json::Value;
 
 use super::json::{entries, items_at, set_default};
+use crate::model::{Pod, Resources};
 
 /// `limit_ranges` are the namespace's entries for containers.
 pub(crate) fn set_pod_defaults(pod: &mut Value, limit_ranges: &[Value]) {
@@ -30,5 +31,13 @@ pub(crate) fn set_pod_defaults(pod: &mut Value, limit_ranges: &[Value]) {
         entries(&limits).filter(|(name, _)| !requested.contains(*name) || name.starts_with("hugepages-"))
     {
         set_default(pod, &["spec", "resources", "requests", name], amount);
+    }
+}
+
+impl Resources {
+    /// The room that a Pod would take once the API server has given it its defaults.
+    pub fn requested_by(mut pod: Value) -> Self {
+        set_pod_defaults(&mut pod, &[]);
+        Pod::from_json(&pod.to_string()).map(|pod| pod.spec.requests.clone()).unwrap_or_default()
     }
 }

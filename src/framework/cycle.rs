@@ -18,9 +18,13 @@ pub struct Cycle<'a> {
     pub(super) plugin: &'static str,
     pub(super) signals: &'a Signals,
     /// `None` outside an attempt.
-    pub(super) board: Option<&'a Board>,
-    pub(crate) now: Moment,
-    pub(crate) first_queued: Moment,
+    pub(super) shared: Option<&'a SharedState>,
+    /// The time, which in a simulation is not the time of day.
+    pub now: Moment,
+    /// When the pod entered the queue. It is set from the prefilters to the permit stage.
+    pub first_queued: Moment,
+    /// Whether there is no cluster: writes succeed, but no watch shows them and no controller acts on them.
+    pub is_simulated: bool,
 }
 
 /// A plugin's word about a pod. It takes effect when the current stage is over.
@@ -60,60 +64,61 @@ impl<'a> Cycle<'a> {
     }
 
     /// For a prefilter: the plugin has nothing to do with this pod, so the attempt's later stages skip it.
-    pub(crate) fn sit_out(&self) {
-        self.board.iter().for_each(|board| board.latest_sits_out.set(true));
+    pub fn skip(&self) {
+        self.shared.iter().for_each(|shared| shared.latest_skips.set(true));
     }
 
-    pub(super) fn has_just_sat_out(&self) -> bool {
-        self.board.is_some_and(|board| board.latest_sits_out.get())
+    pub(super) fn has_just_skipped(&self) -> bool {
+        self.shared.is_some_and(|shared| shared.latest_skips.get())
     }
 
     /// Leaves a value for the other plugins of this attempt, in place of any earlier one of its type.
-    pub(crate) fn share<T: 'static>(&self, value: Rc<T>) {
-        let Some(board) = self.board else { return };
-        let mut values = board.values.borrow_mut();
+    pub fn share<T: 'static>(&self, value: Rc<T>) {
+        let Some(shared) = self.shared else { return };
+        let mut values = shared.values.borrow_mut();
         values.retain(|known| !known.is::<T>());
         values.push(value);
     }
 
-    pub(crate) fn shared<T: 'static>(&self) -> Option<Rc<T>> {
-        self.board?.values.borrow().iter().find_map(|value| Rc::clone(value).downcast().ok())
+    /// The value of this type that a plugin has shared.
+    pub fn shared<T: 'static>(&self) -> Option<Rc<T>> {
+        self.shared?.values.borrow().iter().find_map(|value| Rc::clone(value).downcast().ok())
     }
 
     /// Has the annotation land on the pod in the same write as its node.
-    pub(crate) fn annotate_binding(&self, key: &'static str, value: String) {
-        if let Some(board) = self.board {
-            board.annotations.borrow_mut().insert(key, value);
+    pub fn annotate_binding(&self, key: &'static str, value: String) {
+        if let Some(shared) = self.shared {
+            shared.annotations.borrow_mut().insert(key, value);
         }
     }
 
     pub(crate) fn binding_annotations(&self) -> BTreeMap<&'static str, String> {
-        self.board.map(|board| board.annotations.borrow().clone()).unwrap_or_default()
+        self.shared.map(|shared| shared.annotations.borrow().clone()).unwrap_or_default()
     }
 }
 
 /// What the plugins of one attempt leave for each other.
 #[derive(Default)]
-pub(super) struct Board {
+pub(super) struct SharedState {
     values: RefCell<Vec<Rc<dyn Any>>>,
     annotations: RefCell<BTreeMap<&'static str, String>>,
-    latest_sits_out: Cell<bool>,
+    latest_skips: Cell<bool>,
     /// One bit for each of the profile's first 64 plugins.
-    sitting_out: Cell<u64>,
+    skipping: Cell<u64>,
 }
 
-impl Board {
+impl SharedState {
     fn bit(plugin: usize) -> u64 {
         u32::try_from(plugin).ok().and_then(|plugin| 1u64.checked_shl(plugin)).unwrap_or(0)
     }
 
     pub(super) fn prefiltered(&self, plugin: usize) {
-        let own = if self.latest_sits_out.take() { Self::bit(plugin) } else { 0 };
-        self.sitting_out.set(self.sitting_out.get() & !Self::bit(plugin) | own);
+        let own = if self.latest_skips.take() { Self::bit(plugin) } else { 0 };
+        self.skipping.set(self.skipping.get() & !Self::bit(plugin) | own);
     }
 
     pub(super) fn takes_part(&self, plugin: usize) -> bool {
-        self.sitting_out.get() & Self::bit(plugin) == 0
+        self.skipping.get() & Self::bit(plugin) == 0
     }
 }
 
@@ -150,7 +155,7 @@ impl Slots {
 #[derive(Default)]
 pub(crate) struct CycleState {
     pub(super) slots: Slots,
-    pub(super) board: Board,
+    pub(super) shared: SharedState,
     /// Set once the filters and scores have chosen a node.
     pub choice: Option<Choice>,
 }

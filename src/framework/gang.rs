@@ -7,17 +7,46 @@ use crate::answers::GangSummary;
 use crate::cache::Snapshot;
 use crate::model::{GangId, Headcount, Moment, ObjectRef, Pod, Symbol, Uid};
 
+/// A plugin cache that names pods' gangs and quorums. The core places them. A process has at most one.
+pub trait Gangs {
+    /// The group that the pod names, whether or not it exists.
+    fn id_of(&self, pod: &Pod) -> Option<GangId>;
+
+    /// That group, if it exists and is valid.
+    fn gang_of(&self, pod: &Pod) -> Option<Gang>;
+
+    /// The members that berth could try, by name.
+    fn waiting(&self, gang: &GangId) -> Vec<Uid>;
+
+    /// What the cluster as a whole lacks for the gang, counting pods under some priority as free room.
+    fn resource_gap(&self, gang: &GangId, snapshot: &Snapshot, evicts_below: Option<i32>) -> Option<Reason>;
+
+    /// Hears how an attempt at the quorum ended.
+    fn attempted(&mut self, gang: &GangId, outcome: GangOutcome, now: Moment);
+
+    /// For the overview: the gangs with unfinished members that name berth.
+    fn summaries(&self) -> Vec<GangSummary>;
+}
+
 /// A gang as it stands, seen from one member.
-pub(crate) struct Gang {
+pub struct Gang {
+    /// Which gang it is.
     pub id: GangId,
+    /// The object that gets its Events.
     pub object: ObjectRef,
+    /// That member's role.
     pub role: Symbol,
+    /// How many members must get nodes together.
     pub quorum: i64,
     /// The members that it lacks, counting those reserved. Negative for members to spare.
     pub missing: Headcount,
+    /// In place of the policy's.
+    pub timeout: Option<Duration>,
     /// Some members are bound, but too few.
     pub is_broken: bool,
+    /// As its latest outcome said.
     pub is_held: bool,
+    /// The end of its latest outcome's `rest`.
     pub rests_until: Moment,
 }
 
@@ -39,39 +68,29 @@ impl Gang {
 }
 
 /// How an attempt to place a gang ended.
-pub(crate) enum GangOutcome<'a> {
+pub enum GangOutcome<'a> {
+    /// Its Bindings are on their way.
     Released,
-    /// Members are told of a `backoff`, but not of a `rest`, which only paces the core.
+    /// It missed its quorum.
     Rejected {
+        /// Why.
         message: &'a str,
+        /// Whether room is held for it.
         is_held: bool,
+        /// For how long the plugin should refuse its members.
         backoff: Duration,
+        /// For how long the core should pass over it, without telling them.
         rest: Duration,
     },
 }
 
-/// The ledger that names pods' gangs and quorums. The core does the rest.
-pub(crate) trait GangLedger {
-    /// The group that the pod names, whether or not it exists.
-    fn id_of(&self, pod: &Pod) -> Option<GangId>;
-
-    fn gang_of(&self, pod: &Pod) -> Option<Gang>;
-
-    /// The members that berth could try, by name.
-    fn waiting(&self, gang: &GangId) -> Vec<Uid>;
-
-    /// What the cluster as a whole lacks for the gang, counting pods under some priority as free room.
-    fn resource_gap(&self, gang: &GangId, snapshot: &Snapshot, evicts_below: Option<i32>) -> Option<Reason>;
-
-    fn attempted(&mut self, gang: &GangId, outcome: GangOutcome, now: Moment);
-
-    /// The gangs with unfinished members that name berth.
-    fn summaries(&self) -> Vec<GangSummary>;
-}
-
 /// A profile's settings for the gangs that it schedules.
 #[derive(Clone, Copy)]
-pub(crate) struct GangPolicy {
+pub struct GangPolicy {
+    /// How long a reserved quorum may take to be ready for binding.
+    pub timeout: Duration,
+    /// How long a gang waits before room is held for it.
     pub hold_after: Option<Duration>,
+    /// How long it waits after a rejection.
     pub backoff: Duration,
 }

@@ -1,4 +1,4 @@
-//! Asking plugins whether a change may help a parked pod, as few times as will do.
+//! Asking plugins whether a change may help an unschedulable pod, as few times as will do.
 
 use std::hash::BuildHasher;
 
@@ -7,9 +7,9 @@ use foldhash::quality::FixedState;
 use super::cycle::Slot;
 use super::hooks::OnChange;
 use super::{Candidates, Instance, Run};
-use crate::model::{CPU, Change, Changes, Likeness, NodeId, Prospect};
+use crate::model::{CPU, Change, Changes, NodeId, PodSignature, QueueingHint};
 
-/// What a plugin's `may_help` reads of the parked pod. Pods that agree in it share one answer.
+/// What a plugin's `may_help` reads of the unschedulable pod. Pods that agree in it share one answer.
 #[derive(Clone, Copy, Default, PartialEq)]
 pub(super) enum HintBasis {
     #[default]
@@ -24,15 +24,15 @@ pub(super) enum HintBasis {
 
 impl Run<'_> {
     /// For a pod whose fate hangs on more than itself and the cluster: its gang, or room kept for it.
-    pub(crate) fn prospect_with_others(&self, plugin: usize, change: &Change) -> Prospect {
+    pub(crate) fn hint_with_others(&self, plugin: usize, change: &Change) -> QueueingHint {
         let plugin = &self.profile.plugins[plugin];
         // Such a plugin judges a node by the pods around it, and the gang's others are not there now.
         let cannot_tell = plugin.hint_basis == HintBasis::Template
             && change.kinds.intersects(Changes::NODE_ADDED | Changes::NODE_REMOVED);
         if !cannot_tell && self.says_no(plugin, &plugin.may_help, change) {
-            Prospect::NoHelp
+            QueueingHint::SkipLargerToo
         } else {
-            Prospect::MayHelp
+            QueueingHint::Queue
         }
     }
 
@@ -42,30 +42,30 @@ impl Run<'_> {
 
     /// `refusers` are all the plugins that the pod waits for. One that would still refuse the changed node
     /// overrules the others. It hears in its turn when that ends, so no chance is lost.
-    pub(crate) fn prospect(
+    pub(crate) fn hint(
         &self,
         plugin: usize,
         refusers: impl Iterator<Item = usize> + Clone,
         change: &Change,
-    ) -> Prospect {
+    ) -> QueueingHint {
         let plugin = &self.profile.plugins[plugin];
         let is_moot = plugin.hint_basis == HintBasis::Node && change.is_about_a_pod_whose_node_is_gone();
         if is_moot || self.says_no(plugin, &plugin.may_help, change) {
-            return Prospect::NoHelp;
+            return QueueingHint::SkipLargerToo;
         }
         let (Some((node, _)), HintBasis::Node) = (&change.node, plugin.hint_basis) else {
-            return Prospect::MayHelp;
+            return QueueingHint::Queue;
         };
         let mut refusers = refusers.map(|refuser| &self.profile.plugins[refuser]);
         if refusers.clone().any(|it| self.says_no(it, &it.fixed_rule, change)) {
-            Prospect::NoHelp
+            QueueingHint::SkipLargerToo
         } else if self.says_no(plugin, &plugin.is_news, change) {
-            Prospect::NoNews
+            QueueingHint::Skip
         } else if refusers.any(|it| it.hint_basis == HintBasis::Template && self.refuses_for_good(it, *node))
         {
-            Prospect::NoHelp
+            QueueingHint::SkipLargerToo
         } else {
-            Prospect::MayHelp
+            QueueingHint::Queue
         }
     }
 
@@ -80,18 +80,18 @@ impl Run<'_> {
     }
 
     /// Interned values are hashed by address, which holds for as long as the pod does.
-    pub(crate) fn likeness(&self, plugin: usize, refusers: &[usize]) -> Option<Likeness> {
+    pub(crate) fn signature(&self, plugin: usize, refusers: &[usize]) -> Option<PodSignature> {
         let (pod, spec, hasher) = (self.pod, &*self.pod.spec, FixedState::default());
         let basis = |plugin: &usize| self.profile.plugins[*plugin].hint_basis;
         if basis(&plugin) == HintBasis::Anything {
             return None;
         }
-        let sort = if refusers.iter().any(|refuser| basis(refuser) == HintBasis::Template) {
+        let hash = if refusers.iter().any(|refuser| basis(refuser) == HintBasis::Template) {
             hasher.hash_one((refusers, &pod.spec, &pod.labels, &pod.namespace, &pod.owner))
         } else {
             let rules = (&spec.host_ports, &spec.tolerations, &spec.node_selector, &spec.node_affinity);
             hasher.hash_one((refusers, spec.priority, spec.requests.at_most(&CPU, 0), rules))
         };
-        Some(Likeness { sort, size: spec.requests.get(&CPU) })
+        Some(PodSignature { hash, size: spec.requests.get(&CPU) })
     }
 }

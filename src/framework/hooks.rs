@@ -5,16 +5,17 @@ use std::rc::Rc;
 use super::cycle::Slot;
 use super::hints::HintBasis;
 use super::{
-    Approval, Bind, Candidates, Cycle, Dependence, Diagnosis, Explain, Filter, GangPolicy, Hindrance, Narrow,
-    Permit, Plugin, PostBind, PostFilter, PreBind, PreEnqueue, PreFilter, Preempt, Prepare, QueueSort,
-    Rejection, Remedy, Reserve, Score, Scores, Step, Trial,
+    Approval, Bind, Candidates, Cycle, Dependence, Diagnosis, DryRun, Explain, Filter, GangPolicy, Narrow,
+    Obstacle, Permit, Plugin, PostBind, PostFilter, PreBind, PreEnqueue, PreFilter, Preempt, Preemption,
+    Prerequisites, QueueSort, Rejection, Reserve, Score, Scores, Task,
 };
-use crate::io::Task;
+use crate::cache::NodeSet;
 use crate::model::{Change, Node, NodeId, Rank};
 
 /// The extension points of a configuration file, in running order.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Stage {
+#[allow(missing_docs, reason = "each has the name of its trait")]
+pub enum Stage {
     PreEnqueue,
     QueueSort,
     PreFilter,
@@ -51,8 +52,8 @@ type OnNodes<R> = Option<Box<dyn Fn(&Cycle, &mut Slot, &mut Candidates) -> R>>;
 type OnNode<R> = Option<Box<dyn Fn(&Cycle, &mut Slot, &Node) -> R>>;
 type OnDiagnosis = Option<Box<dyn Fn(&Cycle, &mut Slot, &Diagnosis) -> Option<String>>>;
 type OnScores = Option<Box<dyn Fn(&Cycle, &mut Slot, &mut Scores)>>;
-type OnTrial = Option<Box<dyn Fn(&mut Trial, &Diagnosis, Option<NodeId>, usize) -> Remedy>>;
-type OnDroppedNode = Option<Box<dyn Fn(&Cycle, &mut Slot, NodeId) -> Vec<Hindrance>>>;
+type OnDryRun = Option<Rc<dyn Fn(&mut dyn DryRun, &NodeSet, Option<NodeId>, usize) -> Preemption>>;
+type OnDroppedNode = Option<Box<dyn Fn(&Cycle, &mut Slot, NodeId) -> Vec<Obstacle>>>;
 pub(super) type OnChange = Option<Box<dyn Fn(&Cycle, &Change) -> bool>>;
 
 /// At one stage, this plugin runs before that one, whatever the configuration's order.
@@ -66,11 +67,12 @@ pub(crate) struct Precedence {
 #[derive(Default)]
 pub(crate) struct Instance {
     pub name: &'static str,
-    /// Set for a plugin that makes gangs wait at the permit stage. It sorts the queue too.
+    /// Set for a plugin that has gangs placed, wherever it is enabled at the permit stage.
     pub gang_policy: Option<GangPolicy>,
     /// Stages at which it does nothing, but where kube-scheduler's namesake can be enabled.
     idle_at: &'static [Stage],
     pub precedences: Vec<Precedence>,
+    pub prerequisites: Prerequisites,
     pub(super) may_help: OnChange,
     pub(super) hint_basis: HintBasis,
     /// Whether the changed node could take the pod if it were empty.
@@ -85,13 +87,13 @@ pub(crate) struct Instance {
     pub(super) dependence: OnPod<Dependence>,
     pub(super) explain: OnDroppedNode,
     pub(super) narrow: OnNodes<()>,
-    pub(super) preempt: OnTrial,
+    pub preempt: OnDryRun,
     pub(super) post_filter: OnDiagnosis,
     pub(super) score: OnScores,
     pub(super) reserve: OnNode<Result<(), Rejection>>,
     pub(super) unreserve: OnNode<()>,
     pub(super) permit: OnNode<Result<Approval, Rejection>>,
-    pub(super) prepare: OnNode<Step>,
+    pub(super) pre_bind: OnNode<Option<Task>>,
     pub(super) bind: OnNode<Option<Task>>,
     pub(super) post_bind: OnNode<()>,
 }
@@ -116,7 +118,7 @@ impl Instance {
             Stage::Score => self.score.is_some(),
             Stage::Reserve => self.reserve.is_some(),
             Stage::Permit => self.permit.is_some(),
-            Stage::PreBind => self.prepare.is_some(),
+            Stage::PreBind => self.pre_bind.is_some(),
             Stage::Bind => self.bind.is_some(),
             Stage::PostBind => self.post_bind.is_some(),
         }
@@ -193,7 +195,7 @@ impl<P: Plugin> Stages<P> {
             hooks.pre_filter = Some(Box::new(move |cycle, slot, nodes| {
                 plugin
                     .pre_filter(cycle, nodes)
-                    .map(|prepared| slot.set((!cycle.has_just_sat_out()).then_some(prepared)))
+                    .map(|prepared| slot.set((!cycle.has_just_skipped()).then_some(prepared)))
             }));
         })
     }
@@ -213,43 +215,34 @@ impl<P: Plugin> Stages<P> {
         })
     }
 
-    /// Takes part as [`PreBind`].
-    pub fn pre_bind(self) -> Self
-    where
-        P: PreBind,
-    {
-        self.hook(|hooks, plugin| {
-            hooks.prepare = Some(Box::new(move |cycle, slot, node| {
-                slot.with(|state| plugin.pre_bind(cycle, state, node)).map_or(Step::Done, Step::Finish)
-            }));
-        })
-    }
-
-    pub(crate) fn prepare(self) -> Self
-    where
-        P: Prepare,
-    {
-        self.hook(stage!(@closure prepare))
-    }
-
     pub(crate) fn idle_at(self, stages: &'static [Stage]) -> Self {
         self.hook(|hooks, _| hooks.idle_at = stages)
     }
 
-    pub(crate) fn before(self, stage: Stage, other: &'static str) -> Self {
+    /// Runs before another plugin at one stage, whatever the order in the configuration.
+    pub fn before(self, stage: Stage, other: &'static str) -> Self {
         self.hook(|hooks, _| hooks.precedences.push(Precedence { stage, first: P::NAME, then: other }))
     }
 
-    pub(crate) fn after(self, stage: Stage, other: &'static str) -> Self {
+    /// Runs after another plugin at one stage.
+    pub fn after(self, stage: Stage, other: &'static str) -> Self {
         self.hook(|hooks, _| hooks.precedences.push(Precedence { stage, first: other, then: P::NAME }))
     }
 
-    pub(crate) fn depending_on(self, dependence: fn(&P, &Cycle) -> Dependence) -> Self {
+    pub(crate) fn depending_on(self, dependence: impl Fn(&P, &Cycle) -> Dependence + 'static) -> Self {
         self.hook(|hooks, plugin| hooks.dependence = Some(Box::new(move |cycle| dependence(&plugin, cycle))))
     }
 
-    pub(crate) fn blind_to_other_pods(self) -> Self {
-        self.depending_on(|_, _| Dependence::Nothing)
+    /// Says for which pods its prefilter and filter read other pods. For the rest, preemption costs far less.
+    pub fn reading_other_pods_if(self, reads: fn(&P, &Cycle) -> bool) -> Self {
+        self.depending_on(
+            move |it, cycle| if reads(it, cycle) { Dependence::Anything } else { Dependence::Nothing },
+        )
+    }
+
+    /// Says that they never do.
+    pub fn blind_to_other_pods(self) -> Self {
+        self.reading_other_pods_if(|_, _| false)
     }
 
     pub(crate) fn hinting_by_template(self) -> Self {
@@ -273,35 +266,24 @@ impl<P: Plugin> Stages<P> {
         })
     }
 
-    pub(crate) fn narrow(self) -> Self
-    where
-        P: Narrow,
-    {
-        self.hook(stage!(@closure narrow))
-    }
-
-    pub(crate) fn explain(self) -> Self
-    where
-        P: Explain,
-    {
-        self.hook(stage!(@closure explain))
-    }
-
     pub(crate) fn preempt(self) -> Self
     where
         P: Preempt,
     {
-        self.hook(|hooks, plugin| {
-            hooks.preempt = Some(Box::new(move |trial, diagnosis, nominated, random| {
-                plugin.preempt(trial, diagnosis, nominated, random)
-            }));
+        self.hook(|hooks, it| {
+            hooks.preempt =
+                Some(Rc::new(move |run, nodes, nominated, random| it.preempt(run, nodes, nominated, random)));
         })
     }
 
-    pub(crate) fn gangs(self, policy: fn(&P) -> GangPolicy) -> Self {
+    /// Has the profile place the gangs that a [`Gangs`](super::Gangs) cache names. It needs [`Permit`] too.
+    pub fn gangs(self, policy: fn(&P) -> GangPolicy) -> Self {
         self.hook(|hooks, plugin| hooks.gang_policy = Some(policy(&plugin)))
     }
 
+    stage!(Narrow: narrow);
+    stage!(Explain: explain);
+    stage!(PreBind: pre_bind);
     stage!(Filter: filter);
     stage!(PostFilter: post_filter);
     stage!(Reserve: reserve, unreserve);

@@ -2,16 +2,13 @@
 
 use std::time::Duration;
 
-use super::cycle::Board;
+use super::cycle::SharedState;
 use super::{
-    Approval, Candidates, Cycle, CycleState, Dependence, Diagnosis, GangPolicy, Instance, Ledgers, MAX_SCORE,
-    Need, NeededBy, Ranking, Reason, Rejection, Remedy, Signals, Stage, Step, Trial,
+    Approval, Candidates, Cycle, CycleState, Dependence, Diagnosis, GangPolicy, Instance, MAX_SCORE, Need,
+    NeededBy, PluginCaches, Ranking, Reason, Rejection, Signals, Stage, Task,
 };
 use crate::cache::{NodeSet, Snapshot};
-use crate::io::Task;
 use crate::model::{Changes, Moment, Node, NodeId, Pod, Rank, Symbol};
-
-const LONGEST_WAIT: Duration = Duration::from_secs(15 * 60);
 
 /// The plugins behind one scheduler name.
 pub(crate) struct Profile {
@@ -23,17 +20,18 @@ pub(crate) struct Profile {
     pub weights: Vec<u32>,
     /// The plugins that are off though the profile does not disable them by name, and who needs each.
     pub lacks: Vec<(&'static str, NeededBy)>,
+    pub is_simulated: bool,
 }
 
 /// Why a stage ended an attempt.
 #[derive(Debug)]
-pub(crate) enum Failure {
+pub(crate) enum Rejected {
     Unschedulable { plugin: usize, reason: Reason },
     NotYet { plugin: usize, reason: Reason, patience: Duration },
     Error(String),
 }
 
-impl Failure {
+impl Rejected {
     pub(crate) fn into_reason(self) -> Reason {
         match self {
             Self::Unschedulable { reason, .. } | Self::NotYet { reason, .. } => reason,
@@ -47,7 +45,7 @@ impl Profile {
         self.order[stage as usize].iter().map(|index| (*index, &self.plugins[*index]))
     }
 
-    /// The name and settings of the plugin that makes gangs wait, if the profile has one.
+    /// The name and settings of the plugin that has gangs placed, if the profile has one.
     pub(crate) fn gang_policy(&self) -> Option<(&'static str, GangPolicy)> {
         self.at(Stage::Permit).find_map(|(_, plugin)| Some((plugin.name, plugin.gang_policy?)))
     }
@@ -58,9 +56,9 @@ impl Profile {
     }
 
     /// Why the profile must not bind the pod at all.
-    pub(crate) fn cannot_honour(&self, pod: &Pod, ledgers: &Ledgers) -> Option<String> {
+    pub(crate) fn cannot_honour(&self, pod: &Pod, caches: &PluginCaches) -> Option<String> {
         pod.spec.unsupported.clone().or_else(|| {
-            let (plugin, _) = self.lacks.iter().find(|(_, is_needed)| is_needed(pod, ledgers))?;
+            let (plugin, _) = self.lacks.iter().find(|(_, is_needed)| is_needed(pod, caches))?;
             Some(format!(
                 "the pod needs the plugin {plugin}, which is off in the profile {}; enable it under multiPoint, \
                  or disable it by name to bind such pods without it",
@@ -77,24 +75,12 @@ impl Profile {
         format!("running {stage:?} plugin {:?}: {message}", self.plugins[plugin].name)
     }
 
-    pub(super) fn failure(&self, stage: Stage, plugin: usize, rejection: Rejection) -> Failure {
+    pub(super) fn failure(&self, stage: Stage, plugin: usize, rejection: Rejection) -> Rejected {
         match rejection {
-            Rejection::Unschedulable(reason) => Failure::Unschedulable { plugin, reason },
-            Rejection::NotYet(reason, patience) => Failure::NotYet { plugin, reason, patience },
-            Rejection::Error(message) => Failure::Error(self.error(stage, plugin, &message)),
+            Rejection::Unschedulable(reason) => Rejected::Unschedulable { plugin, reason },
+            Rejection::NotYet(reason, patience) => Rejected::NotYet { plugin, reason, patience },
+            Rejection::Error(message) => Rejected::Error(self.error(stage, plugin, &message)),
         }
-    }
-}
-
-impl Trial<'_> {
-    pub(crate) fn preempt(
-        &mut self,
-        diagnosis: &Diagnosis,
-        nominated: Option<NodeId>,
-        random: usize,
-    ) -> Option<Remedy> {
-        let preempt = self.profile.plugins[self.profile.preemptor()?].preempt.as_ref()?;
-        Some(preempt(self, diagnosis, nominated, random))
     }
 }
 
@@ -114,26 +100,27 @@ impl Run<'_> {
         &'s self,
         stage: Stage,
         hook: fn(&Instance) -> &Option<H>,
-        board: Option<&'s Board>,
+        shared: Option<&'s SharedState>,
     ) -> impl DoubleEndedIterator<Item = (usize, Cycle<'s>, &'s H)> {
         self.profile.at(stage).filter_map(move |(index, plugin)| {
-            Some((index, Cycle { board, ..self.cycle(plugin) }, hook(plugin).as_ref()?))
+            Some((index, Cycle { shared, ..self.cycle(plugin) }, hook(plugin).as_ref()?))
         })
     }
 
-    /// The same for a stage after the prefilters, without the plugins that sit this attempt out.
+    /// The same for a stage after the prefilters, without the plugins that skip this pod.
     fn active<'s, H: 's>(
         &'s self,
         stage: Stage,
         hook: fn(&Instance) -> &Option<H>,
-        board: &'s Board,
+        shared: &'s SharedState,
     ) -> impl DoubleEndedIterator<Item = (usize, Cycle<'s>, &'s H)> {
-        self.each(stage, hook, Some(board)).filter(|(index, ..)| board.takes_part(*index))
+        self.each(stage, hook, Some(shared)).filter(|(index, ..)| shared.takes_part(*index))
     }
 
     pub(super) fn cycle(&self, plugin: &Instance) -> Cycle<'_> {
-        let Self { pod, snapshot, signals, now, first_queued, .. } = *self;
-        Cycle { pod, snapshot, plugin: plugin.name, signals, board: None, now, first_queued }
+        let Self { pod, snapshot, signals, now, first_queued, profile: &Profile { is_simulated, .. } } =
+            *self;
+        Cycle { pod, snapshot, plugin: plugin.name, signals, shared: None, now, first_queued, is_simulated }
     }
 
     /// The first plugin that keeps the pod out of the queue.
@@ -147,7 +134,7 @@ impl Run<'_> {
         sorter.map_or(Rank::by_priority(0), |(_, cycle, rank)| rank(&cycle))
     }
 
-    pub(crate) fn pre_filter(&self, state: &mut CycleState, nodes: &mut Candidates) -> Result<(), Failure> {
+    pub(crate) fn pre_filter(&self, state: &mut CycleState, nodes: &mut Candidates) -> Result<(), Rejected> {
         self.pre_filter_with(|_| true, state, nodes)
     }
 
@@ -156,7 +143,7 @@ impl Run<'_> {
         &self,
         state: &mut CycleState,
         nodes: &mut Candidates,
-    ) -> Result<(), Failure> {
+    ) -> Result<(), Rejected> {
         self.pre_filter_with(|plugin| plugin.gang_policy.is_some(), state, nodes)
     }
 
@@ -165,20 +152,20 @@ impl Run<'_> {
         runs: fn(&Instance) -> bool,
         state: &mut CycleState,
         nodes: &mut Candidates,
-    ) -> Result<(), Failure> {
-        self.each(Stage::PreFilter, |plugin| &plugin.pre_filter, Some(&state.board))
+    ) -> Result<(), Rejected> {
+        self.each(Stage::PreFilter, |plugin| &plugin.pre_filter, Some(&state.shared))
             .filter(|(index, ..)| runs(&self.profile.plugins[*index]))
             .try_for_each(|(index, cycle, pre_filter)| {
                 nodes.plugin = index;
                 let outcome = pre_filter(&cycle, state.slots.of(index), nodes);
-                state.board.prefiltered(index);
+                state.shared.prefiltered(index);
                 outcome.map_err(|no| self.profile.failure(Stage::PreFilter, index, no))
             })
     }
 
     /// If other pods matter to this one only through their requests: the plugin that checks those, and
     /// the pod's needs.
-    pub(super) fn needs(&self) -> Option<(usize, Vec<Need>)> {
+    pub(crate) fn needs(&self) -> Option<(usize, Vec<Need>)> {
         let mut found = None;
         let other_prefilters = self
             .profile
@@ -195,7 +182,7 @@ impl Run<'_> {
     }
 
     pub(crate) fn narrow(&self, state: &mut CycleState, nodes: &mut Candidates) {
-        for (index, cycle, narrow) in self.active(Stage::Filter, |plugin| &plugin.narrow, &state.board) {
+        for (index, cycle, narrow) in self.active(Stage::Filter, |plugin| &plugin.narrow, &state.shared) {
             nodes.plugin = index;
             narrow(&cycle, state.slots.of(index), nodes);
         }
@@ -204,7 +191,7 @@ impl Run<'_> {
     /// One pass over the cluster as it is, leaving out the plugin `except`.
     pub(crate) fn filter(&self, state: &mut CycleState, nodes: &mut Candidates, except: Option<usize>) {
         for (index, cycle, filter) in self
-            .active(Stage::Filter, |plugin| &plugin.filter, &state.board)
+            .active(Stage::Filter, |plugin| &plugin.filter, &state.shared)
             .filter(|(index, ..)| Some(*index) != except)
         {
             if nodes.left.is_empty() {
@@ -225,7 +212,7 @@ impl Run<'_> {
         if let Err(failure) = self.pre_filter_with(keeps_nothing, &mut state, &mut nodes) {
             return Some(failure.into_reason());
         }
-        for (index, cycle, filter) in self.active(Stage::Filter, |plugin| &plugin.filter, &state.board) {
+        for (index, cycle, filter) in self.active(Stage::Filter, |plugin| &plugin.filter, &state.shared) {
             if !nodes.left.is_empty() && keeps_nothing(&self.profile.plugins[index]) {
                 filter(&cycle, state.slots.of(index), &mut nodes);
             }
@@ -244,12 +231,12 @@ impl Run<'_> {
         diagnosis: &Diagnosis,
         on_preemption: Option<String>,
     ) -> String {
-        let remarks: Vec<String> = self
-            .active(Stage::PostFilter, |plugin| &plugin.post_filter, &state.board)
+        let notes: Vec<String> = self
+            .active(Stage::PostFilter, |plugin| &plugin.post_filter, &state.shared)
             .filter_map(|(index, cycle, post_filter)| post_filter(&cycle, state.slots.of(index), diagnosis))
             .chain(on_preemption)
             .collect();
-        if remarks.is_empty() { diagnosis.to_string() } else { format!("{diagnosis} {}", remarks.join(", ")) }
+        if notes.is_empty() { diagnosis.to_string() } else { format!("{diagnosis} {}", notes.join(", ")) }
     }
 
     pub(crate) fn score(
@@ -259,9 +246,9 @@ impl Run<'_> {
         ranking: &mut Ranking,
     ) -> Result<(), String> {
         ranking.reset();
-        for (index, cycle, score) in self.each(Stage::Score, |plugin| &plugin.score, Some(&state.board)) {
+        for (index, cycle, score) in self.each(Stage::Score, |plugin| &plugin.score, Some(&state.shared)) {
             let added = ranking.add(nodes, self.profile.weights[index], |scores| {
-                if state.board.takes_part(index) {
+                if state.shared.takes_part(index) {
                     score(&cycle, state.slots.of(index), scores);
                 }
             });
@@ -284,8 +271,8 @@ impl Run<'_> {
         tracing::trace!(pod = %self.pod, node, total, scores = scores.join(" "), "scored node");
     }
 
-    pub(crate) fn reserve(&self, state: &mut CycleState, node: &Node) -> Result<(), Failure> {
-        self.active(Stage::Reserve, |plugin| &plugin.reserve, &state.board).try_for_each(
+    pub(crate) fn reserve(&self, state: &mut CycleState, node: &Node) -> Result<(), Rejected> {
+        self.active(Stage::Reserve, |plugin| &plugin.reserve, &state.shared).try_for_each(
             |(index, cycle, reserve)| {
                 reserve(&cycle, state.slots.of(index), node)
                     .map_err(|no| self.profile.failure(Stage::Reserve, index, no))
@@ -295,7 +282,7 @@ impl Run<'_> {
 
     pub(crate) fn unreserve(&self, state: &mut CycleState, node: &Node) {
         for (index, cycle, unreserve) in
-            self.active(Stage::Reserve, |plugin| &plugin.unreserve, &state.board).rev()
+            self.active(Stage::Reserve, |plugin| &plugin.unreserve, &state.shared).rev()
         {
             unreserve(&cycle, state.slots.of(index), node);
         }
@@ -306,39 +293,36 @@ impl Run<'_> {
         &self,
         state: &mut CycleState,
         node: &Node,
-    ) -> Result<Vec<(&'static str, Duration)>, Failure> {
+    ) -> Result<Vec<(&'static str, Duration)>, Rejected> {
         let mut waits = Vec::new();
-        for (index, cycle, permit) in self.active(Stage::Permit, |plugin| &plugin.permit, &state.board) {
+        for (index, cycle, permit) in self.active(Stage::Permit, |plugin| &plugin.permit, &state.shared) {
             match permit(&cycle, state.slots.of(index), node)
                 .map_err(|no| self.profile.failure(Stage::Permit, index, no))?
             {
                 Approval::Allow => {}
-                Approval::Wait(timeout) => waits.push((cycle.plugin, timeout.min(LONGEST_WAIT))),
+                Approval::Wait(timeout) => waits.push((cycle.plugin, timeout)),
             }
         }
         Ok(waits)
     }
 
-    /// The next prebind step, with its plugin's position in the stage. It skips the first `done` plugins.
-    pub(crate) fn prepare(&self, state: &mut CycleState, node: &Node, done: usize) -> (usize, Step) {
-        let plugins = self.each(Stage::PreBind, |plugin| &plugin.prepare, Some(&state.board));
-        let mut steps =
-            plugins.enumerate().skip(done).filter(|(_, (index, ..))| state.board.takes_part(*index)).map(
-                |(position, (index, cycle, prepare))| {
-                    (position, prepare(&cycle, state.slots.of(index), node))
-                },
-            );
-        steps.find(|(_, step)| !matches!(step, Step::Done)).unwrap_or((done, Step::Done))
+    /// The next prebind task, with its plugin's position in the stage. It skips the first `done` plugins.
+    pub(crate) fn pre_bind(&self, state: &mut CycleState, node: &Node, done: usize) -> Option<(usize, Task)> {
+        let plugins = self.each(Stage::PreBind, |plugin| &plugin.pre_bind, Some(&state.shared)).enumerate();
+        let mut left = plugins.skip(done).filter(|(_, (index, ..))| state.shared.takes_part(*index));
+        left.find_map(|(at, (index, cycle, pre_bind))| {
+            Some((at, pre_bind(&cycle, state.slots.of(index), node)?))
+        })
     }
 
     pub(crate) fn bind(&self, state: &mut CycleState, node: &Node) -> Option<(usize, Task)> {
-        let mut plugins = self.each(Stage::Bind, |plugin| &plugin.bind, Some(&state.board));
+        let mut plugins = self.each(Stage::Bind, |plugin| &plugin.bind, Some(&state.shared));
         plugins.find_map(|(index, cycle, bind)| Some((index, bind(&cycle, state.slots.of(index), node)?)))
     }
 
     pub(crate) fn post_bind(&self, state: &mut CycleState, node: &Node) {
         for (index, cycle, post_bind) in
-            self.active(Stage::PostBind, |plugin| &plugin.post_bind, &state.board)
+            self.active(Stage::PostBind, |plugin| &plugin.post_bind, &state.shared)
         {
             post_bind(&cycle, state.slots.of(index), node);
         }

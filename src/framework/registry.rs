@@ -1,13 +1,18 @@
-//! The plugins that a configuration can name.
+//! The plugins that a configuration can name, and what each may ask for as it is built.
 
+use std::cell::RefCell;
+use std::rc::Rc;
+
+use prometheus::core::Collector;
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-use super::{Instance, Ledgers, Plugin, Setup};
+use super::{Hooks, Instance, Listings, Plugin, PluginCache, PluginCaches};
 use crate::document::{self, FieldError};
-use crate::model::Pod;
+use crate::model::{ApiKind, Pod};
 
-/// Whether a pod asks for what only this plugin gives.
-pub(crate) type NeededBy = fn(&Pod, &Ledgers) -> bool;
+pub(crate) type NeededBy = fn(&Pod, &PluginCaches) -> bool;
 
 struct Entry {
     name: &'static str,
@@ -15,7 +20,7 @@ struct Entry {
     /// Set for the plugins that every profile starts with.
     default_weight: Option<u32>,
     is_implicit: bool,
-    needed_by: Option<NeededBy>,
+    needed_by: NeededBy,
 }
 
 /// The plugins that a configuration can name. The default registry holds berth's own.
@@ -40,32 +45,19 @@ impl Registry {
     }
 
     /// Adds a plugin that acts only on pods that ask for it, and so is on wherever it is not disabled.
-    pub(crate) fn with_implicit<P: Plugin>(self) -> Self {
-        self.with::<P>().edit::<P>(|entry| entry.is_implicit = true)
-    }
-
-    /// While the plugin is off, such pods wait.
-    pub(crate) fn needed_by<P: Plugin>(self, pods: NeededBy) -> Self {
-        self.edit::<P>(|entry| entry.needed_by = Some(pods))
-    }
-
-    fn edit<P: Plugin>(mut self, edit: impl FnMut(&mut Entry)) -> Self {
-        self.entries.iter_mut().filter(|entry| entry.name == P::NAME).for_each(edit);
+    #[must_use]
+    pub fn with_implicit<P: Plugin>(mut self) -> Self {
+        self = self.with::<P>();
+        self.entries.iter_mut().for_each(|entry| entry.is_implicit |= entry.name == P::NAME);
         self
     }
 
     fn add<P: Plugin>(mut self, default_weight: Option<u32>) -> Self {
-        let build =
-            |args: &Value, setup: &mut Setup| P::new(document::from_value(args)?, setup).map(Instance::of);
-        match self.entries.iter_mut().find(|entry| entry.name == P::NAME) {
-            Some(entry) => entry.build = build,
-            None => self.entries.push(Entry {
-                name: P::NAME,
-                build,
-                default_weight,
-                is_implicit: false,
-                needed_by: None,
-            }),
+        let (name, needed_by) = (P::NAME, P::is_needed_by as NeededBy);
+        let build = |args: &Value, setup: &mut Setup| P::new(read_args(args)?, setup).map(Instance::of);
+        match self.entries.iter_mut().find(|entry| entry.name == name) {
+            Some(entry) => (entry.build, entry.needed_by) = (build, needed_by),
+            None => self.entries.push(Entry { name, build, default_weight, is_implicit: false, needed_by }),
         }
         self
     }
@@ -83,7 +75,7 @@ impl Registry {
     }
 
     pub(crate) fn needs(&self) -> impl Iterator<Item = (&'static str, NeededBy)> {
-        self.entries.iter().filter_map(|entry| Some((entry.name, entry.needed_by?)))
+        self.entries.iter().map(|entry| (entry.name, entry.needed_by))
     }
 
     pub(crate) fn build(
@@ -93,5 +85,90 @@ impl Registry {
         setup: &mut Setup,
     ) -> Option<Result<Instance, FieldError>> {
         self.entries.iter().find(|entry| entry.name == name).map(|entry| (entry.build)(args, setup))
+    }
+}
+
+/// serde reads `()` only from null, where a file gives `{}`.
+fn read_args<A: DeserializeOwned>(args: &Value) -> Result<A, FieldError> {
+    #[derive(Deserialize)]
+    #[serde(deny_unknown_fields)]
+    struct NoArgs {}
+    match A::deserialize(Value::Null) {
+        Ok(none) if size_of::<A>() == 0 => document::from_value(args).map(|NoArgs {}| none),
+        _ => document::from_value(args),
+    }
+}
+
+/// What the preflight checks for one plugin.
+#[derive(Default)]
+pub(crate) struct Prerequisites {
+    /// A file's name and its text.
+    pub rbac: Vec<(&'static str, &'static str)>,
+    /// A kind, and where its CRD is.
+    pub crds: Vec<(&'static ApiKind, &'static str)>,
+    /// A Lease's name, and who would hold it.
+    pub rivals: Vec<(&'static str, &'static str)>,
+}
+
+/// What a plugin can ask for while it is being built.
+pub struct Setup<'a> {
+    pub(crate) profile: &'a str,
+    /// False for a plugin that is on only by default. It must then leave alone the pods that do not ask for it.
+    pub is_named: bool,
+    pub(crate) caches: &'a mut PluginCaches,
+    pub(crate) warnings: Vec<FieldError>,
+    pub(crate) required: Vec<&'static str>,
+    pub(crate) prerequisites: Prerequisites,
+}
+
+impl Setup<'_> {
+    /// The scheduler name of the profile that the plugin is for.
+    pub fn profile(&self) -> &str {
+        self.profile
+    }
+
+    /// Reports an arg that is valid but probably not what was meant.
+    pub fn warn(&mut self, warning: FieldError) {
+        self.warnings.push(warning);
+    }
+
+    /// Enables another plugin in this profile too. A profile that disables it by name is an error.
+    pub fn require(&mut self, plugin: &'static str) {
+        self.required.push(plugin);
+    }
+
+    /// The process's one cache of this type. Caches hear of each event in the order in which they were built.
+    pub fn cache<C: PluginCache>(&mut self) -> Result<Rc<RefCell<C>>, FieldError> {
+        if let Some(cache) = self.caches.get() {
+            return Ok(cache);
+        }
+        let cache = Rc::new(RefCell::new(C::new(self)?));
+        self.caches.by_type.push(cache.clone());
+        Ok(C::hooks(Hooks { cache, caches: self.caches }).cache)
+    }
+
+    /// Which of the watched kinds are up to date.
+    pub fn listings(&self) -> Listings {
+        self.caches.listings.clone()
+    }
+
+    /// Exports a metric. Call it from [`PluginCache::new`], which runs once.
+    pub fn register(&mut self, metric: impl Collector + 'static) {
+        self.caches.collectors.push(Box::new(metric));
+    }
+
+    /// For the preflight: the plugin needs the rights of the roles in a manifest. `file` is for messages.
+    pub fn needs_rights(&mut self, file: &'static str, manifest: &'static str) {
+        self.prerequisites.rbac.push((file, manifest));
+    }
+
+    /// For the preflight: the plugin is of no use without this kind, whose CRD is in `file`.
+    pub fn needs_crd(&mut self, kind: &'static ApiKind, file: &'static str) {
+        self.prerequisites.crds.push((kind, file));
+    }
+
+    /// For the preflight: `controller`, which holds a Lease of this name, must not run beside the plugin.
+    pub fn has_rival(&mut self, lease: &'static str, controller: &'static str) {
+        self.prerequisites.rivals.push((lease, controller));
     }
 }

@@ -52,8 +52,8 @@ impl<'a> Scores<'a> {
         }
     }
 
-    /// The sums must not overflow.
-    pub(crate) fn add_to_all(&mut self, nodes: &NodeSet, amount: i64) {
+    /// Adds to the score of each of these nodes. The sums must not overflow.
+    pub fn add_to_all(&mut self, nodes: &NodeSet, amount: i64) {
         if !self.nodes.meets(nodes) {
             return;
         }
@@ -95,7 +95,7 @@ impl<'a> Scores<'a> {
     }
 
     /// As `rescale`, for a caller that has the range already. Scores outside it become 0.
-    pub(crate) fn rescale_within(&mut self, (low, high): (i64, i64), scale: impl Fn(i64) -> i64) {
+    pub fn rescale_within(&mut self, (low, high): (i64, i64), scale: impl Fn(i64) -> i64) {
         const LARGEST_TABLE: u64 = 512;
         if let Form::Uniform(score) = &mut self.form {
             return *score = scale(*score);

@@ -4,10 +4,9 @@
 
 use serde::de::DeserializeOwned;
 
-use super::{Approval, Candidates, Cycle, Diagnosis, Job, Rejection, Remedy, Scores, Setup, Stages, Trial};
+use super::{Approval, Candidates, Cycle, Diagnosis, PluginCaches, Rejection, Scores, Setup, Stages, Task};
 use crate::document::FieldError;
-use crate::io::Task;
-use crate::model::{Change, Moment, Node, NodeId, Rank};
+use crate::model::{Change, Node, Pod, Rank};
 
 /// A scheduling plugin. Each profile that enables it gets an instance of its own.
 pub trait Plugin: Sized + 'static {
@@ -32,6 +31,11 @@ pub trait Plugin: Sized + 'static {
     /// A wrong `true` costs one attempt; a wrong `false` leaves the pod waiting five minutes.
     fn may_help(&self, _cycle: &Cycle, _change: &Change) -> bool {
         true
+    }
+
+    /// Whether the pod asks for what only this plugin gives. It then waits while the plugin is off.
+    fn is_needed_by(_pod: &Pod, _caches: &PluginCaches) -> bool {
+        false
     }
 }
 
@@ -60,21 +64,9 @@ pub trait Filter: Plugin {
 }
 
 /// Chooses among the nodes that passed every filter. It runs where the plugin is enabled as a filter.
-pub(crate) trait Narrow: Plugin {
+pub trait Narrow: Plugin {
     /// Must leave at least one node.
     fn narrow(&self, cycle: &Cycle, state: &mut Self::State, nodes: &mut Candidates);
-}
-
-/// Looks for pods to evict. It runs where the plugin is enabled as a postfilter.
-pub(crate) trait Preempt: Plugin {
-    /// The search starts at a node that `random` picks.
-    fn preempt(
-        &self,
-        trial: &mut Trial,
-        diagnosis: &Diagnosis,
-        nominated: Option<NodeId>,
-        random: usize,
-    ) -> Remedy;
 }
 
 /// Runs when no node is left.
@@ -110,26 +102,9 @@ pub trait Permit: Plugin {
 
 /// Does the I/O that must come before the binding.
 pub trait PreBind: Plugin {
-    /// A pod's tasks run one after another and hold up no other pod. One that fails undoes the attempt.
+    /// `None` if there is nothing left to do. A task that fails undoes the attempt. One that runs takes one of
+    /// the binds' slots, so wait with [`Task::wait`], and take several steps with [`Task::again`].
     fn pre_bind(&self, cycle: &Cycle, state: &mut Self::State, node: &Node) -> Option<Task>;
-}
-
-/// What a plugin wants next before the pod is bound.
-pub(crate) enum Step {
-    Done,
-    /// Done once this has succeeded.
-    Finish(Task),
-    /// A few calls to the API server, which take a bind's slot. The plugin is asked again after the letter.
-    Run(Job),
-    /// Takes no slot. The plugin is asked again at this time, or when a ledger activates the pod.
-    Wait(Moment),
-    Fail(String),
-}
-
-/// A prebind of several steps. It runs where the plugin is enabled as a prebind.
-pub(crate) trait Prepare: Plugin {
-    /// The attempt can be undone at any point, even while a job runs. That job's letter still arrives.
-    fn prepare(&self, cycle: &Cycle, state: &mut Self::State, node: &Node) -> Step;
 }
 
 /// Binds the pod. The first plugin that returns a task does it.

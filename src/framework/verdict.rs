@@ -31,7 +31,8 @@ impl Reason {
     }
 
     /// Ends the text with a name, without building a string until someone reads it.
-    pub(crate) fn about(self, subject: &Symbol) -> Self {
+    #[must_use]
+    pub fn about(self, subject: &Symbol) -> Self {
         Self { subject: Some(subject.clone()), ..self }
     }
 }

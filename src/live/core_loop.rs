@@ -17,11 +17,11 @@ use crate::scheduler::{Input, Scheduler};
 use crate::server::Health;
 
 /// Between two looks at the inputs, so that decisions rest on a fresh cache.
-const CYCLES_PER_TURN: usize = 32;
+const CYCLES_IN_A_ROW: usize = 32;
 
 /// An idle loop still shows that it is alive.
 const LONGEST_SLEEP: Duration = Duration::from_secs(5);
-const SLEEP_OFF_DUTY: Duration = Duration::from_millis(500);
+const SLEEP_ON_STANDBY: Duration = Duration::from_millis(500);
 pub(super) const LONGEST_WAIT_FOR_BINDS: Duration = Duration::from_secs(5);
 
 pub(super) struct CoreLoop {
@@ -37,15 +37,15 @@ pub(super) struct CoreLoop {
 
 impl CoreLoop {
     pub(super) async fn run(mut self) {
-        let mut alarm = pin!(sleep_until(Instant::now()));
+        let mut timer = pin!(sleep_until(Instant::now()));
         let mut batch = Vec::new();
-        self.scheduler.stand_by();
+        self.scheduler.is_standby = true;
         while !*self.stopping.borrow() {
             // Read first: the fence opens once what the leader must know is among the inputs.
-            let is_on_duty = self.fence.is_open();
+            let is_leading = self.fence.is_open();
             batch.extend(std::iter::from_fn(|| self.inputs.try_recv().ok()).take(MOST_INPUTS_WAITING));
             batch.drain(..).for_each(|input| self.scheduler.handle(input));
-            let has_more = if is_on_duty {
+            let has_more = if is_leading {
                 self.work()
             } else {
                 self.scheduler.idle();
@@ -56,21 +56,21 @@ impl CoreLoop {
             if has_more {
                 continue;
             }
-            if is_on_duty && self.scheduler.has_backlog() {
+            if is_leading && self.scheduler.has_backlog() {
                 Pace::rest_core();
                 continue;
             }
-            // Moving the alarm wakes the I/O thread, and ringing early is harmless.
-            let due = Instant::now() + if is_on_duty { self.time_to_next_timer() } else { SLEEP_OFF_DUTY };
-            if alarm.is_elapsed() || due + Duration::from_millis(1) < alarm.deadline() {
-                alarm.as_mut().reset(due);
+            // Moving the timer wakes the I/O thread, and ringing early is harmless.
+            let due = Instant::now() + if is_leading { self.time_to_next_timer() } else { SLEEP_ON_STANDBY };
+            if timer.is_elapsed() || due + Duration::from_millis(1) < timer.deadline() {
+                timer.as_mut().reset(due);
             }
             tokio::select! {
                 biased;
                 _ = self.inputs.recv_many(&mut batch, MOST_INPUTS_WAITING) => {}
                 _ = self.stopping.changed() => {}
-                () = self.fence.opened(), if !is_on_duty => {}
-                () = &mut alarm => {}
+                () = self.fence.opened(), if !is_leading => {}
+                () = &mut timer => {}
             }
         }
         batch.into_iter().for_each(|input| self.scheduler.handle(input));
@@ -81,9 +81,9 @@ impl CoreLoop {
 
     /// Returns whether there may be more to decide at once.
     fn work(&mut self) -> bool {
-        self.scheduler.lead();
+        self.scheduler.is_standby = false;
         self.scheduler.fire_timers();
-        let has_more = (0..CYCLES_PER_TURN).all(|_| self.scheduler.decide());
+        let has_more = (0..CYCLES_IN_A_ROW).all(|_| self.scheduler.decide());
         self.send_commands();
         has_more
     }

@@ -1,5 +1,6 @@
 //! Carries out the core's commands, many at a time, and sends the outcomes back.
 
+use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -9,13 +10,14 @@ use futures::{FutureExt, StreamExt};
 use tokio::sync::mpsc;
 use tokio::time::sleep;
 
-use super::outbox::{Lane, Outbox, Traffic};
 use super::pace::Pace;
-use crate::api::{EventWriter, LiveTransport, Report, Throttle, write_condition};
+use crate::api::{EventWriter, LiveTransport, QueuedEvent, Throttle, write_condition};
 use crate::io::Io;
 use crate::metrics::Metrics;
-use crate::model::{Clock, SystemClock};
-use crate::scheduler::{Command, Errand, Input};
+use crate::model::Moment;
+use crate::scheduler::{Command, Input, Purpose};
+
+const MOST_TASKS_RUNNING: usize = 512;
 
 /// The lane whose slot is now free, and what to tell the core.
 type Finished = (Option<Lane>, Option<Input>);
@@ -27,6 +29,8 @@ pub(super) struct Batch {
 
 pub(super) struct Dispatcher {
     outbox: Outbox,
+    /// Plugins' tasks that hold up no pod. They may wait on slow services, so they take none of the writes' slots.
+    background: VecDeque<Write>,
     running: FuturesUnordered<BoxFuture<'static, Finished>>,
     traffic: Traffic,
     outcomes: mpsc::Sender<Input>,
@@ -46,6 +50,7 @@ impl Dispatcher {
         let hostname = gethostname::gethostname().to_string_lossy().into_owned();
         Self {
             outbox: Outbox::default(),
+            background: VecDeque::new(),
             running: FuturesUnordered::new(),
             traffic: Traffic::default(),
             outcomes,
@@ -95,44 +100,30 @@ impl Dispatcher {
 
     fn accept(&mut self, command: Command) {
         match command {
-            Command::Run(errand, task) => {
+            Command::Run(purpose, task) => {
                 // A bind is one request, paid for when its turn comes. Other tasks may make several.
-                let io = if matches!(errand, Errand::Bind(_)) { &self.prepaid_io } else { &self.io }.clone();
-                let lane = match errand {
-                    Errand::PreBind(_) => None,
-                    Errand::Bind(_) | Errand::Evict(_) => Some(&mut self.outbox.binds),
-                    Errand::Write(_) => Some(&mut self.outbox.statuses),
+                let io =
+                    if matches!(purpose, Purpose::Bind(_)) { &self.prepaid_io } else { &self.io }.clone();
+                let lane = match purpose {
+                    Purpose::PreBind(_) | Purpose::Bind(_) | Purpose::Evict(_) => &mut self.outbox.binds,
+                    Purpose::Status => &mut self.outbox.statuses,
+                    Purpose::Background => &mut self.background,
                 };
-                let write = async move { Input::Finished(errand, task.run(io).await) };
-                match lane {
-                    Some(lane) => lane.push_back(write.boxed()),
-                    None => self.running.push(write.map(|input| (None, Some(input))).boxed()),
-                }
+                lane.push_back(task.run(io).map(|outcome| Input::Finished(purpose, outcome)).boxed());
             }
             Command::WriteCondition(write) => {
                 let uid = write.pod.uid.clone();
-                let write = write_condition(self.prepaid_io.clone(), write, SystemClock::new().now());
+                let write = write_condition(self.prepaid_io.clone(), write, Moment::now());
                 self.outbox
                     .statuses
                     .push_back(write.map(|result| Input::ConditionWritten(uid, result)).boxed());
             }
-            Command::Start(step, job) => {
-                let (is_step, io) = (step.is_some(), self.io.clone());
-                let work = async move { Input::Letter(step, job.run(io).await) };
-                if is_step {
-                    self.outbox.binds.push_back(work.boxed());
-                } else {
-                    self.running.push(work.map(|input| (None, Some(input))).boxed());
-                }
-            }
-            Command::Event(event) => self.queue_event(Report::Event(event)),
-            Command::Bulletin(bulletin) => {
-                self.queue_event(Report::Bulletin(Box::new(bulletin), SystemClock::new().now()))
-            }
+            Command::PodEvent(event) => self.queue_event(QueuedEvent::OfPod(event)),
+            Command::Event(event) => self.queue_event(QueuedEvent::OfPlugin(Box::new(event), Moment::now())),
         }
     }
 
-    fn queue_event(&mut self, report: Report) {
+    fn queue_event(&mut self, report: QueuedEvent) {
         if !self.outbox.offer_event(report) {
             self.metrics.events.with_label_values(&["dropped"]).inc();
         }
@@ -140,6 +131,11 @@ impl Dispatcher {
 
     /// Starts what the limits allow. Returns how long to wait, if it is the rate that holds writes back.
     fn start_writes(&mut self) -> Option<Duration> {
+        while self.running.len() < MOST_TASKS_RUNNING
+            && let Some(task) = self.background.pop_front()
+        {
+            self.running.push(task.map(|input| (None, Some(input))).boxed());
+        }
         let limit = self.throttle.in_flight_limit();
         self.metrics.write_concurrency.set(limit as i64);
         while let Some(lane) = self.traffic.next_lane(self.outbox.lengths(), limit) {
@@ -174,7 +170,7 @@ impl Dispatcher {
     }
 }
 
-async fn deliver(event: Report, writer: Arc<EventWriter>, metrics: Arc<Metrics>) {
+async fn deliver(event: QueuedEvent, writer: Arc<EventWriter>, metrics: Arc<Metrics>) {
     let result = writer.write(&event).await;
     if let Err(error) = &result {
         tracing::warn!(subject = event.subject(), error = error.to_string(), "cannot write an Event");
@@ -186,5 +182,109 @@ async fn pause(wait: Option<Duration>) {
     match wait {
         Some(wait) => sleep(wait).await,
         None => std::future::pending().await,
+    }
+}
+
+/// The core bounds the other writes itself. Past this many, new Events are dropped.
+const MOST_EVENTS: usize = 100_000;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Lane {
+    /// Binds, evictions and the writes that come before a bind.
+    Bind,
+    /// Conditions, and the status of other objects.
+    Status,
+    Event,
+}
+
+/// A write that has not started. It ends with what to tell the core.
+pub(super) type Write = BoxFuture<'static, Input>;
+
+#[derive(Default)]
+pub(super) struct Outbox {
+    pub binds: VecDeque<Write>,
+    pub statuses: VecDeque<Write>,
+    pub events: VecDeque<QueuedEvent>,
+}
+
+impl Outbox {
+    /// Returns false if there was no room.
+    pub(super) fn offer_event(&mut self, event: QueuedEvent) -> bool {
+        let has_room = self.events.len() < MOST_EVENTS;
+        if has_room {
+            self.events.push_back(event);
+        }
+        has_room
+    }
+
+    pub(super) fn lengths(&self) -> [usize; 3] {
+        [self.binds.len(), self.statuses.len(), self.events.len()]
+    }
+}
+
+/// What decides the lane of the next write. The arrays are indexed by `Lane`.
+#[derive(Default)]
+pub(super) struct Traffic {
+    pub turn: u64,
+    pub in_flight: [usize; 3],
+    /// Whether the core has more pods to try, so that an empty bind lane is only a lull.
+    pub core_has_backlog: bool,
+}
+
+impl Traffic {
+    /// Binds go first, but every eighth turn belongs to a status and every sixty-fourth to an Event, so
+    /// neither starves. Events that are about to overflow get every other turn.
+    pub(super) fn next_lane(&self, waiting: [usize; 3], limit: usize) -> Option<Lane> {
+        if self.in_flight.iter().sum::<usize>() >= limit {
+            return None;
+        }
+        let [binds, statuses, events] = waiting;
+        let [binds_in_flight, _, events_in_flight] = self.in_flight;
+        let events_turn = self.turn % if events > MOST_EVENTS / 2 { 2 } else { 64 } == 1;
+        // An Event costs the API server as much as a bind, so Events neither fill a lull nor take many slots.
+        let is_lull = self.core_has_backlog && binds_in_flight > 0;
+        let event = events > 0 && events_in_flight < limit.div_ceil(2) && (events_turn || !is_lull);
+        let order = match self.turn % 8 {
+            0 => [Lane::Status, Lane::Bind, Lane::Event],
+            _ if events_turn => [Lane::Event, Lane::Bind, Lane::Status],
+            _ => [Lane::Bind, Lane::Status, Lane::Event],
+        };
+        order.into_iter().find(|lane| [binds > 0, statuses > 0, event][*lane as usize])
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn shares(waiting: [usize; 3], in_flight: [usize; 3], core_has_backlog: bool) -> [usize; 3] {
+        let mut shares = [0; 3];
+        let lanes =
+            (0..64).filter_map(|turn| Traffic { turn, in_flight, core_has_backlog }.next_lane(waiting, 32));
+        lanes.for_each(|lane| shares[lane as usize] += 1);
+        shares
+    }
+
+    #[test]
+    fn binds_go_first_and_nothing_starves() {
+        assert_eq!(shares([9, 9, 9], [31, 0, 0], true), [55, 8, 1]);
+        assert_eq!(shares([0, 9, 9], [0, 0, 0], true), [0, 63, 1]);
+        assert_eq!(shares([0, 0, 9], [3, 0, 0], false), [0, 0, 64]);
+    }
+
+    #[test]
+    fn events_do_not_fill_a_lull_between_binds() {
+        assert_eq!(shares([0, 0, 9], [3, 0, 0], true), [0, 0, 1]);
+    }
+
+    #[test]
+    fn events_keep_pace_with_binds_rather_than_overflow() {
+        assert_eq!(shares([9, 0, MOST_EVENTS], [20, 0, 0], true), [32, 0, 32]);
+    }
+
+    #[test]
+    fn events_leave_slots_for_binds_and_nothing_passes_the_limit() {
+        assert_eq!(shares([0, 0, 9], [0, 0, 16], false), [0, 0, 0]);
+        assert_eq!(shares([9, 9, 9], [30, 1, 1], false), [0, 0, 0]);
     }
 }

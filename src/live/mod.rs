@@ -2,32 +2,33 @@
 
 mod core_loop;
 mod dispatch;
-mod outbox;
 mod pace;
-mod serving;
 mod supervisor;
 
 use std::backtrace::{Backtrace, BacktraceStatus};
+use std::net::SocketAddr;
+use std::path::PathBuf;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::anyhow;
+use anyhow::{Context, Result, anyhow};
+use axum::Router;
 use futures::FutureExt;
+use tokio::net::TcpListener;
 use tokio::sync::{mpsc, oneshot, watch};
 use tokio::task::JoinSet;
 use tokio::time::timeout;
 
-pub(crate) use serving::{SecureServing, Serving};
-
 use crate::api::{Cluster, Election, Elector, Fence, Informer, LiveTransport, Throttle};
 use crate::config::Config;
-use crate::framework::{Letter, Mailbox, Surroundings};
+use crate::framework::{Handle, Outcome};
 use crate::io::Io;
 use crate::metrics::Metrics;
 use crate::model::{Clock, SystemClock};
-use crate::scheduler::{Input, Scheduler};
-use crate::server::{self, Desk, Health};
+use crate::scheduler::{Input, Purpose, Scheduler};
+use crate::server;
+use crate::server::{Gatekeeper, Handler, Health, Tls, TlsOptions, serve_plain, serve_secure};
 use core_loop::CoreLoop;
 use dispatch::Dispatcher;
 use pace::Pace;
@@ -70,7 +71,7 @@ fn exit_on_panic() {
     }));
 }
 
-async fn serve_and_schedule(config: Config, serving: Serving, pace: Arc<Pace>) -> anyhow::Result<()> {
+async fn serve_and_schedule(mut config: Config, serving: Serving, pace: Arc<Pace>) -> anyhow::Result<()> {
     let cluster = Cluster::find(config.kubeconfig.as_deref()).await?;
     let fence = Fence::new(config.election.as_ref().map(|election| election.lease_duration));
     let connection = cluster.connect(Some(&fence))?;
@@ -79,11 +80,7 @@ async fn serve_and_schedule(config: Config, serving: Serving, pace: Arc<Pace>) -
     tracing::info!(version = env!("CARGO_PKG_VERSION"), profiles, api_server = connection.host, "starting");
 
     let (metrics, health) = (Arc::new(Metrics::new()?), Arc::new(Health::new()));
-    let (mailbox, letters) = Mailbox::new();
     let (input_sender, inputs) = mpsc::channel(MOST_INPUTS_WAITING);
-    let desk = Desk::new(input_sender.clone(), metrics.answer_duration.clone());
-    let routes =
-        server::routes(Arc::clone(&health), Arc::clone(&metrics), mailbox.clone(), desk, config.in_force());
     let transport = LiveTransport {
         connection: connection.clone(),
         fence: Arc::clone(&fence),
@@ -92,11 +89,16 @@ async fn serve_and_schedule(config: Config, serving: Serving, pace: Arc<Pace>) -
         metrics: Arc::clone(&metrics),
         prepaid: false,
     };
-    let watch = crate::api::watches_for_services(connection.clone(), Arc::clone(&metrics));
-    let surroundings = Surroundings { watch, io: Io::new(Arc::new(transport.clone())), mailbox };
-    let plugin_routes = server::on_the_leader(config.ledgers.routes(&surroundings), Arc::clone(&fence));
+    let watcher = crate::api::watches_for_services(connection.clone(), Arc::clone(&metrics));
+    let (handle, updates) = Handle::new(Io::new(Arc::new(transport.clone())), watcher);
+    let handler = Handler::new(input_sender.clone(), metrics.answer_duration.clone());
+    let routes =
+        server::routes(Arc::clone(&health), Arc::clone(&metrics), handle.clone(), handler, config.in_force());
+    let plugin_routes = config.caches.serve.iter().map(|it| it.borrow().routes(&handle));
+    let plugin_routes =
+        server::on_the_leader(plugin_routes.fold(Router::new(), Router::merge), Arc::clone(&fence));
     serving.start(&cluster, routes, plugin_routes).await?;
-    let elector = stand_for_election(config.election, &cluster, &fence, &metrics).await?;
+    let elector = stand_for_election(config.election.take(), &cluster, &fence, &metrics).await?;
 
     let informer = Informer {
         connection,
@@ -105,10 +107,11 @@ async fn serve_and_schedule(config: Config, serving: Serving, pace: Arc<Pace>) -
         problems: Arc::clone(&health.list_problems),
         metrics: Arc::clone(&metrics),
     };
+    let with_finished_pods = config.caches.watch_pods.iter().any(|it| it.borrow().wants_finished_pods());
     let (mirrors, watches): (Vec<_>, Vec<_>) =
-        informer.watches(config.ledgers.watches(), config.ledgers.want_finished_pods()).into_iter().unzip();
+        informer.watches(config.caches.watches(), with_finished_pods).into_iter().unzip();
     let tasks = watches.into_iter().map(|watch| watch.map(|()| anyhow!("a watch failed"))).collect();
-    tokio::spawn(forward(letters, input_sender.clone()));
+    tokio::spawn(forward(updates, input_sender.clone()));
 
     let ((commands, command_receiver), (stop, stopping)) = (mpsc::unbounded_channel(), watch::channel(false));
     let supervisor = Supervisor {
@@ -117,8 +120,7 @@ async fn serve_and_schedule(config: Config, serving: Serving, pace: Arc<Pace>) -
         dispatcher: tokio::spawn(Dispatcher::new(transport, input_sender, pace).run(command_receiver)),
         duties: Duties {
             mirrors,
-            services: config.ledgers.services(),
-            surroundings,
+            services: config.caches.serve.iter().flat_map(|it| it.borrow().services(&handle)).collect(),
             running: JoinSet::new(),
         },
         elector,
@@ -129,8 +131,7 @@ async fn serve_and_schedule(config: Config, serving: Serving, pace: Arc<Pace>) -
     let supervisor = tokio::spawn(supervisor.run());
 
     let clock: Rc<dyn Clock> = Rc::new(SystemClock::new());
-    let Config { profiles, ledgers, backoff, .. } = config;
-    let scheduler = Scheduler::new(profiles, ledgers, backoff, Rc::clone(&clock), rand::random(), metrics);
+    let scheduler = Scheduler::new(config, Rc::clone(&clock), rand::random(), metrics);
     CoreLoop { scheduler, clock, inputs, commands, stopping, fence, health }.run().await;
     supervisor.await??;
     tracing::info!("stopped");
@@ -153,8 +154,54 @@ async fn stand_for_election(
     Ok(Some(elector))
 }
 
-async fn forward(mut letters: mpsc::Receiver<Letter>, inputs: mpsc::Sender<Input>) {
-    while let Some(letter) = letters.recv().await
-        && inputs.send(Input::Letter(None, letter)).await.is_ok()
+async fn forward(mut updates: mpsc::Receiver<Outcome>, inputs: mpsc::Sender<Input>) {
+    while let Some(update) = updates.recv().await
+        && inputs.send(Input::Finished(Purpose::Background, update)).await.is_ok()
     {}
+}
+
+pub(crate) struct Serving {
+    pub plain: Option<SocketAddr>,
+    pub secure: Option<SecureServing>,
+}
+
+pub(crate) struct SecureServing {
+    pub address: SocketAddr,
+    pub tls: TlsOptions,
+    pub authentication_kubeconfig: Option<PathBuf>,
+    pub authorization_kubeconfig: Option<PathBuf>,
+}
+
+impl Serving {
+    /// Serves until the process ends. A plugin's routes may change the cluster, so they need authentication.
+    async fn start(self, cluster: &Cluster, routes: Router, plugin_routes: Router) -> Result<()> {
+        if let Some(SecureServing { address, tls, authentication_kubeconfig, authorization_kubeconfig }) =
+            self.secure
+        {
+            let reviewer = async |kubeconfig: Option<PathBuf>| {
+                let connection = match kubeconfig {
+                    Some(path) => Cluster::find(Some(&path)).await?.connect(None),
+                    None => cluster.connect(None),
+                };
+                connection.map(|connection| connection.client)
+            };
+            let gatekeeper = Gatekeeper::new(
+                reviewer(authentication_kubeconfig).await?,
+                reviewer(authorization_kubeconfig).await?,
+            );
+            let (tls, listener) = (Tls::new(tls)?, listen(address, "--secure-port").await?);
+            tracing::info!(address = %listener.local_addr()?, "serving HTTPS");
+            tokio::spawn(serve_secure(listener, routes.clone().merge(plugin_routes), tls, gatekeeper));
+        }
+        if let Some(address) = self.plain {
+            let listener = listen(address, "--listen").await?;
+            tracing::info!(address = %listener.local_addr()?, "serving health and metrics");
+            tokio::spawn(serve_plain(listener, routes));
+        }
+        Ok(())
+    }
+}
+
+async fn listen(address: SocketAddr, flag: &str) -> Result<TcpListener> {
+    TcpListener::bind(address).await.with_context(|| format!("cannot listen on {address}; see {flag}"))
 }

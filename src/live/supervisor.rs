@@ -14,7 +14,7 @@ use tokio::time::timeout;
 
 use super::core_loop::LONGEST_WAIT_FOR_BINDS;
 use crate::api::{Elector, Fence, Mirror};
-use crate::framework::{Service, Surroundings};
+use crate::framework::Service;
 use crate::server::Health;
 
 /// For conditions and Events. The successor waits meanwhile.
@@ -42,7 +42,6 @@ impl StopSignals {
 pub(super) struct Duties {
     pub mirrors: Vec<Arc<Mirror>>,
     pub services: Vec<Service>,
-    pub surroundings: Surroundings,
     pub running: JoinSet<Error>,
 }
 
@@ -53,10 +52,8 @@ impl Duties {
         join_all(self.mirrors.iter().map(|mirror| mirror.catch_up(since))).await;
         fence.set_on_duty(true);
         tracing::info!("leading");
-        for service in self.services.drain(..) {
-            let (name, running) = (service.name, service.run(self.surroundings.clone()));
-            self.running
-                .spawn(running.map(move |end| end.err().unwrap_or(anyhow!("it ended")).context(name)));
+        for Service { name, work } in self.services.drain(..) {
+            self.running.spawn(work.map(move |end| end.err().unwrap_or(anyhow!("it ended")).context(name)));
         }
         first_failure(&mut self.running).await
     }

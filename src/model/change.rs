@@ -38,8 +38,8 @@ bitflags::bitflags! {
         const NODE_ADDRESS = 1 << 12;
         /// A volume, a claim, a class or a node's disks changed.
         const STORAGE = 1 << 13;
-        /// An address for a pod came free, or the rules for giving them out changed.
-        const POD_ADDRESSES = 1 << 14;
+        /// Whatever the refusing plugin announces with [`Change::for_plugin`].
+        const CUSTOM = 1 << 14;
         /// The features that a node declares changed.
         const NODE_FEATURES = 1 << 15;
     }
@@ -47,10 +47,10 @@ bitflags::bitflags! {
 
 impl Changes {
     /// What can leave more room for a pod.
-    pub(crate) const ROOM_FREED: Self =
-        Self::POD_REMOVED.union(Self::POD_SHRUNK).union(Self::NODE_ALLOCATABLE);
+    pub const ROOM_FREED: Self = Self::POD_REMOVED.union(Self::POD_SHRUNK).union(Self::NODE_ALLOCATABLE);
 
-    pub(crate) const ANY_TO_A_NODE: Self = Self::NODE_ADDED
+    /// A node joined or left, or changed in anything but its address.
+    pub const ANY_TO_A_NODE: Self = Self::NODE_ADDED
         .union(Self::NODE_REMOVED)
         .union(Self::NODE_LABELS)
         .union(Self::NODE_TAINTS)
@@ -59,7 +59,7 @@ impl Changes {
 
     /// kube-scheduler's name for the first of these changes, as its metrics use it.
     pub(crate) fn event_name(self) -> &'static str {
-        const NAMES: [(Changes, &str); 15] = [
+        const NAMES: [(Changes, &str); 14] = [
             (Changes::NODE_ADDED, "NodeAdd"),
             (Changes::NODE_REMOVED, "NodeDelete"),
             (Changes::NODE_LABELS, "NodeUpdateNodeLabel"),
@@ -74,27 +74,25 @@ impl Changes {
             (Changes::WORKLOAD, "WorkloadUpdate"),
             (Changes::NODE_ADDRESS, "NodeUpdateNodeAddress"),
             (Changes::STORAGE, "StorageUpdate"),
-            (Changes::POD_ADDRESSES, "PodAddressUpdate"),
         ];
         NAMES.iter().find(|(kind, _)| self.contains(*kind)).map_or("KindListed", |(_, name)| name)
     }
 }
 
-/// Parked pods of one sort differ, as far as one plugin is concerned, only in size.
+/// Unschedulable pods with one hash differ, as far as one plugin is concerned, only in size.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) struct Likeness {
-    pub sort: u64,
+pub(crate) struct PodSignature {
+    pub hash: u64,
     pub size: i64,
 }
 
-/// What a change means for a parked pod.
+/// Whether a change is a reason to try an unschedulable pod again. It holds for all pods of its signature.
 #[derive(Clone, Copy)]
-pub(crate) enum Prospect {
-    MayHelp,
-    /// Not for this pod or any of its sort and size.
-    NoNews,
-    /// Not for this pod, nor for any of its sort that is at least as large.
-    NoHelp,
+pub(crate) enum QueueingHint {
+    Queue,
+    Skip,
+    /// Nor is it for any larger pod with the same hash.
+    SkipLargerToo,
 }
 
 /// One change, described after it has reached the snapshot.
@@ -106,12 +104,20 @@ pub struct Change {
     pub(crate) departed: Option<Arc<Node>>,
     pub(crate) pods: SmallVec<[Arc<Pod>; 2]>,
     /// The object that changed, if it is of a kind that a plugin watches.
-    pub(crate) object: Option<ObjectRef>,
+    pub object: Option<ObjectRef>,
+    /// The one plugin that it concerns.
+    pub(crate) plugin: Option<&'static str>,
 }
 
 impl Change {
-    pub(crate) fn of(kinds: Changes) -> Self {
-        Self { kinds, node: None, departed: None, pods: SmallVec::new(), object: None }
+    /// A change of which nothing is known but its kinds.
+    pub fn of(kinds: Changes) -> Self {
+        Self { kinds, node: None, departed: None, pods: SmallVec::new(), object: None, plugin: None }
+    }
+
+    /// A [`Changes::CUSTOM`] change, for the pods that the named plugin has refused.
+    pub fn for_plugin(name: &'static str) -> Self {
+        Self { plugin: Some(name), ..Self::of(Changes::CUSTOM) }
     }
 
     pub(crate) fn to(object: &ObjectRef, kinds: Changes) -> Self {

@@ -1,16 +1,20 @@
-//! Gangs: pods of which a quorum get nodes, or none do.
+//! Gangs, which are pods of which a quorum get nodes or none do, and the order of the queue.
 
+use std::cmp::Reverse;
 use std::fmt;
 
 use smallvec::SmallVec;
 
-use super::{ApiKind, Symbol};
+use super::{ApiKind, Moment, Symbol};
 
 /// The group that a pod names. It displays as `PodGroup namespace/name`.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub(crate) struct GangId {
+pub struct GangId {
+    /// The group's namespace.
     pub namespace: Symbol,
+    /// The group's name.
     pub name: Symbol,
+    /// The kind of object that describes it.
     pub kind: &'static ApiKind,
 }
 
@@ -22,13 +26,16 @@ impl fmt::Display for GangId {
 
 /// A number of members in all, and in some of the roles.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub(crate) struct Headcount {
+pub struct Headcount {
+    /// In all.
     pub total: i64,
+    /// By role.
     pub roles: SmallVec<[(Symbol, i64); 2]>,
 }
 
 impl Headcount {
-    pub(crate) fn of(&self, role: &Symbol) -> i64 {
+    /// The number in one role.
+    pub fn of(&self, role: &Symbol) -> i64 {
         self.roles.iter().find(|(known, _)| known == role).map_or(0, |(_, count)| *count)
     }
 
@@ -45,7 +52,60 @@ impl Headcount {
         self.total <= supply.total && self.roles.iter().all(|(role, count)| *count <= supply.of(role))
     }
 
-    pub(crate) fn is_met(&self) -> bool {
+    /// For a count of missing members: whether none is missing.
+    pub fn is_met(&self) -> bool {
         self.is_met_by(&Self::default())
+    }
+}
+
+/// A pod's place in the queue. Pods of equal rank go in the order in which they were queued.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Rank {
+    priority: Reverse<i64>,
+    urgent: Reverse<bool>,
+    since: Since,
+    gang: Option<GangId>,
+}
+
+/// The queue turns the last two into times.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+enum Since {
+    Time(Moment),
+    FirstQueued,
+    LastQueued,
+}
+
+impl Rank {
+    /// A higher priority goes first.
+    pub fn by_priority(priority: i64) -> Self {
+        Self { since: Since::LastQueued, ..Self::by_age(priority) }
+    }
+
+    /// Then by the time of first entry, so that a failure costs no place in line.
+    pub fn by_age(priority: i64) -> Self {
+        Self { priority: Reverse(priority), urgent: Reverse(false), since: Since::FirstQueued, gang: None }
+    }
+
+    /// A gang's members stand together. An urgent gang goes ahead of others of its priority.
+    pub fn in_gang(priority: i64, urgent: bool, since: Moment, gang: GangId) -> Self {
+        Self {
+            priority: Reverse(priority),
+            urgent: Reverse(urgent),
+            since: Since::Time(since),
+            gang: Some(gang),
+        }
+    }
+
+    pub(crate) fn queued_at(self, first: Moment, last: Moment) -> Self {
+        let since = match self.since {
+            Since::Time(time) => time,
+            Since::FirstQueued => first,
+            Since::LastQueued => last,
+        };
+        Self { since: Since::Time(since), ..self }
+    }
+
+    pub(crate) fn is_urgent(&self) -> bool {
+        self.urgent.0
     }
 }

@@ -16,10 +16,10 @@ use serde::de::{Deserialize, Deserializer, Visitor};
 const SMALLEST_SWEEP: usize = 1024;
 
 /// A handle to an interned value.
-pub(crate) struct Shared<T>(Arc<T>);
+pub struct Shared<T>(Arc<T>);
 
 /// An interned string.
-pub(crate) type Symbol = Shared<CompactString>;
+pub type Symbol = Shared<CompactString>;
 
 /// The one copy of each value. Informer tasks on several threads share it.
 pub(super) struct Interner<T> {
@@ -84,11 +84,13 @@ impl<T: Eq + Hash> Interner<T> {
 static SYMBOLS: LazyLock<Interner<CompactString>> = LazyLock::new(Interner::new);
 
 impl Symbol {
-    pub(crate) fn new(text: &str) -> Self {
+    /// The one copy of this text.
+    pub fn new(text: &str) -> Self {
         SYMBOLS.find(text).unwrap_or_else(|| SYMBOLS.insert(text.into()))
     }
 
-    pub(crate) fn as_str(&self) -> &str {
+    /// The text.
+    pub fn as_str(&self) -> &str {
         &self.0
     }
 }

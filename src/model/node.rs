@@ -1,8 +1,12 @@
-//! Nodes.
+//! Nodes, their taints, and tolerations.
+
+use std::fmt;
+use std::sync::LazyLock;
 
 use compact_str::CompactString;
+use serde::Deserialize;
 
-use super::{Labels, Resources, Symbol, Taint, Uid};
+use super::{Labels, Resources, Symbol, Uid};
 
 /// A node's place in the snapshot's columns. It holds for one cycle: a later node may reuse it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -13,7 +17,8 @@ impl NodeId {
         Self(index as u32)
     }
 
-    pub(crate) fn index(self) -> usize {
+    /// Its place in a column of [`NodeSet::width`](crate::NodeSet::width) values.
+    pub fn index(self) -> usize {
         self.0 as usize
     }
 }
@@ -31,7 +36,8 @@ bitflags::bitflags! {
 /// The parts of a Node that scheduling reads.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Node {
-    pub(crate) name: Symbol,
+    /// Its name.
+    pub name: Symbol,
     pub(crate) uid: Uid,
     pub(crate) labels: Labels,
     /// Sorted and distinct.
@@ -51,6 +57,11 @@ impl Node {
         &self.name
     }
 
+    /// The node's first `InternalIP` address.
+    pub fn internal_ip(&self) -> Option<&str> {
+        self.internal_ip.as_deref()
+    }
+
     /// The value of a label.
     pub fn label(&self, key: &str) -> Option<&str> {
         self.labels.get_str(key)
@@ -59,5 +70,88 @@ impl Node {
     /// What the node offers: millicores for `cpu`, whole units for any other resource.
     pub fn allocatable(&self, resource: &str) -> i64 {
         self.allocatable.get(&Symbol::new(resource))
+    }
+}
+
+/// What the node controller puts on a cordoned node.
+pub(crate) static CORDON: LazyLock<Taint> = LazyLock::new(|| Taint {
+    key: Symbol::new("node.kubernetes.io/unschedulable"),
+    value: Symbol::default(),
+    effect: Effect::NoSchedule,
+});
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Deserialize)]
+pub(crate) enum Effect {
+    /// In a toleration, any effect.
+    #[default]
+    #[serde(rename = "")]
+    Unset,
+    NoSchedule,
+    PreferNoSchedule,
+    NoExecute,
+    #[serde(other)]
+    Unknown,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Deserialize)]
+#[serde(default)]
+pub(crate) struct Taint {
+    pub key: Symbol,
+    pub value: Symbol,
+    pub effect: Effect,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Deserialize)]
+enum Operator {
+    #[default]
+    #[serde(alias = "")]
+    Equal,
+    Exists,
+    Gt,
+    Lt,
+    #[serde(other)]
+    Unknown,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Deserialize)]
+#[serde(default)]
+pub(crate) struct Toleration {
+    key: Symbol,
+    operator: Operator,
+    value: Symbol,
+    effect: Effect,
+}
+
+impl fmt::Display for Taint {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        let equals = if self.value.is_empty() { "" } else { "=" };
+        write!(f, "{}{equals}{}:{:?}", self.key, self.value, self.effect)
+    }
+}
+
+impl From<&Taint> for Toleration {
+    fn from(Taint { key, value, effect }: &Taint) -> Self {
+        Self { key: key.clone(), operator: Operator::Equal, value: value.clone(), effect: *effect }
+    }
+}
+
+/// Kubernetes compares only integers that are written with no plus sign and no leading zero.
+fn integer(text: &str) -> Option<i64> {
+    text.parse().ok().filter(|number: &i64| number.to_string() == text)
+}
+
+impl Toleration {
+    pub(crate) fn tolerates(&self, taint: &Taint) -> bool {
+        let numbers = || integer(&taint.value).zip(integer(&self.value));
+        let value_matches = match self.operator {
+            Operator::Equal => self.value == taint.value,
+            Operator::Exists => true,
+            Operator::Gt => numbers().is_some_and(|(value, bound)| value > bound),
+            Operator::Lt => numbers().is_some_and(|(value, bound)| value < bound),
+            Operator::Unknown => false,
+        };
+        value_matches
+            && (self.effect == Effect::Unset || self.effect == taint.effect)
+            && (self.key.is_empty() || self.key == taint.key)
     }
 }

@@ -55,13 +55,15 @@ pub(crate) struct Namespace {
 
 /// Anything that selects pods for default spreading: a Service or a pod's controller.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) struct Workload {
-    pub kind: Kind,
-    pub namespace: Symbol,
-    pub name: Symbol,
-    pub uid: Uid,
-    pub selector: Selector,
+pub struct Workload {
+    pub(crate) kind: Kind,
+    pub(crate) namespace: Symbol,
+    pub(crate) name: Symbol,
+    pub(crate) uid: Uid,
+    pub(crate) selector: Selector,
+    /// How many pods it wants.
     pub replicas: i32,
+    /// Its annotations.
     pub annotations: Labels,
 }
 

@@ -8,8 +8,8 @@ use serde::Deserialize;
 
 use super::intern::Interner;
 use super::{
-    AffinityTerm, Condition, Effect, Features, Kind, Labels, Moment, NodeAffinity, PODS, PodQuery, Resources,
-    ScoringRequests, Selector, Shared, Spread, Symbol, Taint, Toleration, Volumes,
+    AffinityTerm, Condition, Effect, Features, Kind, Labels, Moment, NodeAffinity, ObjectRef, PODS, PodQuery,
+    Resources, ScoringRequests, Selector, Shared, Spread, Symbol, Taint, Toleration, Volumes,
 };
 
 /// An object's identity. Names are reused; this never is.
@@ -17,7 +17,8 @@ use super::{
 pub struct Uid(Arc<str>);
 
 impl Uid {
-    pub(crate) fn new(text: &str) -> Self {
+    /// A UID as the API server writes it.
+    pub fn new(text: &str) -> Self {
         Self(text.into())
     }
 
@@ -36,7 +37,8 @@ pub(crate) struct Owner {
 
 /// A pod's first owner reference, of whatever kind.
 #[derive(Debug, PartialEq, Eq, Hash)]
-pub(crate) struct FirstOwner {
+#[allow(missing_docs, reason = "they are an OwnerReference's fields")]
+pub struct FirstOwner {
     pub api_version: CompactString,
     pub kind: CompactString,
     pub name: Symbol,
@@ -51,8 +53,10 @@ impl FirstOwner {
     }
 }
 
+/// A pod's `status.phase`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
-pub(crate) enum Phase {
+#[allow(missing_docs, reason = "Kubernetes' own names")]
+pub enum Phase {
     Running,
     Succeeded,
     Failed,
@@ -64,29 +68,41 @@ pub(crate) enum Phase {
 /// The parts of a Pod that scheduling reads. It displays as `namespace/name`.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Pod {
-    pub(crate) uid: Uid,
-    pub(crate) namespace: Symbol,
-    pub(crate) name: CompactString,
-    pub(crate) resource_version: CompactString,
+    /// Its identity.
+    pub uid: Uid,
+    /// Its namespace.
+    pub namespace: Symbol,
+    /// Its name.
+    pub name: CompactString,
+    /// For the precondition of a write.
+    pub resource_version: CompactString,
     pub(crate) generation: i64,
-    pub(crate) labels: Labels,
-    pub(crate) annotations: Labels,
+    /// Its labels.
+    pub labels: Labels,
+    /// Its annotations.
+    pub annotations: Labels,
     /// The workload that controls the pod, if it is of a kind that berth watches.
     pub(crate) owner: Option<Owner>,
-    pub(crate) first_owner: Option<Shared<FirstOwner>>,
+    /// Its first owner reference.
+    pub first_owner: Option<Shared<FirstOwner>>,
     /// The names of all its owners, sorted and joined by commas.
-    pub(crate) owner_names: Symbol,
+    pub owner_names: Symbol,
     /// Whether it stays for as long as its node does, as a DaemonSet's or a static pod does.
     pub(crate) is_fixture: bool,
     pub(crate) created: Option<Moment>,
     pub(crate) started: Option<Moment>,
-    pub(crate) spec: Shared<PodSpec>,
-    pub(crate) volumes: Volumes,
-    pub(crate) node_name: Option<Symbol>,
-    pub(crate) terminating: bool,
+    /// Its scheduling rules.
+    pub spec: Shared<PodSpec>,
+    /// The volumes that limit where it can run.
+    pub volumes: Volumes,
+    /// Its node, once the API server shows it bound.
+    pub node_name: Option<Symbol>,
+    /// Whether it is being deleted.
+    pub terminating: bool,
     /// Whether it is terminating because a scheduler evicted it.
     pub(crate) preempted: bool,
-    pub(crate) phase: Phase,
+    /// Its phase.
+    pub phase: Phase,
     pub(crate) nominated_node: Option<Symbol>,
     /// The `PodScheduled` condition, while it is false.
     pub(crate) unscheduled: Option<Box<Condition>>,
@@ -133,7 +149,24 @@ impl Pod {
         format!("/api/v1/namespaces/{}/pods/{}", self.namespace, self.name)
     }
 
-    pub(crate) fn is_finished(&self) -> bool {
+    /// The pod as the subject of an Event or a request.
+    pub fn reference(&self) -> ObjectRef {
+        let (namespace, name) = (self.namespace.clone(), Symbol::new(&self.name));
+        ObjectRef { kind: Kind::Pod.api(), namespace, name, uid: self.uid.clone() }
+    }
+
+    /// The message of its `PodScheduled` condition, while that is false.
+    pub fn unschedulable_message(&self) -> Option<&Symbol> {
+        self.unscheduled.as_ref().map(|condition| &condition.message)
+    }
+
+    /// Whether one workload controls both pods, or none controls either.
+    pub fn has_the_controller_of(&self, other: &Self) -> bool {
+        self.owner == other.owner
+    }
+
+    /// Whether it has succeeded or failed.
+    pub fn is_finished(&self) -> bool {
         matches!(self.phase, Phase::Succeeded | Phase::Failed)
     }
 
@@ -167,31 +200,32 @@ impl fmt::Display for Pod {
 
 /// A pod's compiled scheduling rules. The pods of one template share one.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
-pub(crate) struct PodSpec {
-    pub scheduler_name: Symbol,
-    pub priority: i32,
-    pub never_preempts: bool,
+pub struct PodSpec {
+    pub(crate) scheduler_name: Symbol,
+    pub(crate) priority: i32,
+    pub(crate) never_preempts: bool,
+    /// Whether it has scheduling gates.
     pub gated: bool,
     /// Why berth must not bind this pod, if it needs something that berth lacks.
-    pub unsupported: Option<String>,
-    pub requests: Resources,
+    pub(crate) unsupported: Option<String>,
+    pub(crate) requests: Resources,
     /// The extended resources that its regular containers name in their requests, in any amount.
     pub extended_resources: Vec<Symbol>,
     /// How the pod counts in NodeResourcesFit's score once it is on a node.
-    pub scoring_placed: ScoringRequests,
+    pub(crate) scoring_placed: ScoringRequests,
     /// How it counts in that score while it is the pod being scheduled.
-    pub scoring_incoming: Resources,
-    pub tolerations: Vec<Toleration>,
-    pub node_selector: Selector,
-    pub node_affinity: NodeAffinity,
-    pub host_ports: Vec<HostPort>,
-    pub required_features: Features,
+    pub(crate) scoring_incoming: Resources,
+    pub(crate) tolerations: Vec<Toleration>,
+    pub(crate) node_selector: Selector,
+    pub(crate) node_affinity: NodeAffinity,
+    pub(crate) host_ports: Vec<HostPort>,
+    pub(crate) required_features: Features,
     /// One for each container, tagged.
-    pub images: Vec<Symbol>,
-    pub spread: Vec<Spread>,
-    pub affinity_terms: Vec<Shared<AffinityTerm>>,
+    pub(crate) images: Vec<Symbol>,
+    pub(crate) spread: Vec<Spread>,
+    pub(crate) affinity_terms: Vec<Shared<AffinityTerm>>,
     /// The pods that match every required affinity term at once.
-    pub required_partners: Option<Shared<PodQuery>>,
+    pub(crate) required_partners: Option<Shared<PodQuery>>,
 }
 
 impl PodSpec {
@@ -201,12 +235,17 @@ impl PodSpec {
     }
 
     /// Its request, where a pod itself counts as one of `pods`.
-    pub(crate) fn takes(&self, resource: &Symbol) -> i64 {
+    pub fn takes(&self, resource: &Symbol) -> i64 {
         if *resource == *PODS { 1 } else { self.requests.get(resource) }
     }
 
     pub(crate) fn tolerates(&self, taint: &Taint) -> bool {
         self.tolerations.iter().any(|toleration| toleration.tolerates(taint))
+    }
+
+    /// Whether it tolerates a `NoSchedule` taint with this key and no value.
+    pub fn tolerates_no_schedule(&self, key: &str) -> bool {
+        self.tolerates(&Taint { key: Symbol::new(key), value: Symbol::default(), effect: Effect::NoSchedule })
     }
 
     pub(crate) fn is_repelled_by(&self, taint: &Taint) -> bool {

@@ -7,7 +7,7 @@ use serde::de::{self, Deserialize, Deserializer, Visitor};
 
 /// A non-negative amount in thousandths, rounded up. Absurd amounts saturate.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) struct Quantity(u128);
+pub struct Quantity(u128);
 
 impl Quantity {
     pub(crate) const fn from_milli(milli: u128) -> Self {
@@ -22,7 +22,8 @@ impl Quantity {
         i64::try_from(self.0).unwrap_or(i64::MAX)
     }
 
-    pub(crate) fn units(self) -> i64 {
+    /// In whole units, rounded up.
+    pub fn units(self) -> i64 {
         i64::try_from(self.0.div_ceil(1000)).unwrap_or(i64::MAX)
     }
 }

@@ -39,19 +39,11 @@ pub(crate) enum EventKind {
         node: Symbol,
     },
     /// Something that a user should know, about the pod or about another object on its behalf.
-    Remark(Box<Remark>),
+    Other(Box<Event>),
 }
 
 #[derive(Debug)]
-pub(crate) struct Remark {
-    pub about: Option<ObjectRef>,
-    pub is_warning: bool,
-    pub reason: &'static str,
-    pub note: String,
-}
-
-#[derive(Debug)]
-pub(crate) struct Event {
+pub(crate) struct PodEvent {
     pub pod: Arc<Pod>,
     pub kind: EventKind,
     /// With the pod, this names the Event object that repeats are folded into.
@@ -60,23 +52,27 @@ pub(crate) struct Event {
     pub count: u32,
 }
 
-impl Event {
+impl PodEvent {
     pub(crate) fn once(pod: &Arc<Pod>, kind: EventKind, now: Moment) -> Self {
         Self { pod: Arc::clone(pod), kind, first_at: now, last_at: now, count: 1 }
     }
 
-    pub(crate) fn remark(pod: &Arc<Pod>, remark: Remark, now: Moment) -> Self {
-        Self::once(pod, EventKind::Remark(Box::new(remark)), now)
+    pub(crate) fn other(pod: &Arc<Pod>, event: Event, now: Moment) -> Self {
+        Self::once(pod, EventKind::Other(Box::new(event)), now)
     }
 }
 
-/// An Event about an object other than a pod that is being scheduled.
+/// A Kubernetes Event about any object.
 #[derive(Debug)]
-pub(crate) struct Bulletin {
-    pub about: ObjectRef,
-    /// The plugin that reports it.
-    pub source: &'static str,
+pub struct Event {
+    /// The object that `kubectl describe` shows it under.
+    pub regarding: ObjectRef,
+    /// What was being done. A plugin gives its name.
+    pub action: &'static str,
+    /// Otherwise its type is `Normal`.
     pub is_warning: bool,
+    /// One word, such as `InvalidAnnotation`.
     pub reason: &'static str,
+    /// The message.
     pub note: String,
 }

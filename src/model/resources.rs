@@ -7,9 +7,12 @@ use smallvec::SmallVec;
 use super::Symbol;
 use super::quantity::Quantity;
 
-pub(crate) static CPU: LazyLock<Symbol> = LazyLock::new(|| Symbol::new("cpu"));
-pub(crate) static MEMORY: LazyLock<Symbol> = LazyLock::new(|| Symbol::new("memory"));
-pub(crate) static PODS: LazyLock<Symbol> = LazyLock::new(|| Symbol::new("pods"));
+/// The resource `cpu`.
+pub static CPU: LazyLock<Symbol> = LazyLock::new(|| Symbol::new("cpu"));
+/// The resource `memory`.
+pub static MEMORY: LazyLock<Symbol> = LazyLock::new(|| Symbol::new("memory"));
+/// The resource `pods`.
+pub static PODS: LazyLock<Symbol> = LazyLock::new(|| Symbol::new("pods"));
 
 /// Whether only some nodes have this resource: devices, huge pages and the like.
 pub(crate) fn is_optional(resource: &str) -> bool {
@@ -24,7 +27,7 @@ pub(crate) fn is_extended(resource: &str) -> bool {
 }
 
 /// As a quantity: in the largest binary unit that divides it, or for CPU in cores or millicores.
-pub(crate) fn format_amount(resource: &Symbol, amount: i128) -> String {
+pub fn format_amount(resource: &Symbol, amount: i128) -> String {
     let units: &[(i128, &str)] = match resource.as_str() {
         _ if amount == 0 => &[],
         _ if *resource == *CPU => &[(1000, ""), (1, "m")],
@@ -54,10 +57,11 @@ pub(crate) fn format_roughly(resource: &Symbol, amount: i128) -> String {
 
 /// Positive amounts, sorted by name.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
-pub(crate) struct Resources(SmallVec<[(Symbol, i64); 2]>);
+pub struct Resources(SmallVec<[(Symbol, i64); 2]>);
 
 impl Resources {
-    pub(crate) fn requests(quantities: impl IntoIterator<Item = (Symbol, Quantity)>) -> Self {
+    /// Amounts as they count in a request, which rounds up.
+    pub fn requests(quantities: impl IntoIterator<Item = (Symbol, Quantity)>) -> Self {
         Self::capped(quantities, i64::MAX)
     }
 
@@ -80,11 +84,13 @@ impl Resources {
         Self(amounts)
     }
 
-    pub(crate) fn get(&self, resource: &Symbol) -> i64 {
+    /// The amount of one resource.
+    pub fn get(&self, resource: &Symbol) -> i64 {
         self.iter().find(|(name, _)| *name == resource).map_or(0, |(_, amount)| amount)
     }
 
-    pub(crate) fn iter(&self) -> impl Iterator<Item = (&Symbol, i64)> {
+    /// The resources whose amount is not 0.
+    pub fn iter(&self) -> impl Iterator<Item = (&Symbol, i64)> {
         self.0.iter().map(|(name, amount)| (name, *amount))
     }
 

@@ -1,8 +1,9 @@
-//! Label selectors.
+//! Labels, and the selectors that match them.
 
 use std::fmt;
+use std::sync::LazyLock;
 
-use super::{Labels, Symbol};
+use super::intern::{Interner, Shared, Symbol};
 
 /// What a requirement asks of one label.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -104,5 +105,44 @@ impl fmt::Display for Requirement {
 impl fmt::Display for Selector {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         f.write_str(&self.0.iter().map(ToString::to_string).collect::<Vec<_>>().join(","))
+    }
+}
+
+pub(crate) static HOSTNAME_LABEL: LazyLock<Symbol> = LazyLock::new(|| Symbol::new("kubernetes.io/hostname"));
+pub(crate) static ZONE_LABEL: LazyLock<Symbol> = LazyLock::new(|| Symbol::new("topology.kubernetes.io/zone"));
+
+type Pairs = Box<[(Symbol, Symbol)]>;
+
+/// An interned map, so the pods of one template hold one copy.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Labels(Shared<Pairs>);
+
+impl Default for Labels {
+    fn default() -> Self {
+        static EMPTY: LazyLock<Labels> = LazyLock::new(|| Labels::new(Vec::new()));
+        EMPTY.clone()
+    }
+}
+
+impl Labels {
+    pub(crate) fn new(mut pairs: Vec<(Symbol, Symbol)>) -> Self {
+        static MAPS: LazyLock<Interner<Pairs>> = LazyLock::new(Interner::new);
+        pairs.sort();
+        pairs.dedup_by(|later, earlier| later.0 == earlier.0);
+        Self(MAPS.intern(pairs.into()))
+    }
+
+    /// The value under a key.
+    pub fn get(&self, key: &Symbol) -> Option<&Symbol> {
+        self.iter().find(|(known, _)| known == key).map(|(_, value)| value)
+    }
+
+    /// The same, for a key that is not interned.
+    pub fn get_str(&self, key: &str) -> Option<&str> {
+        self.iter().find(|(known, _)| known.as_str() == key).map(|(_, value)| value.as_str())
+    }
+
+    pub(crate) fn iter(&self) -> impl Iterator<Item = &(Symbol, Symbol)> {
+        self.0.iter()
     }
 }

@@ -46,7 +46,7 @@ pub(crate) struct Volume {
 
 /// Kept apart from the pod's spec, which a StatefulSet's pods could not share otherwise.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub(crate) struct Volumes(Option<Shared<Vec<Volume>>>);
+pub struct Volumes(Option<Shared<Vec<Volume>>>);
 
 impl Volumes {
     pub(super) fn new(volumes: Vec<Volume>) -> Self {
@@ -54,8 +54,17 @@ impl Volumes {
         Self((!volumes.is_empty()).then(|| LISTS.intern(volumes)))
     }
 
-    pub(crate) fn is_empty(&self) -> bool {
+    /// Whether there are none.
+    pub fn is_empty(&self) -> bool {
         self.0.is_none()
+    }
+
+    /// The name, the driver and the attributes of each inline CSI volume.
+    pub fn inline_csi(&self) -> impl Iterator<Item = (&Symbol, &Symbol, &Labels)> {
+        self.iter().filter_map(|volume| match &volume.source {
+            VolumeSource::Csi { driver, attributes } => Some((&volume.name, driver, attributes)),
+            _ => None,
+        })
     }
 
     pub(crate) fn iter(&self) -> impl Iterator<Item = &Volume> {

@@ -6,7 +6,8 @@ mod floating_ip;
 mod kube_cluster;
 mod open_local;
 mod pod_spread;
-mod storage;
+#[cfg(test)]
+mod tests;
 
 use crate::framework::Registry;
 
@@ -42,8 +43,5 @@ impl Default for Registry {
             .with_implicit::<open_local::OpenLocal>()
             .with::<kube_cluster::KubeCluster>()
             .with::<floating_ip::FloatingIp>()
-            .needed_by::<coscheduling::Coscheduling>(|pod, _| coscheduling::group_named_by(pod).is_some())
-            .needed_by::<open_local::OpenLocal>(open_local::OpenLocal::is_asked_for)
-            .needed_by::<floating_ip::FloatingIp>(|pod, _| floating_ip::takes_part(pod))
     }
 }

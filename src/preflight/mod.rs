@@ -1,23 +1,21 @@
 //! `berth check-config --cluster`: what would keep a configuration from working in a cluster. It stores nothing.
 
 mod rights;
-mod rivals;
 
 use std::fmt;
 use std::ops::RangeInclusive;
+use std::time::Duration;
 
 use anyhow::Result;
 use serde_json::Value;
 
-use crate::api::Connection;
+use crate::api::{Connection, is_berth};
 use crate::config::Config;
-use crate::model::{ApiKind, Kind, Object, Scope, wire};
+use crate::model::{ApiKind, Kind, Moment, Object, Scope, wire};
 
 /// The minor versions of Kubernetes 1 from the oldest to the newest that the tests have been run on.
 const TESTED: RangeInclusive<u32> = 31..=34;
 const MOST_PODS_NAMED: usize = 10;
-/// The groups whose kinds some plugin cannot do without. Any other is needed only by the pods that use it.
-const ESSENTIAL_GROUPS: [&str; 2] = ["galaxy.k8s.io", "kubecluster.org"];
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Severity {
@@ -57,7 +55,7 @@ pub(crate) async fn check(
     );
     findings.extend(kinds(config, connection).await.unwrap_or_else(|error| unchecked("CRDs", error)));
     findings
-        .extend(rivals::check(config, connection).await.unwrap_or_else(|error| unchecked("rivals", error)));
+        .extend(check_rivals(config, connection).await.unwrap_or_else(|error| unchecked("rivals", error)));
     findings.extend(pods(config, connection).await.unwrap_or_else(|error| unchecked("pods", error)));
     Ok(findings)
 }
@@ -89,12 +87,12 @@ async fn is_served(kind: &ApiKind, connection: &Connection) -> Result<bool> {
 
 async fn kinds(config: &Config, connection: &Connection) -> Result<Vec<Finding>> {
     let mut findings = Vec::new();
-    for kind in config.ledgers.kinds().into_iter().filter(|kind| !kind.group.is_empty()) {
+    for kind in config.caches.kinds().into_iter().filter(|kind| !kind.group.is_empty()) {
         if !is_served(kind, connection).await? {
-            let (severity, effect) = if ESSENTIAL_GROUPS.contains(&kind.group) {
-                (Severity::Problem, "create it from manifests/crds")
-            } else {
-                (Severity::Note, "only pods that use it will wait")
+            let mut needed = config.enabled().flat_map(|plugin| &plugin.prerequisites.crds);
+            let (severity, effect) = match needed.find(|(needed, _)| *needed == kind) {
+                Some((_, file)) => (Severity::Problem, format!("create it from {file}")),
+                None => (Severity::Note, "only pods that use it will wait".to_owned()),
             };
             findings
                 .push(Finding(severity, format!("the CRD {} is not installed; {effect}", kind.resource())));
@@ -108,7 +106,7 @@ async fn pods(config: &Config, connection: &Connection) -> Result<Vec<Finding>> 
     let look_at = |json: &str| {
         let Some(Object::Pod(pod)) = wire::decode(Kind::Pod, json).object else { return };
         let profile = config.profiles.iter().find(|profile| profile.name == pod.spec.scheduler_name);
-        match profile.filter(|_| !pod.is_finished()).and_then(|it| it.cannot_honour(&pod, &config.ledgers)) {
+        match profile.filter(|_| !pod.is_finished()).and_then(|it| it.cannot_honour(&pod, &config.caches)) {
             Some(_) if findings.len() == MOST_PODS_NAMED => unnamed += 1,
             Some(why) => findings.push(Finding(
                 Severity::Problem,
@@ -123,6 +121,62 @@ async fn pods(config: &Config, connection: &Connection) -> Result<Vec<Finding>> 
             .then(|| Finding(Severity::Problem, format!("{unnamed} more pods need what berth lacks"))),
     );
     Ok(or_else_fine(findings, "no pod that names a profile needs what berth lacks"))
+}
+
+static LEASES: ApiKind = ApiKind::namespaced("coordination.k8s.io", "v1", "Lease", "leases");
+
+fn is_live(spec: &Value, now: Moment) -> bool {
+    let duration =
+        Duration::from_secs(spec["leaseDurationSeconds"].as_u64().unwrap_or(0).min(u32::MAX.into()));
+    let renewed = spec["renewTime"].as_str().and_then(Moment::parse);
+    spec["holderIdentity"].as_str().is_some_and(|holder| !holder.is_empty())
+        && renewed.is_some_and(|at| now < at + duration)
+}
+
+fn clash(config: &Config, name: &str) -> Option<(Severity, String)> {
+    let served = if name == "kube-scheduler" { "default-scheduler" } else { name };
+    if config.profiles.iter().any(|profile| profile.name.as_str() == served) {
+        return Some((
+            Severity::Problem,
+            format!("another scheduler serves the name {served}; stop it, or share its Lease"),
+        ));
+    }
+    if name == "kube-scheduler" {
+        return Some((
+            Severity::Note,
+            "kube-scheduler runs too; berth leaves it the room that its pending pods may take".to_owned(),
+        ));
+    }
+    let (plugin, rival) = config.enabled().find_map(|plugin| {
+        plugin
+            .prerequisites
+            .rivals
+            .iter()
+            .find(|(lease, _)| *lease == name)
+            .map(|(_, rival)| (plugin.name, rival))
+    })?;
+    Some((Severity::Problem, format!("{rival} writes the same objects as {plugin}; stop it first")))
+}
+
+async fn check_rivals(config: &Config, connection: &Connection) -> Result<Vec<Finding>> {
+    let (mut findings, now) = (Vec::new(), Moment::now());
+    let look_at = |json: &str| {
+        let lease: Value = serde_json::from_str(json).unwrap_or_default();
+        let [namespace, name] =
+            ["namespace", "name"].map(|field| lease["metadata"][field].as_str().unwrap_or_default());
+        let is_own =
+            config.election.as_ref().is_some_and(|own| own.namespace == namespace && own.name == name);
+        let holder = lease["spec"]["holderIdentity"].as_str().unwrap_or_default();
+        let usurped =
+            || (Severity::Problem, format!("{holder} holds it, so berth schedules nothing until that stops"));
+        let clash = if is_own { (!is_berth(holder)).then(usurped) } else { clash(config, name) };
+        if let Some((severity, text)) = clash.filter(|_| is_live(&lease["spec"], now)) {
+            findings.push(Finding(severity, format!("the Lease {namespace}/{name} is live: {text}")));
+        }
+    };
+    let scope = Scope { fields: Some("metadata.namespace!=kube-node-lease".to_owned()), ..Scope::default() };
+    connection.list(&LEASES, &scope, look_at).await?;
+    Ok(or_else_fine(findings, "no rival controller holds a Lease"))
 }
 
 #[cfg(test)]

@@ -15,70 +15,59 @@ use crate::document::Document;
 
 const REVIEWS_AT_ONCE: usize = 8;
 
-macro_rules! grants {
-    ($($plugin:expr => $folder:literal),*) => {
-        [$(($plugin, concat!("manifests/", $folder), include_str!(concat!("../../manifests/", $folder, "/rbac.yaml")))),*]
-    };
-}
-
-/// Each file, with the plugin that calls for it.
-const GRANTS: [(Option<&str>, &str, &str); 6] = grants![
-    None => "base",
-    Some("DefaultPreemption") => "components/preemption",
-    Some("Coscheduling") => "components/coscheduling",
-    Some("Open-Local") => "components/open-local",
-    Some("FloatingIP") => "components/floating-ip",
-    Some("KubeCluster") => "components/kube-cluster"
-];
+const BASE: (&str, &str) = ("manifests/base/rbac.yaml", include_str!("../../manifests/base/rbac.yaml"));
 
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
 struct Target {
-    folder: &'static str,
+    file: &'static str,
     group: String,
     resource: String,
     namespace: String,
     name: String,
+    is_watched: bool,
 }
 
 impl Target {
-    /// Two objects are named in the configuration, and the manifests have only their usual names.
+    /// The configuration can name other objects than the manifests do: berth's Lease, and any that is watched.
     fn needed_by(self, config: &Config) -> Option<Self> {
-        let (namespace, name) = match (self.resource.as_str(), self.name.as_str()) {
-            ("leases", "berth") => {
-                config.election.as_ref().map(|it| (it.namespace.clone(), it.name.clone()))?
-            }
-            ("configmaps", "floatingip-config") => {
-                let (_, scope) =
-                    config.ledgers.watches().into_iter().find(|(kind, _)| kind.plural == "configmaps")?;
-                (scope.namespace?, scope.fields?.strip_prefix("metadata.name=")?.to_owned())
-            }
-            _ => return Some(self),
-        };
-        Some(Self { namespace, name, ..self })
+        if (self.resource.as_str(), self.name.as_str()) == ("leases", "berth") {
+            let election = config.election.as_ref()?;
+            return Some(Self { namespace: election.namespace.clone(), name: election.name.clone(), ..self });
+        }
+        if self.name.is_empty() || self.file == BASE.0 || !self.is_watched {
+            return Some(self);
+        }
+        let (_, scope) =
+            config.caches.watches().into_iter().find(|(kind, _)| kind.plural == self.resource)?;
+        let name = scope.fields?.strip_prefix("metadata.name=")?.to_owned();
+        Some(Self { namespace: scope.namespace?, name, ..self })
     }
 }
 
 fn needed(config: &Config) -> Result<Vec<(Target, String)>> {
+    let of_plugins = config.enabled().flat_map(|plugin| plugin.prerequisites.rbac.iter().copied());
     let mut needed = Vec::new();
-    for (_, folder, text) in
-        GRANTS.into_iter().filter(|(plugin, ..)| plugin.is_none_or(|name| config.enables(name)))
-    {
+    for (file, text) in of_plugins.chain([BASE]).collect::<BTreeMap<_, _>>() {
         for Document { value: role, .. } in
-            Document::parse_all(text).map_err(|error| anyhow!("{folder}: {error}"))?
+            Document::parse_all(text).map_err(|error| anyhow!("{file}: {error}"))?
         {
             let namespace = role["metadata"]["namespace"].as_str().unwrap_or_default();
             for rule in Option::<Vec<PolicyRule>>::deserialize(&role["rules"])?.into_iter().flatten() {
                 let names = rule.resource_names.unwrap_or_else(|| vec![String::new()]);
+                let is_watched = rule.verbs.iter().any(|verb| verb == "watch");
+                let objects =
+                    rule.resources.iter().flatten().flat_map(|it| names.iter().map(move |name| (it, name)));
                 for group in rule.api_groups.iter().flatten() {
-                    for (resource, name) in rule
-                        .resources
-                        .iter()
-                        .flatten()
-                        .flat_map(|it| names.iter().map(move |name| (it, name)))
-                    {
+                    for (resource, name) in objects.clone() {
                         let (group, resource, name) = (group.clone(), resource.clone(), name.clone());
-                        let target =
-                            Target { folder, group, resource, namespace: namespace.to_owned(), name };
+                        let target = Target {
+                            file,
+                            group,
+                            resource,
+                            namespace: namespace.to_owned(),
+                            name,
+                            is_watched,
+                        };
                         let Some(target) = target.needed_by(config) else { continue };
                         needed.extend(rule.verbs.iter().map(|verb| (target.clone(), verb.clone())));
                     }
@@ -128,16 +117,14 @@ pub(super) async fn check(
         missing.entry(target).or_default().push(verb);
     }
     let who = user.unwrap_or("the kubeconfig's user");
-    let findings = missing.into_iter().map(|(Target { folder, group, resource, namespace, name }, verbs)| {
-        let part = |before: &str, text: &str| {
-            if text.is_empty() { String::new() } else { format!("{before}{text}") }
-        };
-        let what =
-            format!("{resource}{}{}{}", part(".", group), part(" named ", name), part(" in ", namespace));
-        Finding(
-            Severity::Problem,
-            format!("{who} may not {} {what}; see {folder}/rbac.yaml", verbs.join(", ")),
-        )
-    });
+    let findings =
+        missing.into_iter().map(|(Target { file, group, resource, namespace, name, .. }, verbs)| {
+            let part = |before: &str, text: &str| {
+                if text.is_empty() { String::new() } else { format!("{before}{text}") }
+            };
+            let what =
+                format!("{resource}{}{}{}", part(".", group), part(" named ", name), part(" in ", namespace));
+            Finding(Severity::Problem, format!("{who} may not {} {what}; see {file}", verbs.join(", ")))
+        });
     Ok(or_else_fine(findings.collect(), format!("{who} has all {} rights", needed.len())))
 }

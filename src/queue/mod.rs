@@ -1,135 +1,49 @@
-//! The pods that wait for a decision.
-//!
-//! ```text
-//!              gates lifted           pop
-//!   Gated ───────────────▶ Active ─────────▶ InFlight ──▶ bound
-//!                           ▲  ▲               │    │
-//!             back-off over │  │         error │    │ refused
-//!                           │  │               ▼    ▼
-//!                           │  └────────── Backoff ◀── Parked
-//!                           └──────────────────────────┘ a change that may help,
-//!                                                        or five minutes
-//! ```
-//!
-//! A pod that was woken during its back-off may go early if nothing else is ready. After an error the
-//! back-off is always served.
+//! The pods that wait for a decision, each filed by its state.
 
+mod entry;
 #[cfg(test)]
 mod tests;
-mod waiters;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
-use std::time::Duration;
 
 use foldhash::HashMap;
 
-use crate::model::{Changes, Likeness, Moment, Pod, Prospect, Rank, Uid};
-use waiters::Waiters;
+use crate::model::{Backoff, Changes, Moment, Pod, PodSignature, QueueingHint, Rank, Uid};
+pub(crate) use entry::{Entry, Wait, Waiting};
+use entry::{State, Trigger};
 
-/// The backstop for a wake-up that a plugin failed to ask for.
-const LONGEST_PARKED: Duration = Duration::from_secs(5 * 60);
-
-/// After this many retries fail in a row, untried pods get every other turn whatever their rank.
+/// After this many retries fail in a row, every other pop is of an untried pod, whatever its rank.
 const HOPELESS_STREAK: u32 = 1024;
 
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct Backoff {
-    pub initial: Duration,
-    pub max: Duration,
-}
-
-impl Backoff {
-    pub(crate) fn after(self, failures: u32) -> Duration {
-        self.initial.saturating_mul(2u32.saturating_pow(failures.saturating_sub(1))).min(self.max)
-    }
-}
-
-/// What a parked pod waits for.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) struct Wait {
-    pub profile: usize,
-    /// The plugin that refused the pod, and that judges whether a change may help.
-    pub plugin: Option<usize>,
-    pub on: Changes,
-}
-
-/// What a parked pod makes of its back-off when it wakes.
-#[derive(Clone, Copy, Debug, Default)]
-pub(crate) enum Pace {
-    /// It may go early if nothing else is ready.
-    #[default]
-    Usual,
-    AtOnce,
-}
-
-/// A pod with no likeness is asked about on its own.
-pub(crate) type Waits = Vec<(Wait, Option<Likeness>)>;
-
-#[derive(Debug, Default)]
-pub(crate) struct Parking {
-    pub waits: Waits,
-    /// The longest that the pod stays parked, if that is less than usual.
-    pub patience: Option<Duration>,
-    pub pace: Pace,
-}
-
 /// Issued in order each time a pod is queued, so it breaks ties between equal ranks.
-type Ticket = u64;
-
-#[derive(Debug)]
-enum Place {
-    /// By this plugin of its profile.
-    Gated(usize),
-    Active,
-    InFlight,
-    Backoff {
-        may_go_early: bool,
-    },
-    Parked {
-        until: Moment,
-        waits: Waits,
-        pace: Pace,
-    },
-}
-
-#[derive(Debug)]
-pub(crate) struct Entry {
-    pub pod: Arc<Pod>,
-    pub profile: usize,
-    pub attempts: u32,
-    pub first_queued: Moment,
-    last_queued: Moment,
-    rank: Rank,
-    backoff_until: Moment,
-    place: Place,
-}
+type Sequence = u64;
 
 /// Pods in each part of the queue.
 #[derive(Debug, PartialEq, Eq)]
 pub(crate) struct Lengths {
     pub active: usize,
     pub backoff: usize,
-    pub parked: usize,
+    pub unschedulable: usize,
     pub gated: usize,
 }
 
 /// Who is in which part of the queue, in that part's order.
 #[derive(Default)]
 struct Lines {
-    untried: BTreeSet<(Rank, Ticket)>,
-    retrying: BTreeSet<(Rank, Ticket)>,
-    backoff: BTreeSet<(Moment, Ticket)>,
-    may_go_early: BTreeSet<(Rank, Ticket)>,
-    parked: BTreeSet<(Moment, Ticket)>,
-    parked_for: BTreeMap<Wait, Waiters>,
+    untried: BTreeSet<(Rank, Sequence)>,
+    retrying: BTreeSet<(Rank, Sequence)>,
+    backoff: BTreeSet<(Moment, Sequence)>,
+    may_go_early: BTreeSet<(Rank, Sequence)>,
+    unschedulable: BTreeSet<(Moment, Sequence)>,
+    waiting_for: BTreeMap<Wait, Waiters>,
     /// By profile and plugin.
-    gated: BTreeMap<(usize, usize), BTreeSet<Ticket>>,
+    gated: BTreeMap<(usize, usize), BTreeSet<Sequence>>,
 }
 
 impl Lines {
-    /// Enters a pod in the lines for its place, or takes it out of them.
-    fn set(&mut self, ticket: Ticket, entry: &Entry, present: bool) {
+    /// Enters a pod in the lines for its state, or takes it out of them.
+    fn set(&mut self, sequence: Sequence, entry: &Entry, present: bool) {
         fn set<T: Ord>(line: &mut BTreeSet<T>, item: T, present: bool) {
             if present {
                 line.insert(item)
@@ -137,26 +51,26 @@ impl Lines {
                 line.remove(&item)
             };
         }
-        let ranked = (entry.rank.clone().queued_at(entry.first_queued, entry.last_queued), ticket);
-        match &entry.place {
-            Place::InFlight => {}
-            Place::Gated(plugin) => {
-                set(self.gated.entry((entry.profile, *plugin)).or_default(), ticket, present)
+        let ranked = (entry.rank.clone().queued_at(entry.first_queued, entry.last_queued), sequence);
+        match &entry.state {
+            State::InFlight => {}
+            State::Gated(plugin) => {
+                set(self.gated.entry((entry.profile, *plugin)).or_default(), sequence, present)
             }
-            Place::Active if entry.attempts == 0 => set(&mut self.untried, ranked, present),
-            Place::Active => set(&mut self.retrying, ranked, present),
-            Place::Backoff { may_go_early } => {
-                set(&mut self.backoff, (entry.backoff_until, ticket), present);
+            State::Active if entry.attempts == 0 => set(&mut self.untried, ranked, present),
+            State::Active => set(&mut self.retrying, ranked, present),
+            State::Backoff { may_go_early } => {
+                set(&mut self.backoff, (entry.backoff_until, sequence), present);
                 set(&mut self.may_go_early, ranked, present && *may_go_early);
             }
-            Place::Parked { until, waits, .. } => {
-                set(&mut self.parked, (*until, ticket), present);
-                for (wait, likeness) in waits {
-                    let waiters = self.parked_for.entry(*wait).or_default();
+            State::Unschedulable { until, waiting } => {
+                set(&mut self.unschedulable, (*until, sequence), present);
+                for (wait, signature) in &waiting.waits {
+                    let waiters = self.waiting_for.entry(*wait).or_default();
                     if present {
-                        waiters.insert(ticket, *likeness)
+                        waiters.insert(sequence, *signature)
                     } else {
-                        waiters.remove(ticket, *likeness)
+                        waiters.remove(sequence, *signature)
                     }
                 }
             }
@@ -165,10 +79,10 @@ impl Lines {
 }
 
 pub(crate) struct Queue {
-    backoff: Backoff,
-    entries: HashMap<Ticket, Entry>,
-    tickets: HashMap<Uid, Ticket>,
-    next_ticket: Ticket,
+    pub backoff: Backoff,
+    entries: HashMap<Sequence, Entry>,
+    sequences: HashMap<Uid, Sequence>,
+    next_sequence: Sequence,
     lines: Lines,
     failed_retries_in_a_row: u32,
     last_pop_was_retry: bool,
@@ -181,8 +95,8 @@ impl Queue {
         Self {
             backoff,
             entries: HashMap::default(),
-            tickets: HashMap::default(),
-            next_ticket: 0,
+            sequences: HashMap::default(),
+            next_sequence: 0,
             lines: Lines::default(),
             failed_retries_in_a_row: 0,
             last_pop_was_retry: false,
@@ -191,18 +105,14 @@ impl Queue {
     }
 
     pub(crate) fn get(&self, uid: &Uid) -> Option<&Entry> {
-        self.entries.get(self.tickets.get(uid)?)
+        self.entries.get(self.sequences.get(uid)?)
     }
 
     pub(crate) fn entries(&self) -> impl Iterator<Item = &Entry> {
         self.entries.values()
     }
 
-    pub(crate) fn uids(&self) -> impl Iterator<Item = &Uid> {
-        self.tickets.keys()
-    }
-
-    /// Adds a pod, or takes in its new version. A parked pod wakes if a plugin could see the difference.
+    /// Adds a pod, or takes in its new version. An unschedulable pod wakes if a plugin could see the difference.
     pub(crate) fn apply(
         &mut self,
         pod: Arc<Pod>,
@@ -211,162 +121,112 @@ impl Queue {
         gate: Option<usize>,
         now: Moment,
     ) {
-        let Some((ticket, mut entry)) = self.take(&pod.uid) else {
-            let place = gate.map_or(Place::Active, Place::Gated);
-            let entry = Entry {
-                pod,
-                profile,
-                attempts: 0,
-                first_queued: now,
-                last_queued: now,
-                rank,
-                backoff_until: now,
-                place,
-            };
-            return self.put_last(entry, "UnschedulablePodAdd");
-        };
-        let changed = !entry.pod.schedules_like(&pod);
-        (entry.pod, entry.rank) = (pod, rank);
-        let moved = match entry.place {
-            Place::InFlight => None,
-            Place::Gated(plugin) if gate == Some(plugin) => None,
-            _ if gate.is_some() => gate.map(Place::Gated),
-            Place::Gated(_) => {
-                entry.first_queued = now;
-                Some(entry.woken(now))
+        match self.sequences.get(&pod.uid) {
+            Some(&at) => {
+                self.step(at, Some(rank), Trigger::Updated(pod, gate), Some("UnschedulablePodUpdate"), now)
             }
-            Place::Parked { .. } if changed => Some(entry.woken(now)),
-            _ => None,
-        };
-        match moved {
-            Some(place) => self.put(ticket, Entry { place, ..entry }, Some("UnschedulablePodUpdate")),
-            None => self.put(ticket, entry, None),
+            None => self.push(Entry::new(pod, profile, rank, gate, now), "UnschedulablePodAdd"),
         }
     }
 
     pub(crate) fn remove(&mut self, uid: &Uid) -> Option<Entry> {
-        self.take(uid).map(|(_, entry)| entry)
+        let sequence = self.sequences.remove(uid)?;
+        self.entries.remove(&sequence).inspect(|entry| self.lines.set(sequence, entry, false))
     }
 
-    /// The next pod to try. It stays in flight until it is parked, backed off or removed.
-    pub(crate) fn pop(&mut self) -> Option<&Entry> {
+    /// The next pod to try. It stays in flight until it is queued again or removed.
+    pub(crate) fn pop(&mut self) -> Option<Uid> {
         let (untried, retrying) = (self.lines.untried.first(), self.lines.retrying.first());
         let untried_are_owed = self.failed_retries_in_a_row >= HOPELESS_STREAK && self.last_pop_was_retry;
-        let (_, ticket) = match (untried, retrying) {
+        let (_, sequence) = match (untried, retrying) {
             (Some(untried), Some(_)) if untried_are_owed => untried,
             (Some(untried), Some(retrying)) => untried.min(retrying),
             (untried, retrying) => untried.or(retrying).or(self.lines.may_go_early.first())?,
         };
-        let ticket = *ticket;
         if retrying.is_none() {
             self.failed_retries_in_a_row = 0;
         }
-        self.last_pop_was_retry = self.entries.get(&ticket)?.attempts > 0;
-        self.launch(ticket)
+        let entry = self.entries.get(sequence)?;
+        let uid = entry.pod.uid.clone();
+        self.last_pop_was_retry = entry.attempts > 0;
+        self.step(*sequence, None, Trigger::Popped, None, Moment::default());
+        Some(uid)
     }
 
-    /// Takes a pod out of turn, as if it had been popped. Only one that `is_claimable` may be.
+    /// Takes a pod out of order, as if it had been popped.
     pub(crate) fn claim(&mut self, uid: &Uid) {
-        if let Some(ticket) = self.tickets.get(uid) {
-            self.launch(*ticket);
+        if let Some(&at) = self.sequences.get(uid) {
+            self.step(at, None, Trigger::Popped, None, Moment::default());
         }
     }
 
-    fn launch(&mut self, ticket: Ticket) -> Option<&Entry> {
-        let entry = self.entries.get_mut(&ticket)?;
-        self.lines.set(ticket, entry, false);
-        entry.attempts = entry.attempts.saturating_add(1);
-        entry.place = Place::InFlight;
-        Some(entry)
-    }
-
-    /// Returns a pod that was taken but not needed, at no cost to it.
     pub(crate) fn give_back(&mut self, uid: &Uid, rank: Rank) {
-        if let Some((ticket, entry)) = self.take(uid) {
-            let attempts = entry.attempts.saturating_sub(1);
-            self.put(ticket, Entry { rank, attempts, place: Place::Active, ..entry }, None);
+        if let Some(&at) = self.sequences.get(uid) {
+            self.step(at, Some(rank), Trigger::GivenBack, None, Moment::default());
         }
     }
 
-    /// Gives a pod a new rank, and wakes it if it is parked.
+    /// Gives a pod a new rank, and wakes it if it is unschedulable.
     pub(crate) fn activate(&mut self, uid: &Uid, rank: Rank, now: Moment) {
-        let Some((ticket, entry)) = self.take(uid) else { return };
-        let mut entry = Entry { rank, ..entry };
-        let is_asleep = matches!(entry.place, Place::Parked { .. } | Place::Backoff { may_go_early: true });
-        if is_asleep {
-            entry.place = if entry.rank.is_urgent() { Place::Active } else { entry.woken(now) };
+        if let Some(&at) = self.sequences.get(uid) {
+            self.step(at, Some(rank), Trigger::Activated, Some("ForceActivate"), now);
         }
-        self.put(ticket, entry, is_asleep.then_some("ForceActivate"));
     }
 
     pub(crate) fn rerank(&mut self, rank_of: impl Fn(usize, &Pod) -> Rank) {
-        for (ticket, entry) in &mut self.entries {
+        for (sequence, entry) in &mut self.entries {
             let rank = rank_of(entry.profile, &entry.pod);
             if rank != entry.rank {
-                self.lines.set(*ticket, entry, false);
+                self.lines.set(*sequence, entry, false);
                 entry.rank = rank;
-                self.lines.set(*ticket, entry, true);
+                self.lines.set(*sequence, entry, true);
             }
         }
     }
 
-    /// Sets a refused pod aside until one of `waits` is met.
-    pub(crate) fn park(
-        &mut self,
-        uid: &Uid,
-        rank: Rank,
-        Parking { waits, patience, pace }: Parking,
-        now: Moment,
-    ) {
-        let until = now + patience.unwrap_or(LONGEST_PARKED).min(LONGEST_PARKED);
-        self.requeue(uid, rank, Place::Parked { until, waits, pace }, now);
-    }
-
-    /// Tries a pod again after its back-off, whether or not anything changes.
-    pub(crate) fn back_off(&mut self, uid: &Uid, rank: Rank, now: Moment) {
-        self.requeue(uid, rank, Place::Backoff { may_go_early: false }, now);
-    }
-
-    fn requeue(&mut self, uid: &Uid, rank: Rank, place: Place, now: Moment) {
-        let Some((_, entry)) = self.take(uid) else { return };
-        if entry.attempts > 1 {
-            self.failed_retries_in_a_row = self.failed_retries_in_a_row.saturating_add(1);
-        }
-        let backoff_until = now + self.backoff.after(entry.attempts);
-        self.put_last(
-            Entry { rank, place, backoff_until, last_queued: now, ..entry },
-            "ScheduleAttemptFailure",
-        );
+    /// Puts a pod that has failed behind its equals. With no `waiting`, it is tried again after its back-off.
+    pub(crate) fn requeue(&mut self, uid: &Uid, rank: Rank, waiting: Option<Waiting>, now: Moment) {
+        let Some(mut entry) = self.remove(uid) else { return };
+        self.failed_retries_in_a_row =
+            self.failed_retries_in_a_row.saturating_add((entry.attempts > 1).into());
+        entry.rank = rank;
+        entry.step(Trigger::Failed(waiting, self.backoff), now);
+        self.push(entry, "ScheduleAttemptFailure");
     }
 
     /// Wakes the pods that wait for such a change and that it may help. Others cost nothing, and neither
-    /// do those that an answer about a like pod covers.
+    /// do those that an answer about a like pod covers. `cause` is for the metrics.
     pub(crate) fn wake(
         &mut self,
         kinds: Changes,
+        cause: &'static str,
         now: Moment,
-        mut prospect: impl FnMut(Wait, &Entry) -> Prospect,
+        mut hint: impl FnMut(Wait, &Entry) -> QueueingHint,
     ) {
         let mut woken = Vec::new();
-        for (wait, waiters) in self.lines.parked_for.iter().filter(|(wait, _)| wait.on.intersects(kinds)) {
-            let ask =
-                |ticket| self.entries.get(&ticket).map_or(Prospect::NoNews, |entry| prospect(*wait, entry));
-            waiters.pick(ask, &mut woken);
+        for (wait, waiters) in self.lines.waiting_for.iter().filter(|(wait, _)| wait.on.intersects(kinds)) {
+            waiters.pick(
+                |at| self.entries.get(&at).map_or(QueueingHint::Skip, |it| hint(*wait, it)),
+                &mut woken,
+            );
         }
-        woken.into_iter().for_each(|ticket| self.unpark(ticket, now, kinds.event_name()));
+        woken.into_iter().for_each(|at| self.step(at, None, Trigger::Woken, Some(cause), now));
     }
 
     pub(crate) fn fire_timers(&mut self, now: Moment) {
-        while let Some((_, ticket)) = self.lines.parked.first().copied().filter(|(due, _)| *due <= now) {
-            self.unpark(ticket, now, "UnschedulableTimeout");
+        while let Some((_, at)) = self.lines.unschedulable.first().copied().filter(|(due, _)| *due <= now) {
+            self.step(at, None, Trigger::Woken, Some("UnschedulableTimeout"), now);
         }
-        while let Some((_, ticket)) = self.lines.backoff.first().copied().filter(|(due, _)| *due <= now) {
-            self.relocate(ticket, "BackoffComplete", |_| Some(Place::Active));
+        while let Some((_, at)) = self.lines.backoff.first().copied().filter(|(due, _)| *due <= now) {
+            self.step(at, None, Trigger::BackoffOver, Some("BackoffComplete"), now);
         }
     }
 
     pub(crate) fn next_timer(&self) -> Option<Moment> {
-        self.lines.parked.first().into_iter().chain(self.lines.backoff.first()).map(|(due, _)| *due).min()
+        [&self.lines.unschedulable, &self.lines.backoff]
+            .into_iter()
+            .filter_map(|it| Some(it.first()?.0))
+            .min()
     }
 
     pub(crate) fn lengths(&self) -> Lengths {
@@ -374,89 +234,131 @@ impl Queue {
         Lengths {
             active: lines.untried.len() + lines.retrying.len(),
             backoff: lines.backoff.len(),
-            parked: lines.parked.len(),
+            unschedulable: lines.unschedulable.len(),
             gated: lines.gated.values().map(BTreeSet::len).sum(),
         }
     }
 
     /// How many pods each plugin has refused or gated, by profile and plugin. A pair may come more than once.
     pub(crate) fn refusal_counts(&self) -> impl Iterator<Item = ((usize, usize), usize)> {
-        let parked = self.lines.parked_for.iter();
-        let parked = parked.filter_map(|(wait, waiters)| Some(((wait.profile, wait.plugin?), waiters.len())));
-        parked.chain(self.lines.gated.iter().map(|(plugin, pods)| (*plugin, pods.len())))
+        let refused = self
+            .lines
+            .waiting_for
+            .iter()
+            .filter_map(|(wait, it)| Some(((wait.profile, wait.plugin?), it.len())));
+        refused.chain(self.lines.gated.iter().map(|(plugin, pods)| (*plugin, pods.len())))
     }
 
     pub(crate) fn take_arrivals(&mut self) -> BTreeMap<(&'static str, &'static str), u64> {
         std::mem::take(&mut self.arrivals)
     }
 
-    fn unpark(&mut self, ticket: Ticket, now: Moment, cause: &'static str) {
-        self.relocate(ticket, cause, |entry| {
-            matches!(entry.place, Place::Parked { .. }).then(|| entry.woken(now))
-        });
-    }
-
-    fn relocate(&mut self, ticket: Ticket, cause: &'static str, to: impl FnOnce(&Entry) -> Option<Place>) {
-        let Some(entry) = self.entries.get_mut(&ticket) else { return };
-        let Some(place) = to(entry) else { return };
-        self.lines.set(ticket, entry, false);
-        entry.place = place;
-        self.lines.set(ticket, entry, true);
-        *self.arrivals.entry((entry.place.metric_name(), cause)).or_default() += 1;
-    }
-
-    fn take(&mut self, uid: &Uid) -> Option<(Ticket, Entry)> {
-        let ticket = self.tickets.remove(uid)?;
-        let entry = self.entries.remove(&ticket)?;
-        self.lines.set(ticket, &entry, false);
-        Some((ticket, entry))
-    }
-
-    fn put_last(&mut self, entry: Entry, cause: &'static str) {
-        self.next_ticket += 1;
-        self.put(self.next_ticket, entry, Some(cause));
-    }
-
-    fn put(&mut self, ticket: Ticket, entry: Entry, cause: Option<&'static str>) {
-        if let Some(cause) = cause {
-            *self.arrivals.entry((entry.place.metric_name(), cause)).or_default() += 1;
+    /// Steps a pod, and files it anew.
+    fn step(
+        &mut self,
+        at: Sequence,
+        rank: Option<Rank>,
+        trigger: Trigger,
+        cause: Option<&'static str>,
+        now: Moment,
+    ) {
+        let Some(entry) = self.entries.get_mut(&at) else { return };
+        self.lines.set(at, entry, false);
+        if let Some(rank) = rank {
+            entry.rank = rank;
         }
-        self.lines.set(ticket, &entry, true);
-        self.tickets.insert(entry.pod.uid.clone(), ticket);
-        self.entries.insert(ticket, entry);
+        if let (true, Some(cause)) = (entry.step(trigger, now), cause) {
+            *self.arrivals.entry((entry.queue_name(), cause)).or_default() += 1;
+        }
+        self.lines.set(at, entry, true);
+    }
+
+    fn push(&mut self, entry: Entry, cause: &'static str) {
+        self.next_sequence += 1;
+        *self.arrivals.entry((entry.queue_name(), cause)).or_default() += 1;
+        self.lines.set(self.next_sequence, &entry, true);
+        self.sequences.insert(entry.pod.uid.clone(), self.next_sequence);
+        self.entries.insert(self.next_sequence, entry);
     }
 }
 
-impl Entry {
-    /// The plugins that it is parked for.
-    pub(crate) fn refusers(&self) -> impl Iterator<Item = usize> + Clone {
-        let waits = if let Place::Parked { waits, .. } = &self.place { waits.as_slice() } else { &[] };
-        waits.iter().filter_map(|(wait, _)| wait.plugin)
+#[derive(Default)]
+struct Waiters {
+    unlike_any: BTreeSet<Sequence>,
+    /// By hash, and then by size.
+    alike: BTreeMap<u64, BTreeMap<i64, BTreeSet<Sequence>>>,
+    len: usize,
+}
+
+impl Waiters {
+    fn len(&self) -> usize {
+        self.len
     }
 
-    pub(crate) fn is_serving_back_off(&self) -> bool {
-        matches!(self.place, Place::Backoff { may_go_early: false })
+    fn insert(&mut self, sequence: Sequence, signature: Option<PodSignature>) {
+        let sequences = match signature {
+            Some(PodSignature { hash, size }) => self.alike.entry(hash).or_default().entry(size).or_default(),
+            None => &mut self.unlike_any,
+        };
+        self.len += usize::from(sequences.insert(sequence));
     }
 
-    pub(crate) fn is_claimable(&self) -> bool {
-        !matches!(self.place, Place::Gated(_) | Place::InFlight) && !self.is_serving_back_off()
+    fn remove(&mut self, sequence: Sequence, signature: Option<PodSignature>) {
+        let Some(PodSignature { hash, size }) = signature else {
+            return self.len -= usize::from(self.unlike_any.remove(&sequence));
+        };
+        let Some(sizes) = self.alike.get_mut(&hash) else { return };
+        let Some(sequences) = sizes.get_mut(&size) else { return };
+        self.len -= usize::from(sequences.remove(&sequence));
+        if sequences.is_empty() {
+            sizes.remove(&size);
+        }
+        if sizes.is_empty() {
+            self.alike.remove(&hash);
+        }
     }
 
-    fn woken(&self, now: Moment) -> Place {
-        match self.place {
-            _ if self.backoff_until <= now => Place::Active,
-            Place::Parked { pace: Pace::AtOnce, .. } => Place::Active,
-            _ => Place::Backoff { may_go_early: true },
+    /// Adds those that a change may help to `woken`.
+    fn pick(&self, mut hint: impl FnMut(Sequence) -> QueueingHint, woken: &mut Vec<Sequence>) {
+        woken.extend(
+            self.unlike_any.iter().filter(|sequence| matches!(hint(**sequence), QueueingHint::Queue)),
+        );
+        for sizes in self.alike.values() {
+            for sequences in sizes.values() {
+                match sequences.first().copied().map(&mut hint) {
+                    Some(QueueingHint::Queue) => woken.extend(sequences),
+                    Some(QueueingHint::Skip) => {}
+                    Some(QueueingHint::SkipLargerToo) | None => break,
+                }
+            }
         }
     }
 }
 
-impl Place {
-    fn metric_name(&self) -> &'static str {
-        match self {
-            Self::Active | Self::InFlight => "active",
-            Self::Backoff { .. } => "backoff",
-            Self::Parked { .. } | Self::Gated(_) => "unschedulable",
-        }
+#[cfg(test)]
+mod waiters_tests {
+    use super::*;
+
+    #[test]
+    fn one_answer_covers_a_size_and_no_help_covers_the_larger_ones() {
+        let like = |hash, size| Some(PodSignature { hash, size });
+        let pods =
+            [like(1, 1), like(1, 1), like(1, 2), like(1, 2), like(1, 3), like(1, 4), like(2, 9), None, None];
+        let mut waiters = Waiters::default();
+        (0..).zip(pods).for_each(|(sequence, signature)| waiters.insert(sequence, signature));
+        let (mut asked, mut woken) = (Vec::new(), Vec::new());
+        let answer = |sequence| {
+            asked.push(sequence);
+            match sequence {
+                0 => QueueingHint::Skip,
+                4 | 7 => QueueingHint::SkipLargerToo,
+                _ => QueueingHint::Queue,
+            }
+        };
+        waiters.pick(answer, &mut woken);
+        assert_eq!((asked, woken, waiters.len()), (vec![7, 8, 0, 2, 4, 6], vec![8, 2, 3, 6], 9));
+
+        (0..).zip(pods).for_each(|(sequence, signature)| waiters.remove(sequence, signature));
+        assert_eq!((waiters.len(), waiters.alike.len()), (0, 0));
     }
 }

@@ -1,3 +1,5 @@
+use std::time::Duration;
+
 use serde_json::json;
 
 use super::*;
@@ -6,8 +8,8 @@ use crate::testing::{With, decode, labels, pod};
 
 const FREED: Wait = Wait { profile: 0, plugin: Some(0), on: Changes::POD_REMOVED };
 
-fn until_freed() -> Parking {
-    Parking { waits: vec![(FREED, None)], ..Parking::default() }
+fn until_freed() -> Waiting {
+    Waiting { waits: vec![(FREED, None)], ..Waiting::default() }
 }
 
 fn at(seconds: u64) -> Moment {
@@ -29,12 +31,12 @@ fn add(queue: &mut Queue, name: &str, priority: i64) -> Uid {
 }
 
 fn pop(queue: &mut Queue) -> Option<String> {
-    queue.pop().map(|entry| entry.pod.name().to_owned())
+    queue.pop().map(|uid| queue.get(&uid).unwrap().pod.name().to_owned())
 }
 
-fn pop_and_park(queue: &mut Queue, priority: i64, now: Moment) {
-    let uid = queue.pop().unwrap().pod.uid.clone();
-    queue.park(&uid, Rank::by_priority(priority), until_freed(), now);
+fn pop_and_refuse(queue: &mut Queue, priority: i64, now: Moment) {
+    let uid = queue.pop().unwrap();
+    queue.requeue(&uid, Rank::by_priority(priority), Some(until_freed()), now);
 }
 
 #[test]
@@ -53,7 +55,7 @@ fn back_off_doubles_up_to_its_limit_and_is_served_after_an_error() {
     let mut now = 0;
     for wait in [1, 2, 4, 8, 10, 10] {
         assert!(pop(&mut queue).is_some());
-        queue.back_off(&uid, Rank::by_priority(0), at(now));
+        queue.requeue(&uid, Rank::by_priority(0), None, at(now));
         assert_eq!((pop(&mut queue), queue.next_timer()), (None, Some(at(now + wait))));
         now += wait;
         queue.fire_timers(at(now));
@@ -64,9 +66,11 @@ fn back_off_doubles_up_to_its_limit_and_is_served_after_an_error() {
 fn a_parked_pod_waits_for_its_kind_of_change_or_five_minutes() {
     let mut queue = queue();
     add(&mut queue, "p", 0);
-    pop_and_park(&mut queue, 0, at(0));
-    queue.wake(Changes::NODE_LABELS, at(5), |_, _| panic!("asked about a change that it does not wait for"));
-    queue.wake(Changes::POD_REMOVED, at(5), |_, _| Prospect::NoHelp);
+    pop_and_refuse(&mut queue, 0, at(0));
+    queue.wake(Changes::NODE_LABELS, "", at(5), |_, _| {
+        panic!("asked about a change that it does not wait for")
+    });
+    queue.wake(Changes::POD_REMOVED, "", at(5), |_, _| QueueingHint::SkipLargerToo);
     queue.fire_timers(at(299));
     assert_eq!(pop(&mut queue), None);
     queue.fire_timers(at(300));
@@ -77,10 +81,10 @@ fn a_parked_pod_waits_for_its_kind_of_change_or_five_minutes() {
 fn a_pod_woken_during_its_back_off_goes_early_only_when_nothing_else_is_ready() {
     let mut queue = queue();
     add(&mut queue, "woken", 9);
-    pop_and_park(&mut queue, 9, at(0));
-    queue.wake(Changes::POD_REMOVED, at(0), |_, _| Prospect::MayHelp);
+    pop_and_refuse(&mut queue, 9, at(0));
+    queue.wake(Changes::POD_REMOVED, "", at(0), |_, _| QueueingHint::Queue);
     add(&mut queue, "new", 0);
-    assert_eq!(queue.lengths(), Lengths { active: 1, backoff: 1, parked: 0, gated: 0 });
+    assert_eq!(queue.lengths(), Lengths { active: 1, backoff: 1, unschedulable: 0, gated: 0 });
     assert_eq!(std::iter::from_fn(|| pop(&mut queue)).collect::<Vec<_>>(), ["new", "woken"]);
     assert_eq!(queue.next_timer(), None);
 }
@@ -89,7 +93,7 @@ fn a_pod_woken_during_its_back_off_goes_early_only_when_nothing_else_is_ready() 
 fn only_an_edit_that_a_plugin_could_see_wakes_a_pod() {
     let mut queue = queue();
     add(&mut queue, "p", 0);
-    pop_and_park(&mut queue, 0, at(0));
+    pop_and_refuse(&mut queue, 0, at(0));
     add_as(&mut queue, &pod("p", "1").with(json!({"metadata": {"resourceVersion": "2"}})), 0, false);
     assert_eq!(pop(&mut queue), None);
     add_as(&mut queue, &pod("p", "1").with(labels(json!({"a": "b"}))), 0, false);
@@ -100,7 +104,7 @@ fn only_an_edit_that_a_plugin_could_see_wakes_a_pod() {
 fn a_gated_pod_ignores_changes_and_timers() {
     let mut queue = queue();
     add_as(&mut queue, &pod("p", "1"), 0, true);
-    queue.wake(Changes::all(), at(1), |_, _| Prospect::MayHelp);
+    queue.wake(Changes::all(), "", at(1), |_, _| QueueingHint::Queue);
     queue.fire_timers(at(9_999));
     assert_eq!((pop(&mut queue), queue.lengths().gated), (None, 1));
     add(&mut queue, "p", 0);
@@ -118,14 +122,13 @@ fn hopeless_urgent_pods_that_are_always_ready_do_not_starve_the_rest() {
     }
     let mut lowly_tried = 0;
     for turn in 0..u64::from(HOPELESS_STREAK) + 220 {
-        let entry = queue.pop().unwrap();
-        let uid = entry.pod.uid.clone();
-        if entry.pod.name().starts_with("lowly") {
+        let uid = queue.pop().unwrap();
+        if queue.get(&uid).unwrap().pod.name().starts_with("lowly") {
             lowly_tried += 1;
             queue.remove(&uid);
         } else {
-            queue.park(&uid, Rank::by_priority(9), until_freed(), at(20 * turn));
-            queue.wake(Changes::POD_REMOVED, at(20 * turn + 10), |_, _| Prospect::MayHelp);
+            queue.requeue(&uid, Rank::by_priority(9), Some(until_freed()), at(20 * turn));
+            queue.wake(Changes::POD_REMOVED, "", at(20 * turn + 10), |_, _| QueueingHint::Queue);
         }
     }
     assert_eq!(lowly_tried, 100);

@@ -1,31 +1,87 @@
-//! A pod's way from its chosen node to being bound.
+//! The binding cycle: a pod's way from its reservation to being bound. [`Scheduler::step`] makes every move.
 //!
 //! ```text
-//!   reserve ─▶ Waiting ─▶ PreBinding ─▶ AtBarrier ─▶ Binding ─▶ bound ─▶ postbind
-//!      │          │           │       (gangs only)    │   ▲
-//!      │          │           │            │  refused │   │ no answer: rest, then resend
-//!      │          │           │            │          │   ▼
-//!      └──────────┴───────────┴────────────┴──────────┤  Unsure
-//!                                                     ▼
-//!                                                 unreserve
+//!   Permit ─▶ PreBind ⇄ PreBindWait ─▶ AtBarrier ─▶ Bind ─▶ bound ─▶ postbind
+//!      │         │           │        (gangs only)  │  ▲
+//!      │         │           │             │ refused│  │ no answer: back off, then resend
+//!      │         │           │             │        │  ▼
+//!      └─────────┴───────────┴─────────────┴────────┤ Unanswered
+//!                                                   ▼
+//!                                               unreserve
 //! ```
 //!
-//! The pod takes room from reserve on. Once a bind has gone unanswered, only the watch or a resend
-//! that succeeds can end the attempt: the first request may yet land, whatever a later one is told.
+//! Once a bind has gone unanswered, only the watch or a resend that succeeds can end the cycle: the first
+//! request may yet land, whatever a later one is told.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::time::Duration;
 
-use super::cycle::Turn;
-use super::gang::Ticket;
-use super::observe::Status;
-use super::reservation::Reservation;
-use super::setback::Setback;
-use super::sharing::Recall;
-use super::{Command, Errand, Scheduler};
-use crate::cache::Basis;
-use crate::framework::{CycleState, Gang, Stage};
+use foldhash::HashMap;
+
+use super::{Command, Purpose, Scheduler};
+use crate::cache::{Basis, Nomination};
+use crate::framework::{Gang, Reason, Stage, Step, Task};
 use crate::io::IoError;
-use crate::model::{Event, EventKind, Moment, Node, Pod, Uid};
+use crate::model::{EventKind, GangId, Moment, Pod, PodEvent, Symbol, Uid};
+use crate::planner::{Failure, QueuedPod, Reservation, Status};
+
+const LONGEST_PERMIT_WAIT: Duration = Duration::from_secs(15 * 60);
+
+/// `position` is a plugin's among those of the prebind stage.
+pub(super) enum Phase {
+    /// The permit plugins that hold the pod, with their deadlines.
+    Permit(Vec<(&'static str, Moment)>),
+    PreBind {
+        task: u64,
+        position: usize,
+        again: bool,
+    },
+    PreBindWait {
+        until: Moment,
+        position: usize,
+    },
+    AtBarrier,
+    /// A bind waits for its turn among the writes. Whoever sets `is_claimed` first sends it or recalls it.
+    Bind {
+        task: u64,
+        plugin: usize,
+        is_claimed: Arc<AtomicBool>,
+    },
+    Unanswered {
+        resend_at: Moment,
+    },
+}
+
+pub(super) enum Trigger {
+    /// By this plugin. The cycle starts with `None`.
+    Allowed(Option<&'static str>),
+    Rejected(Reason),
+    Activated,
+    Finished(u64, Result<(), IoError>),
+    Timer(Moment),
+    /// Its gang's quorum has finished prebind, with or without it.
+    GangReady,
+    /// The watch shows a new version of the pod, which is still pending.
+    Updated(Arc<Pod>),
+    /// The watch may show the binding before the reply to it arrives, or show someone else's.
+    SeenOn(Symbol),
+    /// It has no effect once the pod has reached the bind stage.
+    TurnedBack(Failure),
+    /// The same, but it also recalls a bind that has yet to leave.
+    CalledOff(Failure),
+    Deleted,
+}
+
+enum Next {
+    Stay,
+    Enter(Phase),
+    Bound,
+    Failed(Failure),
+    /// The pod is no longer pending.
+    Abandoned,
+}
 
 /// Names a prebind or bind task, so that a late outcome is not taken for a newer task's.
 #[derive(Clone, Debug)]
@@ -34,315 +90,340 @@ pub(crate) struct TaskId {
     pub(super) serial: u64,
 }
 
-pub(super) enum Phase {
-    /// The permit plugins that hold the pod, with their deadlines.
-    Waiting(Vec<(&'static str, Moment)>),
-    /// `position` is the plugin's among those of the stage.
-    PreBinding {
-        task: u64,
-        position: usize,
-    },
-    /// A prebind plugin waits for news.
-    Paused {
-        until: Moment,
-        position: usize,
-    },
-    AtBarrier,
-    Binding {
-        task: u64,
-        plugin: usize,
-        recall: Recall,
-    },
-    Unsure {
-        resend_at: Moment,
-    },
-}
-
-pub(super) struct Attempt {
-    pub turn: Turn,
+pub(super) struct BindingCycle {
+    pub reservation: Box<Reservation>,
     pub phase: Phase,
-    pub node: Arc<Node>,
-    pub state: CycleState,
-    pub ticket: Option<Ticket>,
-    phase_started: Moment,
-    pub unanswered_binds: u32,
+    /// Set until the pod has passed its gang's barrier.
+    gang: Option<GangId>,
+    gang_deadline: Option<Moment>,
+    stage_started: Moment,
+    unanswered_binds: u32,
 }
 
-impl Attempt {
+impl BindingCycle {
     fn timer(&self) -> Option<Moment> {
         let own = match &self.phase {
-            Phase::Waiting(holds) => holds.iter().map(|(_, deadline)| *deadline).min(),
-            Phase::Unsure { resend_at: due } | Phase::Paused { until: due, .. } => Some(*due),
-            Phase::PreBinding { .. } | Phase::AtBarrier | Phase::Binding { .. } => None,
+            Phase::Permit(holds) => holds.iter().map(|(_, deadline)| *deadline).min(),
+            Phase::Unanswered { resend_at: due } | Phase::PreBindWait { until: due, .. } => Some(*due),
+            Phase::PreBind { .. } | Phase::AtBarrier | Phase::Bind { .. } => None,
         };
-        own.into_iter().chain(self.ticket.as_ref().and_then(|ticket| ticket.deadline)).min()
+        own.into_iter().chain(self.gang_deadline).min()
     }
 
-    pub(super) fn bind_was_sent(&self) -> bool {
-        matches!(self.phase, Phase::Binding { .. } | Phase::Unsure { .. })
+    pub(super) fn is_at_bind(&self) -> bool {
+        matches!(self.phase, Phase::Bind { .. } | Phase::Unanswered { .. })
+    }
+
+    pub(super) fn can_be_called_off(&self) -> bool {
+        match &self.phase {
+            Phase::Bind { is_claimed, .. } => self.unanswered_binds == 0 && !is_claimed.load(Relaxed),
+            _ => !self.is_at_bind(),
+        }
+    }
+}
+
+#[derive(Default)]
+pub(super) struct Bindings {
+    cycles: HashMap<Uid, BindingCycle>,
+    pub timers: BTreeSet<(Moment, Uid)>,
+    tasks_started: u64,
+}
+
+impl Bindings {
+    pub(super) fn get(&self, uid: &Uid) -> Option<&BindingCycle> {
+        self.cycles.get(uid)
+    }
+
+    pub(super) fn all(&self) -> impl ExactSizeIterator<Item = &BindingCycle> {
+        self.cycles.values()
+    }
+
+    fn insert(&mut self, cycle: BindingCycle) {
+        let uid = cycle.reservation.queued.pod.uid.clone();
+        self.timers.extend(cycle.timer().map(|due| (due, uid.clone())));
+        self.cycles.insert(uid, cycle);
+    }
+
+    fn take(&mut self, uid: &Uid) -> Option<BindingCycle> {
+        let cycle = self.cycles.remove(uid)?;
+        if let Some(due) = cycle.timer() {
+            self.timers.remove(&(due, uid.clone()));
+        }
+        Some(cycle)
+    }
+
+    fn new_task(&mut self, pod: &Pod) -> TaskId {
+        self.tasks_started += 1;
+        TaskId { pod: pod.uid.clone(), serial: self.tasks_started }
     }
 }
 
 impl Scheduler {
-    /// Makes a reservation known, and sends the pod on its way.
-    pub(super) fn commit(
+    /// `gang_timeout` is for the members of a quorum.
+    pub(super) fn begin_binding(
         &mut self,
-        Reservation { turn, node, state, mut waits, placement, .. }: Reservation,
+        mut reservation: Box<Reservation>,
+        gang_timeout: Option<Duration>,
     ) {
-        self.wake(placement);
-        self.notices.withdraw(&turn.pod.uid);
-        let now = self.world.clock.now();
-        // A gang's wait ends at its barrier, and not by a word from the plugin.
-        let ticket = self.world.profiles[turn.profile].gang_policy().and_then(|(plugin, _)| {
-            let timeout = waits.iter().position(|(holder, _)| *holder == plugin).map(|at| waits.remove(at).1);
-            Some(self.barriers.join(&turn.pod.uid, self.world.ledgers.gang_of(&turn.pod)?, timeout, now))
-        });
+        self.wake(reservation.change.take());
+        let (QueuedPod { pod, profile, .. }, now) = (&reservation.queued, self.planner.now());
+        let (uid, deadline) = (pod.uid.clone(), |timeout: Duration| now + timeout.min(LONGEST_PERMIT_WAIT));
+        self.conditions.withdraw(&uid);
+        let gang = self
+            .planner
+            .caches
+            .gang_of(pod)
+            .filter(|_| self.planner.profiles[*profile].gang_policy().is_some());
+        let gang_deadline =
+            gang.as_ref().and_then(|gang| self.barriers.join(&uid, gang, gang_timeout.map(deadline)));
         let phase =
-            Phase::Waiting(waits.into_iter().map(|(plugin, timeout)| (plugin, now + timeout)).collect());
-        self.go_on_if_allowed(Attempt {
-            turn,
+            Phase::Permit(reservation.waits.iter().map(|(plugin, it)| (*plugin, deadline(*it))).collect());
+        let gang = gang.map(|gang| gang.id);
+        self.bindings.insert(BindingCycle {
+            reservation,
             phase,
-            node,
-            state,
-            ticket,
-            phase_started: now,
+            gang,
+            gang_deadline,
+            stage_started: now,
             unanswered_binds: 0,
         });
+        self.step(&uid, Trigger::Allowed(None));
     }
 
-    pub(super) fn go_on_if_allowed(&mut self, mut attempt: Attempt) {
-        if matches!(&attempt.phase, Phase::Waiting(holds) if holds.is_empty()) {
-            attempt.phase_started = self.world.clock.now();
-            self.prepare(attempt, 0);
-        } else {
-            self.store(attempt);
-        }
-    }
-
-    /// Every prebind plugin is done.
-    pub(super) fn prepared(&mut self, attempt: Attempt) {
-        self.time_phase(&attempt, "PreBind", Status::Success);
-        if let Some(ticket) = &attempt.ticket {
-            self.barriers.arrive(&attempt.turn.pod.uid, ticket);
-            self.store(Attempt { phase: Phase::AtBarrier, ..attempt });
-        } else if let Some(setback) = self.last_check(&attempt) {
-            self.undo(attempt, &setback);
-        } else {
-            self.bind(attempt);
-        }
-    }
-
-    /// The API server would accept a binding to a node that is gone.
-    pub(super) fn node_gone(&self, Attempt { node, .. }: &Attempt) -> Option<Setback> {
-        let snapshot = self.world.cache.snapshot();
-        let current = snapshot.node_named(&node.name).and_then(|id| snapshot.node(id));
-        let message = || format!("node {} was deleted before the pod could be bound", node.name);
-        current.is_none_or(|current| current.uid != node.uid).then(|| Setback::error(message()))
-    }
-
-    /// Time may have passed since the node was chosen.
-    fn last_check(&self, attempt: &Attempt) -> Option<Setback> {
-        self.node_gone(attempt).or_else(|| self.is_contested(attempt).then(Setback::yielding))
-    }
-
-    pub(super) fn turn_back_if_node_is_lost(&mut self, uid: &Uid) -> bool {
-        let setback = self.attempts.get(uid).and_then(|attempt| self.last_check(attempt));
-        setback.is_some_and(|setback| self.turn_back_unsent(uid, setback))
-    }
-
-    pub(super) fn pass_barrier(&mut self, uid: &Uid) {
-        if let Some(attempt) = self.take_attempt(uid) {
-            self.bind(Attempt { ticket: None, ..attempt });
-        }
-    }
-
-    /// The gang has started without this member, which may now take its time.
-    pub(super) fn lift_deadline(&mut self, uid: &Uid) {
-        if let Some(mut attempt) = self.take_attempt(uid) {
-            attempt.ticket.iter_mut().for_each(|ticket| ticket.deadline = None);
-            self.store(attempt);
-        }
-    }
-
-    fn bind(&mut self, mut attempt: Attempt) {
-        let run = self.world.run(attempt.turn.profile, &attempt.turn.pod);
-        let Some((plugin, task)) = run.bind(&mut attempt.state, &attempt.node) else {
-            return self.bind_failed(attempt, "no bind plugin would bind the pod".to_owned(), false);
-        };
-        let id = self.new_task(&attempt);
-        let recall = Recall::default();
-        let task = recall.attach(task);
-        (attempt.phase, attempt.phase_started) =
-            (Phase::Binding { task: id.serial, plugin, recall }, self.world.clock.now());
-        self.binds_outstanding += 1;
-        self.commands.push(Command::Run(Errand::Bind(id), task));
-        self.store(attempt);
-    }
-
-    pub(super) fn task_finished(&mut self, id: &TaskId, result: Result<(), IoError>) {
-        let Some(attempt) = self.take_attempt(&id.pod) else { return };
-        let profile = &self.world.profiles[attempt.turn.profile];
-        match (&attempt.phase, result) {
-            (&Phase::PreBinding { task, position }, Ok(())) if task == id.serial => {
-                self.prepare(attempt, position + 1)
-            }
-            (&Phase::PreBinding { task, position }, Err(error)) if task == id.serial => {
-                self.preparing_failed(attempt, position, &error.to_string())
-            }
-            (&Phase::Binding { task, .. }, Ok(())) if task == id.serial => self.bound(attempt),
-            (&Phase::Binding { task, plugin, .. }, Err(error)) if task == id.serial => {
-                let message = profile.error(Stage::Bind, plugin, &error.to_string());
-                self.time_phase(&attempt, "Bind", Status::Error);
-                // Those statuses are about berth, the pod or the API server's load, and so hold for any node.
-                if !error.is_uncertain() && !matches!(error.status(), Some(401 | 404 | 409 | 429)) {
-                    self.failed_nodes.note(&attempt.turn.pod, &attempt.node.name, self.world.clock.now());
+    /// Does nothing if the pod is in no binding cycle.
+    pub(super) fn step(&mut self, uid: &Uid, trigger: Trigger) {
+        let Some(mut cycle) = self.bindings.take(uid) else { return };
+        let (is_at_bind, can_be_called_off) = (cycle.is_at_bind(), cycle.can_be_called_off());
+        let next = match (&mut cycle.phase, trigger) {
+            (Phase::Permit(holds), Trigger::Allowed(plugin)) => {
+                holds.retain(|(holder, _)| Some(*holder) != plugin);
+                if holds.is_empty() {
+                    cycle.stage_started = self.planner.now();
+                    self.pre_bind(&mut cycle, 0)
+                } else {
+                    Next::Stay
                 }
-                self.bind_failed(attempt, message, error.is_uncertain());
             }
-            _ => self.store(attempt),
-        }
-    }
+            (Phase::Permit(_), Trigger::Rejected(reason)) => {
+                Next::Failed(Failure::turned_back(reason.to_string()))
+            }
+            (Phase::Permit(holds), Trigger::Timer(due))
+                if let Some((plugin, _)) = holds.iter().find(|it| it.1 == due) =>
+            {
+                let waited = due.since(cycle.stage_started);
+                Next::Failed(Failure::turned_back(format!(
+                    "rejected due to timeout after waiting {waited:?} at plugin {plugin}"
+                )))
+            }
 
-    pub(super) fn bind_failed(&mut self, mut attempt: Attempt, message: String, uncertain: bool) {
-        let pod = Arc::clone(&attempt.turn.pod);
-        if !uncertain && attempt.unanswered_binds == 0 {
-            let gang = self.world.ledgers.gang_of(&pod).filter(Gang::needs_member);
-            if let Some((gang, placed)) = gang.zip(self.world.cache.snapshot().placed(&pod.uid)) {
-                self.nominate(&pod, placed.node, Basis::Repair, Some(gang.id));
+            (&mut Phase::PreBind { task, position, again }, Trigger::Finished(serial, result))
+                if serial == task =>
+            {
+                match result {
+                    Ok(()) => self.pre_bind(&mut cycle, position + usize::from(!again)),
+                    Err(error) => self.pre_bind_failed(&mut cycle, position, &error.to_string()),
+                }
             }
-            return self.undo(attempt, &Setback::error(message));
-        }
-        attempt.unanswered_binds = attempt.unanswered_binds.saturating_add(1);
-        attempt.phase = Phase::Unsure {
-            resend_at: self.world.clock.now() + self.backoff.after(attempt.unanswered_binds),
+            (&mut Phase::PreBindWait { position, .. }, Trigger::Activated) => {
+                self.pre_bind(&mut cycle, position)
+            }
+            (&mut Phase::PreBindWait { until, position }, Trigger::Timer(due)) if due == until => {
+                self.pre_bind(&mut cycle, position)
+            }
+
+            (Phase::AtBarrier, Trigger::GangReady) => {
+                (cycle.gang, cycle.gang_deadline) = (None, None);
+                self.bind(&mut cycle)
+            }
+            // The gang starts without this member, which may now take its time.
+            (_, Trigger::GangReady) => {
+                cycle.gang_deadline = None;
+                Next::Stay
+            }
+
+            (Phase::Bind { task, .. }, Trigger::Finished(serial, Ok(()))) if serial == *task => Next::Bound,
+            (&mut Phase::Bind { task, plugin, .. }, Trigger::Finished(serial, Err(error)))
+                if serial == task =>
+            {
+                self.bind_failed(&mut cycle, plugin, &error)
+            }
+            (Phase::Bind { is_claimed, .. }, Trigger::CalledOff(failure))
+                if can_be_called_off && !is_claimed.swap(true, Relaxed) =>
+            {
+                self.not_bound(&mut cycle, failure, false)
+            }
+            (Phase::Unanswered { .. }, Trigger::Timer(_)) => self.bind(&mut cycle),
+            (_, Trigger::SeenOn(node)) if is_at_bind && node == cycle.reservation.node.name => Next::Bound,
+
+            (_, Trigger::Timer(_)) => {
+                let gang = cycle.gang.iter().map(ToString::to_string).collect::<String>();
+                Next::Failed(Failure::turned_back(format!(
+                    "{gang} was not ready to be bound by its deadline"
+                )))
+            }
+            (_, Trigger::Updated(pod)) => {
+                let earlier = std::mem::replace(&mut cycle.reservation.queued.pod, Arc::clone(&pod));
+                let membership =
+                    |pod: &Pod| self.planner.caches.gang_of(pod).map(|gang| (gang.id, gang.role));
+                match () {
+                    () if is_at_bind => Next::Stay,
+                    () if pod.terminating => {
+                        Next::Failed(Failure::error("the pod is being deleted".to_owned()))
+                    }
+                    () if earlier.schedules_like(&pod) || membership(&earlier) == membership(&pod) => {
+                        Next::Stay
+                    }
+                    () => Next::Failed(Failure::turned_back("the pod's group changed".to_owned())),
+                }
+            }
+            (_, Trigger::TurnedBack(failure) | Trigger::CalledOff(failure)) if !is_at_bind => {
+                Next::Failed(failure)
+            }
+            (_, Trigger::SeenOn(_) | Trigger::Deleted) => Next::Abandoned,
+            _ => Next::Stay,
         };
-        let message = format!(
-            "{message}; the pod keeps its room on node {} and the bind will be resent",
-            attempt.node.name
-        );
-        self.report(&pod, Status::Error, &message);
-        self.store(attempt);
-    }
-
-    /// The watch may show the binding before the reply to it arrives, or show someone else's.
-    pub(super) fn seen_bound(&mut self, pod: &Pod) {
-        let is_ours =
-            |attempt: &Attempt| attempt.bind_was_sent() && pod.node_name.as_ref() == Some(&attempt.node.name);
-        if self.attempts.get(&pod.uid).is_some_and(is_ours)
-            && let Some(attempt) = self.take_attempt(&pod.uid)
-        {
-            self.bound(attempt);
+        match next {
+            Next::Stay => self.bindings.insert(cycle),
+            Next::Enter(phase) => self.bindings.insert(BindingCycle { phase, ..cycle }),
+            Next::Bound => self.bound(cycle),
+            Next::Abandoned => self.unreserve(&mut cycle, "it is no longer pending"),
+            Next::Failed(failure) => {
+                self.unreserve(&mut cycle, &failure.message);
+                let change = self.planner.cache.unplace(uid);
+                self.wake(change);
+                self.requeue(&cycle.reservation.queued, &failure);
+            }
         }
-        self.forget_pending(&pod.uid);
     }
 
-    fn bound(&mut self, mut attempt: Attempt) {
-        self.time_phase(&attempt, "Bind", Status::Success);
-        let (Turn { pod, profile, started, .. }, node) = (&attempt.turn, &attempt.node);
-        let mut stopwatch = self.stopwatch(*profile);
-        self.world.run(*profile, pod).post_bind(&mut attempt.state, node);
-        stopwatch.lap("PostBind", Status::Success);
+    fn time_stage(&self, cycle: &mut BindingCycle, stage: &str, status: Status) {
+        self.planner.time_stage(cycle.reservation.queued.profile, stage, status, &mut cycle.stage_started);
+    }
+
+    /// Goes on with the prebind stage, whose first `done` plugins have finished.
+    fn pre_bind(&mut self, cycle: &mut BindingCycle, done: usize) -> Next {
+        let (Reservation { queued, node, state, .. }, now) = (&mut *cycle.reservation, self.planner.now());
+        match self.planner.run(queued.profile, &queued.pod, now).pre_bind(state, node, done) {
+            Some((position, task @ Task(Step::Run { again, .. }))) => {
+                let id = self.bindings.new_task(&queued.pod);
+                self.start(Purpose::PreBind(id.clone()), task);
+                Next::Enter(Phase::PreBind { task: id.serial, position, again })
+            }
+            Some((position, Task(Step::Wait(until)))) if now < until => {
+                Next::Enter(Phase::PreBindWait { until, position })
+            }
+            Some((position, Task(Step::Wait(_)))) => {
+                self.pre_bind_failed(cycle, position, "it waited past its deadline")
+            }
+            Some((position, Task(Step::Fail(message)))) => self.pre_bind_failed(cycle, position, &message),
+            None => {
+                self.time_stage(cycle, "PreBind", Status::Success);
+                let Some(gang) = &cycle.gang else {
+                    return self.node_lost(&cycle.reservation).map_or_else(|| self.bind(cycle), Next::Failed);
+                };
+                self.barriers.arrive(&cycle.reservation.queued.pod.uid, gang);
+                Next::Enter(Phase::AtBarrier)
+            }
+        }
+    }
+
+    fn pre_bind_failed(&mut self, cycle: &mut BindingCycle, position: usize, message: &str) -> Next {
+        self.time_stage(cycle, "PreBind", Status::Error);
+        let Reservation { queued, node, .. } = &*cycle.reservation;
+        self.planner.failed_nodes.note(&queued.pod, &node.name, cycle.stage_started);
+        let profile = &self.planner.profiles[queued.profile];
+        Next::Failed(Failure::error(profile.error(
+            Stage::PreBind,
+            profile.order[Stage::PreBind as usize][position],
+            message,
+        )))
+    }
+
+    fn bind(&mut self, cycle: &mut BindingCycle) -> Next {
+        cycle.stage_started = self.planner.now();
+        let Reservation { queued, node, state, .. } = &mut *cycle.reservation;
+        let Some((plugin, task)) =
+            self.planner.run(queued.profile, &queued.pod, cycle.stage_started).bind(state, node)
+        else {
+            return self.not_bound(
+                cycle,
+                Failure::error("no bind plugin would bind the pod".to_owned()),
+                false,
+            );
+        };
+        let (id, is_claimed) = (self.bindings.new_task(&queued.pod), Arc::<AtomicBool>::default());
+        let phase = Phase::Bind { task: id.serial, plugin, is_claimed: Arc::clone(&is_claimed) };
+        let unless_recalled = move |io| async move {
+            let is_recalled = is_claimed.swap(true, Relaxed);
+            if is_recalled { Task::fail("the bind was recalled".to_owned()) } else { task }.run(io).await
+        };
+        self.start(Purpose::Bind(id), Task::with_outcome(unless_recalled));
+        Next::Enter(phase)
+    }
+
+    fn bind_failed(&mut self, cycle: &mut BindingCycle, plugin: usize, error: &IoError) -> Next {
+        self.time_stage(cycle, "Bind", Status::Error);
+        let Reservation { queued, node, .. } = &*cycle.reservation;
+        // Those statuses are about berth, the pod or the API server's load, and so hold for any node.
+        if !error.is_uncertain() && !matches!(error.status(), Some(401 | 404 | 409 | 429)) {
+            self.planner.failed_nodes.note(&queued.pod, &node.name, cycle.stage_started);
+        }
+        let message = self.planner.profiles[queued.profile].error(Stage::Bind, plugin, &error.to_string());
+        self.not_bound(cycle, Failure::error(message), error.is_uncertain())
+    }
+
+    fn not_bound(&mut self, cycle: &mut BindingCycle, failure: Failure, is_uncertain: bool) -> Next {
+        let (pod, node) = (Arc::clone(&cycle.reservation.queued.pod), cycle.reservation.node.name.clone());
+        if is_uncertain || cycle.unanswered_binds > 0 {
+            cycle.unanswered_binds = cycle.unanswered_binds.saturating_add(1);
+            let message = format!(
+                "{}; the pod keeps its room on node {node} and the bind will be resent",
+                failure.message
+            );
+            self.report(&pod, Status::Error, &message);
+            let resend_at = self.planner.now() + self.queue.backoff.after(cycle.unanswered_binds);
+            return Next::Enter(Phase::Unanswered { resend_at });
+        }
+        let gang = self.planner.caches.gang_of(&pod).filter(Gang::needs_member).map(|gang| gang.id);
+        if gang.is_some() && self.planner.snapshot().node_named(&node).is_some() {
+            self.planner.cache.nominations().insert(Nomination { pod, node, basis: Basis::Repair, gang });
+        }
+        Next::Failed(failure)
+    }
+
+    fn bound(&mut self, mut cycle: BindingCycle) {
+        self.time_stage(&mut cycle, "Bind", Status::Success);
+        let (Reservation { queued, node, state, .. }, mut now) =
+            (&mut *cycle.reservation, cycle.stage_started);
+        let QueuedPod { pod, profile, started, .. } = &*queued;
+        self.planner.run(*profile, pod, now).post_bind(state, node);
+        self.planner.time_stage(*profile, "PostBind", Status::Success, &mut now);
         // Its warnings need the pod still to be in the queue.
         self.obey_signals();
 
         tracing::debug!(%pod, node = node.name(), "bound pod");
         self.count_attempt(*profile, Status::Success, *started);
-        self.count_bound_pod(&pod.uid);
-        self.history.record(pod, *profile, attempt.state.choice.take());
+        if let Some(entry) = self.queue.get(&pod.uid) {
+            let (metrics, waited) = (&self.planner.metrics, now.since(entry.first_queued));
+            metrics.attempts_per_pod.observe(f64::from(entry.attempts));
+            let attempts = if entry.attempts < 15 { entry.attempts.to_string() } else { "15+".to_owned() };
+            metrics.pod_duration.with_label_values(&[attempts]).observe(waited.as_secs_f64());
+        }
+        self.history.record(pod, *profile, state.choice.take());
         self.forget_pending(&pod.uid);
-        let scheduled = EventKind::Scheduled { node: node.name.clone() };
-        self.commands.push(Command::Event(Event::once(pod, scheduled, self.world.clock.now())));
+        self.commands.push(Command::PodEvent(PodEvent::once(
+            pod,
+            EventKind::Scheduled { node: node.name.clone() },
+            now,
+        )));
     }
 
-    /// Ends a pod's attempt, if it has one, and leaves the cache to the caller.
-    pub(super) fn abandon(&mut self, uid: &Uid) {
-        if let Some(mut attempt) = self.take_attempt(uid) {
-            self.withdraw(&mut attempt, "it is no longer pending");
+    fn unreserve(&mut self, BindingCycle { reservation, gang, .. }: &mut BindingCycle, why: &str) {
+        self.planner.unreserve(reservation);
+        let pod = &reservation.queued.pod;
+        match gang {
+            Some(gang) => self.barriers.leave(&pod.uid, gang, format!("pod {pod}: {why}")),
+            None => self.barriers.review(self.planner.caches.gang_id_of(pod)),
         }
-    }
-
-    fn withdraw(&mut self, Attempt { turn, node, state, ticket, .. }: &mut Attempt, why: &str) {
-        self.unreserve(turn, state, node);
-        match ticket {
-            Some(ticket) => self.barriers.leave(&turn.pod.uid, ticket, format!("pod {}: {why}", turn.pod)),
-            None => self.barriers.review(self.world.ledgers.gang_id_of(&turn.pod)),
-        }
-    }
-
-    pub(super) fn undo(&mut self, mut attempt: Attempt, setback: &Setback) {
-        self.withdraw(&mut attempt, &setback.message);
-        let change = self.world.cache.unplace(&attempt.turn.pod.uid);
-        self.wake(change);
-        self.set_back(&attempt.turn, setback);
-    }
-
-    /// Undoes a pod's attempt, if it has one and its bind has not been sent. Returns whether it did.
-    pub(super) fn turn_back_unsent(&mut self, uid: &Uid, setback: Setback) -> bool {
-        let is_unsent = self.attempts.get(uid).is_some_and(|attempt| !attempt.bind_was_sent());
-        if is_unsent && let Some(attempt) = self.take_attempt(uid) {
-            self.undo(attempt, &setback);
-        }
-        is_unsent
-    }
-
-    pub(super) fn attempted_pod_changed(&mut self, pod: &Arc<Pod>) {
-        let Some(attempt) = self.attempts.get_mut(&pod.uid) else { return };
-        let earlier = std::mem::replace(&mut attempt.turn.pod, Arc::clone(pod));
-        let membership = |pod: &Pod| self.world.ledgers.gang_of(pod).map(|gang| (gang.id, gang.role));
-        if pod.terminating {
-            self.turn_back_unsent(&pod.uid, Setback::error("the pod is being deleted".to_owned()));
-        } else if !earlier.schedules_like(pod) && membership(&earlier) != membership(pod) {
-            self.turn_back_unsent(&pod.uid, Setback::turned_back("the pod's group changed".to_owned()));
-        }
-    }
-
-    pub(super) fn fire_attempt_timers(&mut self, now: Moment) {
-        while self.attempt_timers.first().is_some_and(|(due, _)| *due <= now) {
-            let Some((due, uid)) = self.attempt_timers.pop_first() else { break };
-            let Some(attempt) = self.take_attempt(&uid) else { continue };
-            if let Phase::Paused { until, position } = attempt.phase
-                && until == due
-            {
-                self.prepare(attempt, position);
-                continue;
-            }
-            let holds = if let Phase::Waiting(holds) = &attempt.phase { holds.as_slice() } else { &[] };
-            let message = match (holds.iter().find(|(_, deadline)| *deadline == due), &attempt.ticket) {
-                (Some((plugin, _)), _) => {
-                    format!(
-                        "rejected due to timeout after waiting {:?} at plugin {plugin}",
-                        due.since(attempt.phase_started)
-                    )
-                }
-                (None, Some(ticket)) => format!("{} was not ready to be bound by its deadline", ticket.gang),
-                (None, None) => {
-                    self.bind(attempt);
-                    continue;
-                }
-            };
-            self.undo(attempt, &Setback::turned_back(message));
-        }
-    }
-
-    pub(super) fn new_task(&mut self, attempt: &Attempt) -> TaskId {
-        self.tasks_issued += 1;
-        TaskId { pod: attempt.turn.pod.uid.clone(), serial: self.tasks_issued }
-    }
-
-    pub(super) fn time_phase(&self, attempt: &Attempt, stage: &str, status: Status) {
-        self.stopwatch(attempt.turn.profile).since(attempt.phase_started).lap(stage, status);
-    }
-
-    pub(super) fn store(&mut self, attempt: Attempt) {
-        self.attempt_timers.extend(attempt.timer().map(|due| (due, attempt.turn.pod.uid.clone())));
-        self.attempts.insert(attempt.turn.pod.uid.clone(), attempt);
-    }
-
-    pub(super) fn take_attempt(&mut self, uid: &Uid) -> Option<Attempt> {
-        let attempt = self.attempts.remove(uid)?;
-        if let Some(due) = attempt.timer() {
-            self.attempt_timers.remove(&(due, uid.clone()));
-        }
-        Some(attempt)
     }
 }

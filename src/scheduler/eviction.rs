@@ -1,15 +1,14 @@
-//! Keeping room for pending pods, and evicting the pods that are in their way.
+//! Evicting the pods that a plan names.
 
 use std::sync::Arc;
 
 use serde_json::json;
 
-use super::setback::Setback;
-use super::{Command, Errand, Scheduler};
-use crate::cache::{Basis, Nomination};
-use crate::framework::Standing;
-use crate::io::{IoError, Request, Task};
-use crate::model::{Event, EventKind, GangId, Moment, NodeId, Pod, Symbol, Uid};
+use super::{Command, Purpose, Scheduler};
+use crate::framework::Task;
+use crate::io::{IoError, Request};
+use crate::model::{EventKind, Moment, NodeId, Pod, PodEvent, Symbol, Uid};
+use crate::planner::Failure;
 
 #[derive(Debug)]
 pub(crate) struct Eviction {
@@ -41,88 +40,37 @@ impl Eviction {
 }
 
 impl Scheduler {
-    pub(super) fn nominate(&mut self, pod: &Arc<Pod>, node: NodeId, basis: Basis, gang: Option<GangId>) {
-        let Some(node) = self.world.cache.snapshot().node(node).map(|node| node.name.clone()) else { return };
-        self.world.cache.nominations().insert(Nomination { pod: Arc::clone(pod), node, basis, gang });
-    }
-
-    pub(super) fn drop_nomination(&mut self, uid: &Uid) {
-        let nomination = self.world.cache.nominations().take(uid);
-        self.announce_lapsed(nomination);
-    }
-
-    /// Tells parked pods about those of these earlier nominations whose room is now free for all.
-    pub(super) fn announce_lapsed(&mut self, earlier: impl IntoIterator<Item = Nomination>) {
-        for nomination in earlier {
-            let (snapshot, uid) = (self.world.cache.snapshot(), &nomination.pod.uid);
-            let is_renewed = snapshot
-                .nominations()
-                .get(uid)
-                .is_some_and(|now| (&now.node, &now.basis) == (&nomination.node, &nomination.basis));
-            let is_taken_up = snapshot
-                .placed(uid)
-                .is_some_and(|placed| Some(placed.node) == snapshot.node_named(&nomination.node));
-            if !is_renewed && !is_taken_up {
-                self.wake(self.world.cache.release_of(nomination));
-            }
-        }
-    }
-
-    pub(super) fn set_doomed(&mut self, victim: &Pod, is_doomed: bool) {
-        self.world.cache.set_doomed(&victim.uid, is_doomed);
-        self.world.set_standing(victim, if is_doomed { Standing::Doomed } else { Standing::Spared });
-    }
-
-    /// Its gang may have been turned back for want of this member.
-    fn wake_gang_of(&mut self, spared: &Pod) {
-        let ledgers = &self.world.ledgers;
-        let waiting = ledgers
-            .gangs
-            .as_ref()
-            .zip(ledgers.gang_id_of(spared))
-            .map(|(gangs, id)| gangs.borrow().waiting(&id));
-        waiting.iter().flatten().for_each(|uid| self.activate(uid));
-    }
-
-    pub(super) fn evict(&mut self, preemptor: &Arc<Pod>, node: NodeId, victims: Vec<Arc<Pod>>) {
-        let Some(node) = self.world.cache.snapshot().node(node).map(|node| node.name.clone()) else { return };
-        let own_gang = self.world.ledgers.gang_id_of(preemptor);
+    /// Returns the victims that are only reserved, with what to tell them. They lose just their reservation.
+    pub(super) fn evict(
+        &mut self,
+        preemptor: &Arc<Pod>,
+        node: NodeId,
+        victims: Vec<Arc<Pod>>,
+    ) -> Vec<(Uid, String)> {
+        let (snapshot, now, mut displaced) = (self.planner.snapshot(), self.planner.now(), Vec::new());
+        let Some(node) = snapshot.node(node).map(|node| node.name.clone()) else { return displaced };
+        let own_gang = self.planner.caches.gang_id_of(preemptor);
         // Whoever ranks lower may no longer fit there, and has to look again.
-        let others = self.world.cache.snapshot().nominations().on(&node).iter();
-        let outranked = others.filter(|other| {
+        let outranked = snapshot.nominations().on(&node).iter().filter(|other| {
             other.pod.priority() < preemptor.priority() && (other.gang.is_none() || other.gang != own_gang)
         });
         for uid in outranked.map(|other| other.pod.uid.clone()).collect::<Vec<_>>() {
             self.drop_nomination(&uid);
             self.activate(&uid);
         }
-        self.metrics.preemption_victims.observe(victims.len() as f64);
+        self.planner.metrics.preemption_victims.observe(victims.len() as f64);
         for victim in victims {
-            // A pod that is only reserved has nothing to lose but its reservation.
-            if self.attempts.get(&victim.uid).is_some_and(|attempt| !attempt.bind_was_sent()) {
-                self.displaced.push((victim.uid.clone(), format!("preempted by {preemptor}")));
-                continue;
+            if self.bindings.get(&victim.uid).is_some_and(|cycle| !cycle.is_at_bind()) {
+                displaced.push((victim.uid.clone(), format!("preempted by {preemptor}")));
+            } else if !self.planner.snapshot().is_evicting(&victim) {
+                tracing::debug!(%victim, %preemptor, node = node.as_str(), "evicting pod");
+                self.planner.cache.set_evicting(&victim, true, now);
+                let eviction = Eviction { victim, preemptor: Arc::clone(preemptor), node: node.clone() };
+                let task = eviction.task(now);
+                self.start(Purpose::Evict(eviction), task);
             }
-            if self.world.cache.snapshot().is_doomed(&victim) {
-                continue;
-            }
-            tracing::debug!(%victim, %preemptor, node = node.as_str(), "evicting pod");
-            self.set_doomed(&victim, true);
-            let eviction = Eviction { victim, preemptor: Arc::clone(preemptor), node: node.clone() };
-            let task = eviction.task(self.world.clock.now());
-            self.binds_outstanding += 1;
-            self.commands.push(Command::Run(Errand::Evict(eviction), task));
         }
-    }
-
-    /// Done once the preemptor is parked, so that it hears of the room. Returns whether there were any.
-    pub(super) fn turn_back_displaced(&mut self) -> bool {
-        let displaced = std::mem::take(&mut self.displaced);
-        let had_any = !displaced.is_empty();
-        for (uid, message) in displaced {
-            self.turn_back_unsent(&uid, Setback::turned_back(message));
-        }
-        had_any
+        displaced
     }
 
     pub(super) fn eviction_finished(
@@ -130,42 +78,33 @@ impl Scheduler {
         Eviction { victim, preemptor, node }: Eviction,
         result: Result<(), IoError>,
     ) {
-        self.binds_outstanding = self.binds_outstanding.saturating_sub(1);
-        let now = self.world.clock.now();
-        match result {
-            Ok(()) => self.commands.push(Command::Event(Event::once(
-                &victim,
-                EventKind::Preempted { by: preemptor, node },
-                now,
-            ))),
-            Err(error) if error.status() == Some(404) => {}
-            Err(_) if self.world.cache.snapshot().placed(&victim.uid).is_none() => {
-                self.set_doomed(&victim, false)
+        let now = self.planner.now();
+        let error = match result {
+            Err(error) if error.status() == Some(404) => return,
+            Err(error) => error,
+            Ok(()) => {
+                let kind = EventKind::Preempted { by: preemptor, node };
+                return self.commands.push(Command::PodEvent(PodEvent::once(&victim, kind, now)));
             }
-            Err(error) => {
-                self.set_doomed(&victim, false);
-                self.wake_gang_of(&victim);
-                // Others may have counted on this pod leaving too.
-                let nominees = self
-                    .world
-                    .cache
-                    .snapshot()
-                    .nominations()
-                    .on(&node)
-                    .iter()
-                    .map(|nomination| nomination.pod.uid.clone());
-                nominees.collect::<Vec<_>>().iter().for_each(|uid| self.activate(uid));
-                let Some(turn) =
-                    self.turn_of(&preemptor.uid).filter(|_| !self.attempts.contains_key(&preemptor.uid))
-                else {
-                    return;
-                };
-                // The nomination stays, so that the room that other victims have left is not lost.
-                self.set_back(
-                    &turn,
-                    &Setback::error(format!("cannot evict {victim} from node {node}: {error}")),
-                );
-            }
+        };
+        self.planner.cache.set_evicting(&victim, false, now);
+        let (caches, snapshot) = (&self.planner.caches, self.planner.snapshot());
+        if snapshot.placed(&victim.uid).is_none() {
+            return;
+        }
+        // Its gang may have been turned back for want of it, and others may have counted on it leaving.
+        let mut concerned =
+            caches.gang_id_of(&victim).map(|gang| caches.waiting_in(&gang)).unwrap_or_default();
+        concerned.extend(snapshot.nominations().on(&node).iter().map(|it| it.pod.uid.clone()));
+        concerned.iter().for_each(|uid| self.activate(uid));
+        // The nomination stays, so that the room that other victims have left is not lost.
+        if let Some(queued) =
+            self.queued(&preemptor.uid).filter(|_| self.bindings.get(&preemptor.uid).is_none())
+        {
+            self.requeue(
+                &queued,
+                &Failure::error(format!("cannot evict {victim} from node {node}: {error}")),
+            );
         }
     }
 }

@@ -1,73 +1,61 @@
-//! The core. It does no I/O: inputs go in, commands come out, and the clock and seed are passed in.
+//! The core's loop: pop, plan, apply, bind. It does no I/O: inputs go in, commands come out, and the clock
+//! and seed are passed in.
 
 mod answers;
+mod barrier;
 mod binding;
-mod cycle;
+mod conditions;
 mod eviction;
-mod failed_nodes;
-mod gang;
-mod informed;
-mod ledgers;
-mod notices;
-mod observe;
-mod other_schedulers;
-mod preparing;
-mod reservation;
-mod setback;
-mod sharing;
+mod recheck;
+mod scheduling;
 #[cfg(test)]
 mod tests;
+mod watches;
 
-use std::collections::BTreeSet;
+use std::collections::BTreeMap;
 use std::rc::Rc;
 use std::sync::Arc;
 
-use foldhash::HashMap;
-use rand::SeedableRng;
-use rand::rngs::Xoshiro256PlusPlus;
-
 use answers::History;
-pub(crate) use answers::{Effort, Inquiry};
-use binding::Attempt;
-pub(crate) use binding::TaskId;
-use cycle::Turn;
+use barrier::Barriers;
+use binding::{Bindings, TaskId, Trigger};
+use conditions::Conditions;
 use eviction::Eviction;
-use failed_nodes::FailedNodes;
-use gang::Barriers;
-use informed::Lists;
-use ledgers::CustomKinds;
-use notices::Notices;
-use other_schedulers::OtherSchedulers;
+use watches::Lists;
 
-use crate::cache::Cache;
-use crate::framework::{Job, Ledgers, Letter, Profile, Ranking, Run, Signals, Standing, Trial};
-use crate::io::{IoError, Task};
+use crate::config::Config;
+use crate::framework::{Effects, Outcome, Signal, Task};
+use crate::io::IoError;
 use crate::metrics::Metrics;
-use crate::model::{
-    Bulletin, Change, Changes, Clock, ConditionWrite, Event, Moment, ObjectRef, Pod, Prospect, Uid,
-    WatchEvent,
-};
-use crate::queue::{Backoff, Queue};
+use crate::model::{Change, Clock, ConditionWrite, Event, Moment, PodEvent, QueueingHint, Uid, WatchEvent};
+use crate::planner::Planner;
+use crate::queue::Queue;
 
-/// With this many binds and evictions outstanding the core stops deciding, so that a pod that arrives
-/// later and ranks higher never waits behind a long backlog. One gang may exceed it.
+/// With this many prebinds, binds and evictions outstanding the core stops deciding, so that a pod that
+/// arrives later and ranks higher never waits behind a long backlog. One gang may exceed it.
 const MOST_BINDS_OUTSTANDING: usize = 64;
 
 /// What a task is for.
 #[derive(Debug)]
-pub(crate) enum Errand {
+pub(crate) enum Purpose {
     PreBind(TaskId),
     Bind(TaskId),
     Evict(Eviction),
-    /// A ledger's write to this object.
-    Write(ObjectRef),
+    /// One of a plugin cache's `status_writes`.
+    Status,
+    /// Any other work of a plugin's.
+    Background,
+}
+
+impl Purpose {
+    fn takes_a_slot(&self) -> bool {
+        matches!(self, Self::PreBind(_) | Self::Bind(_) | Self::Evict(_))
+    }
 }
 
 pub(crate) enum Input {
     Watch(WatchEvent),
-    /// From a job, with the prebind step that it was if it was one, or from a mailbox.
-    Letter(Option<TaskId>, Letter),
-    Finished(Errand, Result<(), IoError>),
+    Finished(Purpose, Outcome),
     ConditionWritten(Uid, Result<(), IoError>),
     Question(Box<dyn FnOnce(&mut Scheduler) + Send>),
 }
@@ -80,210 +68,129 @@ impl From<WatchEvent> for Input {
 
 /// Every command but the Events must be answered by exactly one input.
 pub(crate) enum Command {
-    Run(Errand, Task),
-    Start(Option<TaskId>, Job),
+    Run(Purpose, Task),
     WriteCondition(ConditionWrite),
+    PodEvent(PodEvent),
     Event(Event),
-    Bulletin(Bulletin),
-}
-
-/// The cluster and the plugins: all that it takes to run a stage.
-struct World {
-    profiles: Vec<Profile>,
-    ledgers: Ledgers,
-    cache: Cache,
-    signals: Signals,
-    clock: Rc<dyn Clock>,
-}
-
-impl World {
-    fn run<'a>(&'a self, profile: usize, pod: &'a Pod) -> Run<'a> {
-        self.run_at(self.clock.now(), profile, pod)
-    }
-
-    fn run_at<'a>(&'a self, now: Moment, profile: usize, pod: &'a Pod) -> Run<'a> {
-        let (profile, snapshot) = (&self.profiles[profile], self.cache.snapshot());
-        Run { profile, pod, snapshot, signals: &self.signals, now, first_queued: Moment::default() }
-    }
-
-    fn trial<'a>(&'a mut self, turn: &'a Turn) -> Trial<'a> {
-        Trial {
-            profile: &self.profiles[turn.profile],
-            pod: &turn.pod,
-            seniority: &turn.seniority,
-            cache: &mut self.cache,
-            ledgers: &self.ledgers,
-            signals: &self.signals,
-            now: turn.started,
-            first_queued: turn.first_queued,
-        }
-    }
-
-    fn waits_alone(&self, pod: &Pod) -> bool {
-        self.cache.snapshot().nominations().get(&pod.uid).is_none() && self.ledgers.gang_id_of(pod).is_none()
-    }
-
-    fn set_standing(&self, pod: &Pod, standing: Standing) {
-        self.ledgers.set_standing(pod, standing, self.clock.now());
-    }
 }
 
 pub(crate) struct Scheduler {
-    world: World,
+    planner: Planner,
     queue: Queue,
     lists: Lists,
-    custom_kinds: CustomKinds,
-    /// The pods between reserve and bind.
-    attempts: HashMap<Uid, Attempt>,
-    attempt_timers: BTreeSet<(Moment, Uid)>,
+    bindings: Bindings,
     barriers: Barriers,
-    others: OtherSchedulers,
-    failed_nodes: FailedNodes,
-    /// Victims of the current decision that were only reserved, with what to tell them.
-    displaced: Vec<(Uid, String)>,
-    /// Set until this process first leads. Meanwhile the decisions are another's.
-    is_standby: bool,
-    tasks_issued: u64,
-    binds_outstanding: usize,
-    notices: Notices,
-    commands: Vec<Command>,
-    backoff: Backoff,
-    ranking: Ranking,
+    conditions: Conditions,
     history: History,
-    rng: Xoshiro256PlusPlus,
-    metrics: Arc<Metrics>,
+    commands: Vec<Command>,
+    binds_outstanding: usize,
+    /// Set until this process first leads. Meanwhile the decisions are another's.
+    pub is_standby: bool,
 }
 
 impl Scheduler {
-    pub(crate) fn new(
-        profiles: Vec<Profile>,
-        ledgers: Ledgers,
-        backoff: Backoff,
-        clock: Rc<dyn Clock>,
-        seed: u64,
-        metrics: Arc<Metrics>,
-    ) -> Self {
-        for collector in ledgers.all.iter().flat_map(|ledger| ledger.borrow().collectors()) {
-            if let Err(error) = metrics.register(collector) {
-                tracing::warn!(error = error.to_string(), "cannot export a plugin's metric");
-            }
+    pub(crate) fn new(config: Config, clock: Rc<dyn Clock>, seed: u64, metrics: Arc<Metrics>) -> Self {
+        let Config { profiles, mut caches, backoff, .. } = config;
+        for error in caches.collectors.drain(..).filter_map(|collector| metrics.register(collector).err()) {
+            tracing::warn!(error = error.to_string(), "cannot export a plugin's metric");
         }
-        let cache = Cache::observed_by(ledgers.observers.clone());
+        let (lists, queue) = (Lists::new(caches.kinds()), Queue::new(backoff));
+        let planner = Planner::new(profiles, caches, clock, seed, metrics);
+        let (bindings, barriers, conditions, history, commands, binds_outstanding, is_standby) =
+            Default::default();
         Self {
-            custom_kinds: CustomKinds::new(ledgers.kinds()),
-            world: World { profiles, ledgers, cache, signals: Signals::default(), clock },
-            queue: Queue::new(backoff),
-            lists: Lists::default(),
-            attempts: HashMap::default(),
-            attempt_timers: BTreeSet::new(),
-            barriers: Barriers::default(),
-            others: OtherSchedulers::default(),
-            failed_nodes: FailedNodes::default(),
-            displaced: Vec::new(),
-            is_standby: false,
-            tasks_issued: 0,
-            binds_outstanding: 0,
-            notices: Notices::default(),
-            commands: Vec::new(),
-            backoff,
-            ranking: Ranking::default(),
-            history: History::default(),
-            rng: Xoshiro256PlusPlus::seed_from_u64(seed),
-            metrics,
+            planner,
+            queue,
+            lists,
+            bindings,
+            barriers,
+            conditions,
+            history,
+            commands,
+            binds_outstanding,
+            is_standby,
         }
     }
 
     pub(crate) fn handle(&mut self, input: Input) {
         match input {
             Input::Watch(event) => self.watched(event),
-            Input::Letter(None, letter) => self.deliver(letter),
-            Input::Letter(Some(task), letter) => self.step_finished(&task, letter),
-            Input::Finished(Errand::PreBind(task), result) => self.task_finished(&task, result),
-            Input::Finished(Errand::Bind(task), result) => {
-                self.binds_outstanding = self.binds_outstanding.saturating_sub(1);
-                self.task_finished(&task, result);
-            }
-            Input::Finished(Errand::Evict(eviction), result) => self.eviction_finished(eviction, result),
-            Input::Finished(Errand::Write(id), result) => {
-                self.tell_watchers_of(id.kind, |ledger, effects| {
-                    ledger.write_finished(&id, result.clone(), effects)
-                });
+            Input::Finished(purpose, Outcome { result, update }) => {
+                self.binds_outstanding = self.binds_outstanding.saturating_sub(purpose.takes_a_slot().into());
+                if let Some(update) = update {
+                    self.with_effects(|planner, out| update(&planner.caches, out));
+                }
+                match purpose {
+                    Purpose::PreBind(id) | Purpose::Bind(id) => {
+                        self.step(&id.pod, Trigger::Finished(id.serial, result))
+                    }
+                    Purpose::Evict(eviction) => self.eviction_finished(eviction, result),
+                    Purpose::Status | Purpose::Background => {}
+                }
             }
             Input::Question(ask) => ask(self),
-            Input::ConditionWritten(uid, result) => {
-                self.notices.written(&uid, result, self.world.clock.now())
-            }
+            Input::ConditionWritten(uid, result) => self.conditions.written(&uid, result, self.planner.now()),
         }
         self.follow_through();
-    }
-
-    pub(crate) fn stand_by(&mut self) {
-        self.is_standby = true;
-    }
-
-    pub(crate) fn lead(&mut self) {
-        self.is_standby = false;
     }
 
     /// In place of timers, decisions and commands, while this process may not write.
     pub(crate) fn idle(&mut self) {
         self.check_sync();
-        self.others.fire_timers(self.world.clock.now());
+        self.planner.others.fire_timers(self.planner.now());
         if self.is_standby {
-            self.commands.retain(|command| !matches!(command, Command::Event(_) | Command::Bulletin(_)));
+            self.commands.retain(|command| !matches!(command, Command::PodEvent(_) | Command::Event(_)));
         }
     }
 
     pub(crate) fn fire_timers(&mut self) {
-        let now = self.world.clock.now();
+        let now = self.planner.now();
         self.check_sync();
-        self.others.fire_timers(now);
+        self.planner.others.fire_timers(now);
         self.queue.fire_timers(now);
-        self.notices.fire_timers(now);
-        self.fire_attempt_timers(now);
-        self.tick_ledgers(now);
+        self.conditions.fire_timers(now);
+        while let Some((due, uid)) = self.bindings.timers.first().filter(|(due, _)| *due <= now).cloned() {
+            self.step(&uid, Trigger::Timer(due));
+        }
+        if self.next_plugin_timer().is_some_and(|due| due <= now) {
+            self.with_effects(|planner, out| {
+                planner.caches.tick.iter().for_each(|cache| cache.borrow_mut().tick(planner.snapshot(), out));
+            });
+        }
         self.follow_through();
     }
 
     pub(crate) fn next_timer(&self) -> Option<Moment> {
-        let attempt = self.attempt_timers.first().map(|(due, _)| *due);
         let timers = [
             self.queue.next_timer(),
-            self.notices.next_timer(),
-            attempt,
-            self.next_ledger_timer(),
-            self.lists.next_timer(),
-            self.others.next_timer(),
+            self.conditions.next_timer(),
+            self.bindings.timers.first().map(|(due, _)| *due),
+            self.next_plugin_timer(),
+            self.lists.awaiting_plugins_until,
+            self.planner.others.next_timer(),
         ];
         timers.into_iter().flatten().min()
     }
 
-    /// Gives one pod or gang its turn. Returns false if there was nothing to do until the next input or timer.
+    fn next_plugin_timer(&self) -> Option<Moment> {
+        let timers = self.planner.caches.tick.iter().filter_map(|cache| cache.borrow().next_timer());
+        timers.min().filter(|_| self.is_synced())
+    }
+
+    /// Runs one scheduling cycle. Returns false if there is nothing to do until the next input or timer.
     pub(crate) fn decide(&mut self) -> bool {
         if !self.is_synced() || self.binds_outstanding >= MOST_BINDS_OUTSTANDING {
             return false;
         }
-        let popped = self.queue.pop().map(|entry| entry.pod.uid.clone());
-        let Some(mut turn) = popped.and_then(|uid| self.turn_of(&uid)) else { return false };
-        turn.yields = !self.others.stop_yielding(&turn.pod.uid, turn.started);
-        let earlier_tallies = self.world.cache.take_tallies(&turn.pod.uid);
-        if turn.pod.terminating {
-            self.skip_deleted(&turn)
-        } else {
-            self.take_turn(&turn)
-        }
-        self.world.cache.release_tallies(earlier_tallies);
+        let Some(popped) = self.queue.pop().and_then(|uid| self.queued(&uid)) else { return false };
+        self.schedule(popped);
         self.follow_through();
         true
     }
 
     pub(crate) fn take_commands(&mut self) -> Vec<Command> {
-        self.notices.issue_writes(&mut self.commands);
+        self.conditions.issue_writes(&mut self.commands);
         std::mem::take(&mut self.commands)
-    }
-
-    pub(crate) fn is_synced(&self) -> bool {
-        self.lists.is_synced()
     }
 
     /// Whether pods are ready to be tried, so that more binds are on their way.
@@ -295,51 +202,127 @@ impl Scheduler {
         self.binds_outstanding
     }
 
-    #[cfg(test)]
-    pub(crate) fn snapshot(&self) -> &crate::cache::Snapshot {
-        self.world.cache.snapshot()
+    fn start(&mut self, purpose: Purpose, task: Task) {
+        self.binds_outstanding += usize::from(purpose.takes_a_slot());
+        self.commands.push(Command::Run(purpose, task));
     }
 
-    #[cfg(test)]
-    pub(crate) fn totals_for(&mut self, pod: &Pod) -> std::collections::BTreeMap<String, i64> {
-        let (run, mut state) = (self.world.run(0, pod), Default::default());
-        let mut nodes = crate::framework::Candidates::new(run.snapshot.nodes().clone());
-        run.pre_filter(&mut state, &mut nodes).unwrap();
-        run.filter(&mut state, &mut nodes, None);
-        run.score(&mut state, nodes.nodes(), &mut self.ranking).unwrap();
-        let named = |id| (run.snapshot.node(id).unwrap().name().to_owned(), self.ranking.total(id));
-        nodes.nodes().iter().map(named).collect()
+    /// Calls on plugin caches, and does what they ask.
+    fn with_effects(&mut self, call: impl FnOnce(&Planner, &mut Effects)) {
+        let mut effects =
+            Effects { now: self.planner.now(), is_synced: self.is_synced(), ..Effects::default() };
+        call(&self.planner, &mut effects);
+        for uid in &effects.activate {
+            self.activate(uid);
+            self.step(uid, Trigger::Activated);
+        }
+        effects.changes.into_iter().for_each(|change| self.wake(Some(change)));
+        effects.tasks.into_iter().for_each(|task| self.start(Purpose::Background, task));
+        effects.status_writes.into_iter().for_each(|task| self.start(Purpose::Status, task));
+        self.commands.extend(effects.events.into_iter().map(Command::Event));
     }
 
-    #[cfg(test)]
-    pub(crate) fn render_metrics(&self) -> String {
-        self.metrics.render(self.world.ledgers.samples()).unwrap()
-    }
-
-    /// Undoing one pod may undo its gang, and make plugins say more.
+    /// Turning one pod back may turn back its gang, and make plugins say more.
     fn follow_through(&mut self) {
         self.recall_contested_binds();
-        while self.turn_back_displaced() | self.obey_signals() | self.review_barriers() {}
+        while self.obey_signals() | self.review_barriers() {}
     }
 
-    fn wake(&mut self, change: Option<Change>) {
-        let Some(change) = change else { return };
-        let now = self.world.clock.now();
-        if change.kinds.intersects(Changes::ROOM_FREED | Changes::ANY_TO_A_NODE) {
-            self.world.ledgers.all.iter().for_each(|ledger| ledger.borrow_mut().room_freed(now));
-            if let Some((node, _)) = change.node.as_ref().filter(|_| self.lists.is_synced()) {
-                self.others.room_appeared(*node, self.world.cache.snapshot(), now);
+    /// Returns whether plugins had said anything.
+    fn obey_signals(&mut self) -> bool {
+        let signals = self.planner.signals.take();
+        let had_any = !signals.is_empty();
+        for signal in signals {
+            match signal {
+                Signal::Allow { pod, plugin } => self.step(&pod, Trigger::Allowed(Some(plugin))),
+                Signal::Reject { pod, reason } => self.step(&pod, Trigger::Rejected(reason)),
+                Signal::Warn { pod, reason, note } => {
+                    let Some(pod) = self.queue.get(&pod).map(|entry| &entry.pod) else { continue };
+                    if self.conditions.is_new_warning(&pod.uid, reason) {
+                        let event = Event {
+                            regarding: pod.reference(),
+                            action: "Scheduling",
+                            is_warning: true,
+                            reason,
+                            note,
+                        };
+                        self.commands.push(Command::PodEvent(PodEvent::other(
+                            pod,
+                            event,
+                            self.planner.now(),
+                        )));
+                    }
+                }
             }
         }
-        self.queue.wake(change.kinds, now, |wait, entry| {
-            let run = self.world.run_at(now, wait.profile, &entry.pod);
-            match wait.plugin {
-                None => Prospect::MayHelp,
-                Some(plugin) if self.world.waits_alone(&entry.pod) => {
-                    run.prospect(plugin, entry.refusers(), &change)
+        had_any
+    }
+
+    fn activate(&mut self, uid: &Uid) {
+        if let Some(entry) = self.queue.get(uid) {
+            let run = self.planner.run(entry.profile, &entry.pod, self.planner.now());
+            self.queue.activate(uid, run.rank(), run.now);
+        }
+    }
+
+    /// Tells of a change, and wakes the unschedulable pods that it may help.
+    fn wake(&mut self, change: Option<Change>) {
+        let Some(change) = change else { return };
+        let now = self.planner.now();
+        self.planner.cache.tell(|it| it.changed(&change, now));
+        if self.lists.is_synced() {
+            self.planner.others.follow(&change, self.planner.cache.snapshot(), now);
+        }
+        let planner = &self.planner;
+        self.queue.wake(
+            change.kinds,
+            change.plugin.unwrap_or(change.kinds.event_name()),
+            now,
+            |wait, entry| {
+                let run = planner.run(wait.profile, &entry.pod, now);
+                match wait.plugin {
+                    None => QueueingHint::Queue,
+                    Some(plugin)
+                        if change.plugin.is_some_and(|it| it != run.profile.plugins[plugin].name) =>
+                    {
+                        QueueingHint::SkipLargerToo
+                    }
+                    Some(plugin) if scheduling::waits_alone(planner, &entry.pod) => {
+                        run.hint(plugin, entry.refusers(), &change)
+                    }
+                    Some(plugin) => run.hint_with_others(plugin, &change),
                 }
-                Some(plugin) => run.prospect_with_others(plugin, &change),
+            },
+        );
+    }
+
+    /// Brings the metrics that describe the queue and the cache up to date.
+    pub(crate) fn publish_gauges(&mut self) {
+        let (metrics, snapshot) = (&self.planner.metrics, self.planner.snapshot());
+        let gauge = |count: usize| i64::try_from(count).unwrap_or(i64::MAX);
+        for ((queue, event), count) in self.queue.take_arrivals() {
+            metrics.incoming_pods.with_label_values(&[queue, event]).inc_by(count);
+        }
+        let crate::queue::Lengths { active, backoff, unschedulable, gated } = self.queue.lengths();
+        for (queue, length) in
+            [("active", active), ("backoff", backoff), ("unschedulable", unschedulable), ("gated", gated)]
+        {
+            metrics.pending_pods.with_label_values(&[queue]).set(gauge(length));
+        }
+        let sizes = [snapshot.nodes().len(), snapshot.placed_count(), self.bindings.all().len()];
+        for (kind, size) in ["nodes", "pods", "assumed_pods"].into_iter().zip(sizes) {
+            metrics.cache_size.with_label_values(&[kind]).set(gauge(size));
+        }
+        metrics.held_pods.set(gauge(snapshot.nominations().held()));
+        let mut refused: BTreeMap<[&str; 2], usize> = BTreeMap::new();
+        for ((profile, plugin), count) in self.queue.refusal_counts() {
+            let profile = &self.planner.profiles[profile];
+            if Some(plugin) != profile.preemptor() {
+                *refused.entry([profile.plugins[plugin].name, &profile.name]).or_default() += count;
             }
-        });
+        }
+        for (labels, count) in refused {
+            metrics.unschedulable_pods.with_label_values(&labels).set(gauge(count));
+        }
     }
 }

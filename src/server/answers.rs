@@ -15,7 +15,8 @@ use tokio::sync::{Mutex, mpsc, oneshot};
 use tokio::time::{Instant, sleep_until, timeout};
 
 use crate::model::Symbol;
-use crate::scheduler::{Effort, Input, Inquiry, Scheduler};
+use crate::planner::{Effort, Inquiry};
+use crate::scheduler::{Input, Scheduler};
 
 const LONGEST_WAIT: Duration = Duration::from_secs(10);
 /// After an answer the core is left alone for this many times as long, so answers get a tenth of it at most.
@@ -23,7 +24,7 @@ const REST: u32 = 9;
 
 type Refusal = (StatusCode, String);
 
-pub(crate) struct Desk {
+pub(crate) struct Handler {
     inputs: mpsc::Sender<Input>,
     durations: HistogramVec,
     /// Held for the whole of a question.
@@ -35,7 +36,7 @@ struct Focus {
     node: Option<Symbol>,
 }
 
-impl Desk {
+impl Handler {
     pub(crate) fn new(inputs: mpsc::Sender<Input>, durations: HistogramVec) -> Self {
         Self { inputs, durations, next_turn: Mutex::new(Instant::now()) }
     }
@@ -79,18 +80,18 @@ impl Desk {
 }
 
 async fn explain(
-    State(desk): State<Arc<Desk>>,
+    State(handler): State<Arc<Handler>>,
     Path((namespace, name)): Path<(String, String)>,
     Query(Focus { node }): Query<Focus>,
 ) -> Result<Response, Refusal> {
     let unknown = format!("no pod {namespace}/{name} is waiting for berth or running on a node\n");
     let inquiry = Inquiry { namespace: Symbol::new(&namespace), name, node, effort: Effort::BRIEF };
-    let answer = desk.ask("explain", move |core| core.explain(&inquiry)).await?;
+    let answer = handler.ask("explain", move |core| core.explain(&inquiry)).await?;
     as_json(answer.ok_or((StatusCode::NOT_FOUND, unknown))?).await
 }
 
-async fn overview(State(desk): State<Arc<Desk>>) -> Result<Response, Refusal> {
-    as_json(desk.ask("overview", |core| core.overview()).await?).await
+async fn overview(State(handler): State<Arc<Handler>>) -> Result<Response, Refusal> {
+    as_json(handler.ask("overview", |core| core.overview()).await?).await
 }
 
 /// Thousands of nodes take a while to format, and binds share this thread.

@@ -6,13 +6,13 @@ use anyhow::bail;
 use serde_json::Value;
 
 use super::Inventory;
+use super::inventory::{FOR_NEW_PODS, NODE, POD};
 use super::item::{Key, Origin, Source};
-use super::kinds::{FOR_NEW_PODS, NODE, POD};
 use crate::api::Connection;
 use crate::config::Config;
 use crate::document::json::text;
 use crate::io::IoError;
-use crate::model::{ApiKind, Clock, Kind, Scope, SystemClock};
+use crate::model::{ApiKind, Kind, Moment, Scope};
 
 fn live() -> Origin {
     Origin {
@@ -51,7 +51,7 @@ impl Inventory {
         also: &[&'static ApiKind],
         own_namespace: Option<&str>,
     ) -> anyhow::Result<()> {
-        let mut scopes = config.ledgers.watches();
+        let mut scopes = config.caches.watches();
         scopes.extend(Kind::ALL.map(Kind::api).iter().chain(also).map(|kind| (*kind, Scope::default())));
         for (kind, scope) in scopes {
             let Err(error) = self.list_kind(cluster, kind, &scope).await else { continue };
@@ -76,7 +76,7 @@ impl Inventory {
             self.warnings.extend((status != Some(404)).then(|| why.clone()));
             self.unavailable.insert(kind, why);
         }
-        self.latest = self.latest.max(SystemClock::new().now());
+        self.latest = self.latest.max(Moment::now());
         Ok(())
     }
 

@@ -7,20 +7,17 @@
 //! ```
 
 mod admission;
-mod daemons;
 mod files;
 #[cfg(fuzzing)]
 pub(crate) mod fuzzing;
 mod inventory;
 mod item;
-mod kinds;
 mod listing;
 mod report;
 mod run;
 mod simulation;
 #[cfg(test)]
 mod tests;
-mod volumes;
 mod what_if;
 mod workloads;
 

@@ -7,7 +7,7 @@ use foldhash::HashMap;
 use serde::Serialize;
 
 use crate::answers::Utilization;
-use crate::model::{Event, EventKind, Pod, Symbol, Uid};
+use crate::model::{EventKind, Pod, PodEvent, Symbol, Uid};
 
 const MOST_WARNINGS: usize = 100;
 
@@ -61,7 +61,7 @@ impl Tally {
         });
     }
 
-    pub(super) fn note(&mut self, Event { pod, kind, .. }: Event) {
+    pub(super) fn note(&mut self, PodEvent { pod, kind, .. }: PodEvent) {
         let (node, message) = match kind {
             EventKind::Scheduled { node } => (Some(node), Symbol::default()),
             EventKind::FailedScheduling { message } => (None, message),
@@ -70,9 +70,9 @@ impl Tally {
                 self.victims.push(Victim { namespace, name, node, preempted_by: by.to_string() });
                 (None, Symbol::new(&format!("preempted by {by}")))
             }
-            EventKind::Remark(remark) => {
-                let is_kept = remark.is_warning && self.warnings.len() < MOST_WARNINGS;
-                return self.warnings.extend(is_kept.then(|| format!("Pod {pod}: {}", remark.note)));
+            EventKind::Other(event) => {
+                let is_kept = event.is_warning && self.warnings.len() < MOST_WARNINGS;
+                return self.warnings.extend(is_kept.then(|| format!("Pod {pod}: {}", event.note)));
             }
         };
         if let Some(placement) = self.positions.get(&pod.uid).map(|position| &mut self.pods[*position]) {

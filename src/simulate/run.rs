@@ -3,16 +3,16 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use super::inventory::{POD, core};
 use super::item::Item;
-use super::kinds::{POD, core};
 use super::report::{Report, Tally};
 use super::{Inventory, Simulation};
 use crate::answers::Explanation;
 use crate::config::Config;
 use crate::document::FieldError;
 use crate::document::json::{at, text};
-use crate::model::{Clock, CustomEvent, Object, Pod, WatchEvent, wire};
-use crate::scheduler::Inquiry;
+use crate::model::{Clock, CustomEvent, CustomObject, Object, Pod, WatchEvent, wire};
+use crate::planner::Inquiry;
 
 /// Everything is known from the start, so no pod need wait for an object that may be on its way.
 const HEAD_START: Duration = Duration::from_secs(5);
@@ -29,7 +29,7 @@ impl Inventory {
     ) -> anyhow::Result<Report> {
         self.keys(POD, |pod| pod.is_terminating).iter().for_each(|pod| drop(self.remove(pod)));
         self.expand_workloads()?;
-        self.expand_for_plugins(&config.ledgers)?;
+        self.expand_for_plugins(&config.caches)?;
         self.admit()?;
         self.prepare_volumes()?;
 
@@ -110,7 +110,7 @@ impl Inventory {
 /// An unreadable object of the live cluster gets its stand-in, as it does in the scheduler.
 fn event_of(item: Item) -> anyhow::Result<Option<WatchEvent>> {
     let Some(kind) = core(item.key.kind) else {
-        let object = wire::decode_custom(item.key.kind, item.json);
+        let object = CustomObject::from_json(item.key.kind, item.json);
         return Ok(Some(WatchEvent::Custom(item.key.kind, CustomEvent::Applied(Arc::new(object)))));
     };
     let decoded = wire::decode(kind, &item.json);

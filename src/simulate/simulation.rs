@@ -19,9 +19,10 @@ use crate::framework::Registry;
 use crate::io::{Io, IoError, Request, Transport};
 use crate::metrics::Metrics;
 use crate::model::{
-    ApiKind, Clock, CustomEvent, Event, EventKind, Kind, ManualClock, Moment, ObjectId, WatchEvent, wire,
+    ApiKind, Clock, CustomEvent, CustomObject, EventKind, Kind, ManualClock, Moment, ObjectId, PodEvent,
+    WatchEvent, wire,
 };
-use crate::scheduler::{Command, Errand, Input, Scheduler};
+use crate::scheduler::{Command, Input, Purpose, Scheduler};
 
 /// A configuration or an object that cannot be used.
 #[derive(Debug, thiserror::Error)]
@@ -47,15 +48,14 @@ struct Agreeable;
 
 impl Transport for Agreeable {
     fn send(&self, request: Request) -> BoxFuture<'_, Result<Bytes, IoError>> {
-        // For gRPC, a message whose first field is true.
-        let reply: &[u8] = if request.grpc_address.is_some() { &[0x08, 1] } else { b"{}" };
-        let is_a_read = request.grpc_address.is_none() && request.method == http::Method::GET;
-        std::future::ready(if is_a_read {
-            Err(IoError::answered(404, "not found"))
-        } else {
-            Ok(Bytes::from_static(reply))
-        })
-        .boxed()
+        let is_a_write = request.grpc_address.is_none() && request.method != http::Method::GET;
+        let reply =
+            is_a_write.then(|| Bytes::from_static(b"{}")).ok_or_else(|| IoError::answered(404, "not found"));
+        std::future::ready(reply).boxed()
+    }
+
+    fn is_simulated(&self) -> bool {
+        true
     }
 }
 
@@ -77,20 +77,13 @@ impl Simulation {
         Ok(simulation)
     }
 
-    pub(super) fn unlisted(config: Config, seed: u64, now: Moment) -> Result<Self, InputError> {
+    pub(super) fn unlisted(mut config: Config, seed: u64, now: Moment) -> Result<Self, InputError> {
         let metrics = Metrics::new().map_err(|error| InputError(error.to_string()))?;
         let clock = Rc::new(ManualClock::default());
         clock.advance_to(now);
-        let custom_kinds = config.ledgers.kinds();
-        config.ledgers.all.iter().for_each(|ledger| ledger.borrow_mut().simulate());
-        let scheduler = Scheduler::new(
-            config.profiles,
-            config.ledgers,
-            config.backoff,
-            clock.clone(),
-            seed,
-            Arc::new(metrics),
-        );
+        let custom_kinds = config.caches.kinds();
+        config.profiles.iter_mut().for_each(|profile| profile.is_simulated = true);
+        let scheduler = Scheduler::new(config, clock.clone(), seed, Arc::new(metrics));
         Ok(Self { scheduler, custom_kinds, clock, io: Io::new(Arc::new(Agreeable)) })
     }
 
@@ -146,7 +139,7 @@ impl Simulation {
         decisions
     }
 
-    pub(super) fn settle_with(&mut self, mut on_event: impl FnMut(Event)) {
+    pub(super) fn settle_with(&mut self, mut on_event: impl FnMut(PodEvent)) {
         loop {
             self.scheduler.fire_timers();
             let decided = self.scheduler.decide();
@@ -156,37 +149,34 @@ impl Simulation {
             }
             for command in commands {
                 match command {
-                    Command::Run(errand, task) => {
-                        let evicted = if let Errand::Evict(eviction) = &errand {
+                    Command::Run(purpose, task) => {
+                        let evicted = if let Purpose::Evict(eviction) = &purpose {
                             Some(ObjectId::pod(&eviction.victim.uid))
                         } else {
                             None
                         };
-                        self.scheduler.handle(Input::Finished(errand, block_on(task.run(self.io.clone()))));
+                        self.scheduler.handle(Input::Finished(purpose, block_on(task.run(self.io.clone()))));
                         evicted
                             .into_iter()
                             .for_each(|victim| self.scheduler.handle(WatchEvent::Deleted(victim).into()));
                     }
-                    Command::Start(step, job) => {
-                        self.scheduler.handle(Input::Letter(step, block_on(job.run(self.io.clone()))))
-                    }
-                    Command::Bulletin(_) => {}
+                    Command::Event(_) => {}
                     Command::WriteCondition(write) => {
                         self.scheduler.handle(Input::ConditionWritten(write.pod.uid.clone(), Ok(())))
                     }
-                    Command::Event(event) => on_event(event),
+                    Command::PodEvent(event) => on_event(event),
                 }
             }
         }
     }
 }
 
-fn decision(Event { pod, kind, count, .. }: Event) -> Option<Decision> {
+fn decision(PodEvent { pod, kind, count, .. }: PodEvent) -> Option<Decision> {
     let (node, message) = match kind {
         EventKind::Scheduled { node } => (Some(node.to_string()), String::new()),
         EventKind::FailedScheduling { message } if count == 1 => (None, message.to_string()),
         EventKind::Preempted { by, .. } => (None, format!("preempted by {by}")),
-        EventKind::FailedScheduling { .. } | EventKind::Remark(_) => return None,
+        EventKind::FailedScheduling { .. } | EventKind::Other(_) => return None,
     };
     Some(Decision { namespace: pod.namespace().to_owned(), name: pod.name().to_owned(), node, message })
 }
@@ -220,7 +210,7 @@ fn events_of(
 ) -> Result<(WatchEvent, WatchEvent), String> {
     let core = Kind::ALL.into_iter().find(|core| core.api().kind == kind);
     if let Some(kind) = custom_kinds.iter().find(|it| it.kind == kind && it.api_version() == api_version) {
-        let object = wire::decode_custom(kind, json.into());
+        let object = CustomObject::from_json(kind, json.into());
         let deleted = WatchEvent::Custom(kind, CustomEvent::Deleted(object.id.clone()));
         return Ok((WatchEvent::Custom(kind, CustomEvent::Applied(Arc::new(object))), deleted));
     }

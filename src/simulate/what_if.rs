@@ -4,8 +4,8 @@ use anyhow::{Context, anyhow};
 use serde_json::{Value, json};
 
 use super::Inventory;
+use super::inventory::{NODE, POD};
 use super::item::{Item, Key};
-use super::kinds::{NODE, POD};
 use crate::document::json::{at, entries, items, remove, text};
 use crate::model::HOSTNAME_LABEL;
 

@@ -5,16 +5,17 @@ use std::hash::BuildHasher;
 use foldhash::{HashMap, HashSet};
 use serde_json::{Value, json};
 
-use super::item::{Item, Key, Origin, TEMPLATE_HASH};
-use super::kinds::{
-    CLAIM, DAEMON_SET, DEPLOYMENT, JOB, POD, PRIORITY_CLASS, REPLICA_SET, RUNTIME_CLASS, STATEFUL_SET,
+use super::inventory::{
+    CLAIM, DAEMON_SET, DEPLOYMENT, JOB, NODE, POD, PRIORITY_CLASS, REPLICA_SET, RUNTIME_CLASS, STATEFUL_SET,
     WORKLOADS,
 };
-use super::{Inventory, admission, daemons};
+use super::item::{Item, Key, Origin, TEMPLATE_HASH};
+use super::{Inventory, admission};
+use crate::cache::Cache;
 use crate::document::FieldError;
 use crate::document::json::{append, at, controller_of, items, merge, set_default, text};
-use crate::framework::Ledgers;
-use crate::model::{Symbol, wire};
+use crate::framework::PluginCaches;
+use crate::model::{CustomObject, Kind, Object, Symbol, wire};
 
 /// A workload with its active pods.
 pub(super) struct Workload {
@@ -87,7 +88,7 @@ impl Inventory {
             WORKLOADS.contains(&item.key.kind) && is_ours && !is_managed && !item.is_terminating
         };
         let keys: Vec<Key> = self.all().filter(is_due).map(|item| item.key.clone()).collect();
-        let nodes = daemons::Nodes::of(self);
+        let nodes = Nodes::of(self);
         for key in keys {
             let Some(item) = self.get(&key) else { continue };
             let pods = owned.remove(&(Symbol::new(key.kind.kind), key.namespace.clone(), key.name.clone()));
@@ -221,15 +222,15 @@ impl Inventory {
     }
 
     /// Has the plugins that are controllers too make whatever their objects lack.
-    pub(super) fn expand_for_plugins(&mut self, ledgers: &Ledgers) -> anyhow::Result<()> {
+    pub(super) fn expand_for_plugins(&mut self, caches: &PluginCaches) -> anyhow::Result<()> {
         let classes = [PRIORITY_CLASS, RUNTIME_CLASS].into_iter().flat_map(|kind| self.of_kind(kind));
         let classes: Vec<Value> = classes.map(Item::value).collect();
-        for ledger in ledgers.all.iter().map(|ledger| ledger.borrow()) {
-            let Some(kind) = ledger.expands() else { continue };
+        for cache in caches.expand.iter().map(|cache| cache.borrow()) {
+            let kind = cache.kind();
             for key in self.keys(kind, |item| !item.is_from_the_cluster()) {
                 let Some(item) = self.get(&key) else { continue };
-                let (object, origin) = (wire::decode_custom(kind, item.json.clone()), item.as_maker(""));
-                let expanded = ledger.expand(&object, &classes, &mut |made| {
+                let (object, origin) = (CustomObject::from_json(kind, item.json.clone()), item.as_maker(""));
+                let expanded = cache.expand(&object, &classes, &mut |made| {
                     self.check_room_for(1, 0).map_err(|why| FieldError::new("", why))?;
                     let key = self
                         .kind_of(&made)
@@ -241,6 +242,71 @@ impl Inventory {
                 });
                 expanded.map_err(|error| origin.blame(&key, error))?;
             }
+        }
+        Ok(())
+    }
+}
+
+/// What the controller has every daemon tolerate, under `node.kubernetes.io/`. The last is for the host's
+/// network only.
+const TOLERATED: [(&str, &str); 7] = [
+    ("not-ready", "NoExecute"),
+    ("unreachable", "NoExecute"),
+    ("disk-pressure", "NoSchedule"),
+    ("memory-pressure", "NoSchedule"),
+    ("pid-pressure", "NoSchedule"),
+    ("unschedulable", "NoSchedule"),
+    ("network-unavailable", "NoSchedule"),
+];
+
+const REQUIRED: [&str; 5] = [
+    "spec",
+    "affinity",
+    "nodeAffinity",
+    "requiredDuringSchedulingIgnoredDuringExecution",
+    "nodeSelectorTerms",
+];
+
+pub(super) struct Nodes(Cache);
+
+impl Nodes {
+    pub(super) fn of(inventory: &Inventory) -> Self {
+        let mut cache = Cache::default();
+        let nodes = inventory.of_kind(NODE).filter_map(|item| wire::decode(Kind::Node, &item.json).object);
+        nodes.for_each(|node| drop(cache.apply(node)));
+        Self(cache)
+    }
+
+    fn allowing(&self, pod: &Value) -> Vec<Symbol> {
+        let Some(Object::Pod(pod)) = wire::decode(Kind::Pod, &pod.to_string()).object else {
+            return Vec::new();
+        };
+        let snapshot = self.0.snapshot();
+        let allowed =
+            snapshot.wanted_by(snapshot.nodes().clone().without(&snapshot.repelling(&pod.spec)), &pod.spec);
+        allowed.iter().filter_map(|id| Some(snapshot.node(id)?.name.clone())).collect()
+    }
+}
+
+fn target_of(pod: &Value) -> Symbol {
+    let terms = REQUIRED.iter().fold(pod, |value, key| &value[key]);
+    Symbol::new(text(&terms[0]["matchFields"][0]["values"][0]))
+}
+
+impl Inventory {
+    pub(super) fn cover_nodes(&mut self, set: &Workload, nodes: &Nodes) -> anyhow::Result<()> {
+        let mut pod = set.pod();
+        let count = TOLERATED.len() - usize::from(pod["spec"]["hostNetwork"] != true);
+        let toleration = |(key, effect): &(&str, &str)| json!({"key": format!("node.kubernetes.io/{key}"), "operator": "Exists", "effect": effect});
+        append(&mut pod, &["spec", "tolerations"], TOLERATED[..count].iter().map(toleration));
+
+        let pods = set.pods.iter().filter_map(|key| self.get(key));
+        let covered: HashSet<Symbol> =
+            pods.map(|pod| pod.node.clone().unwrap_or_else(|| target_of(&pod.value()))).collect();
+        for node in nodes.allowing(&pod).into_iter().filter(|node| !covered.contains(node)) {
+            *at(&mut pod, &REQUIRED) =
+                json!([{"matchFields": [{"key": "metadata.name", "operator": "In", "values": [node]}]}]);
+            self.make(set.key_of_pod(node), pod.clone(), &set.origin)?;
         }
         Ok(())
     }

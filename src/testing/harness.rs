@@ -12,31 +12,32 @@ use serde_json::{Value, json};
 
 use super::config;
 use crate::config::Config;
-use crate::framework::Registry;
-use crate::io::{Io, IoError, Request, Task, Transport};
+use crate::framework::{Outcome, Registry, Task};
+use crate::io::{Io, IoError, Request, Transport};
 use crate::metrics::Metrics;
-use crate::model::{ApiKind, Clock, ConditionWrite, Event, EventKind, ManualClock, Uid, WatchEvent};
-use crate::scheduler::{Command, Errand, Input, Scheduler};
+use crate::model::{ApiKind, Clock, ConditionWrite, EventKind, ManualClock, PodEvent, Uid, WatchEvent};
+use crate::scheduler::{Command, Input, Purpose, Scheduler};
 use crate::simulate::{as_events, lists_ended};
 
-#[derive(Default)]
-struct Recorder(Mutex<Vec<Request>>);
+struct Recorder(Mutex<Vec<Request>>, Result<(), IoError>);
 
 impl Transport for Recorder {
     fn send(&self, request: Request) -> BoxFuture<'_, Result<Bytes, IoError>> {
         self.0.lock().unwrap().push(request);
-        std::future::ready(Ok(Bytes::new())).boxed()
+        std::future::ready(self.1.clone().map(|()| Bytes::new())).boxed()
     }
 }
 
-fn first_body(task: Task) -> Result<Value, IoError> {
-    let recorder = Arc::new(Recorder::default());
-    task.run(Io::new(recorder.clone())).now_or_never().unwrap()?;
-    Ok(serde_json::from_slice(&recorder.0.lock().unwrap()[0].body).unwrap())
+/// Runs the task against a server that gives this answer. Returns the body of its first request, if it sent one.
+fn run(task: Task, answer: Result<(), IoError>) -> (Option<Value>, Outcome) {
+    let recorder = Arc::new(Recorder(Mutex::default(), answer));
+    let outcome = task.run(Io::new(recorder.clone())).now_or_never().unwrap();
+    let body = recorder.0.lock().unwrap().first().map(|it| serde_json::from_slice(&it.body).unwrap());
+    (body, outcome)
 }
 
 pub struct SentBind {
-    pub id: Errand,
+    pub id: Purpose,
     pub pod: String,
     pub node: String,
 }
@@ -46,13 +47,12 @@ pub struct Harness {
     pub scheduler: Scheduler,
     pub cycles: usize,
     pub custom_kinds: Vec<&'static ApiKind>,
-    pub pre_binds: Vec<Errand>,
-    pub evictions: Vec<Errand>,
-    /// With the patch that each sends first.
-    pub status_writes: Vec<(Errand, Value)>,
+    pub pre_binds: Vec<Purpose>,
+    pub evictions: Vec<Purpose>,
+    status_writes: Vec<Task>,
     pub binds: Vec<SentBind>,
     pub conditions: Vec<ConditionWrite>,
-    pub events: Vec<Event>,
+    pub events: Vec<PodEvent>,
     clock: Rc<ManualClock>,
 }
 
@@ -71,15 +71,8 @@ impl Harness {
         let config = Config::parse(config, registry).unwrap();
         let (clock, metrics) = (Rc::new(ManualClock::default()), Arc::new(Metrics::new().unwrap()));
         Self {
-            custom_kinds: config.ledgers.kinds(),
-            scheduler: Scheduler::new(
-                config.profiles,
-                config.ledgers,
-                config.backoff,
-                clock.clone(),
-                1,
-                metrics,
-            ),
+            custom_kinds: config.caches.kinds(),
+            scheduler: Scheduler::new(config, clock.clone(), 1, metrics),
             cycles: 0,
             pre_binds: Vec::new(),
             evictions: Vec::new(),
@@ -136,21 +129,19 @@ impl Harness {
     pub fn collect(&mut self) -> &mut Self {
         for command in self.scheduler.take_commands() {
             match command {
-                Command::Run(id @ Errand::PreBind(_), _) => self.pre_binds.push(id),
-                Command::Run(id @ Errand::Evict(_), _) => self.evictions.push(id),
-                Command::Run(id @ Errand::Write(_), task) => {
-                    self.status_writes.push((id, first_body(task).unwrap()))
-                }
-                Command::Run(id @ Errand::Bind(_), task) => match first_body(task) {
-                    Ok(binding) => {
+                Command::Run(id @ Purpose::PreBind(_), _) => self.pre_binds.push(id),
+                Command::Run(id @ Purpose::Evict(_), _) => self.evictions.push(id),
+                Command::Run(Purpose::Status, task) => self.status_writes.push(task),
+                Command::Run(id @ Purpose::Bind(_), task) => match run(task, Ok(())) {
+                    (Some(binding), _) => {
                         let name = |part: &str| binding[part]["name"].as_str().unwrap().to_owned();
                         self.binds.push(SentBind { id, pod: name("metadata"), node: name("target") });
                     }
-                    Err(recalled) => self.scheduler.handle(Input::Finished(id, Err(recalled))),
+                    (None, recalled) => self.scheduler.handle(Input::Finished(id, recalled)),
                 },
-                Command::Start(..) | Command::Bulletin(_) => panic!("this takes a `World`"),
+                Command::Run(Purpose::Background, _) | Command::Event(_) => panic!("this takes a `World`"),
                 Command::WriteCondition(write) => self.conditions.push(write),
-                Command::Event(event) => self.events.push(event),
+                Command::PodEvent(event) => self.events.push(event),
             }
         }
         self
@@ -168,30 +159,41 @@ impl Harness {
         bound
     }
 
-    pub fn finish(&mut self, task: Errand, result: Result<(), IoError>) -> &mut Self {
-        self.scheduler.handle(Input::Finished(task, result));
+    pub fn finish(&mut self, task: Purpose, result: Result<(), IoError>) -> &mut Self {
+        self.scheduler.handle(Input::Finished(task, result.into()));
         self
+    }
+
+    /// Answers the plugins' status writes so far, and returns the status in each.
+    pub fn write_statuses(&mut self, answer: Result<(), IoError>) -> Vec<Value> {
+        let pending = std::mem::take(&mut self.run().status_writes);
+        let write = |task| {
+            let (patch, outcome) = run(task, answer.clone());
+            self.scheduler.handle(Input::Finished(Purpose::Status, outcome));
+            patch.unwrap()["status"].take()
+        };
+        pending.into_iter().map(write).collect()
     }
 
     /// Lets every eviction so far succeed, and returns the victims by name. They are still there.
     pub fn evict(&mut self) -> Vec<String> {
         let mut victims = Vec::new();
-        for errand in std::mem::take(&mut self.run().evictions) {
-            let Errand::Evict(eviction) = &errand else { continue };
+        for purpose in std::mem::take(&mut self.run().evictions) {
+            let Purpose::Evict(eviction) = &purpose else { continue };
             victims.push(eviction.victim.name().to_owned());
-            self.finish(errand, Ok(()));
+            self.finish(purpose, Ok(()));
         }
         victims.sort();
         victims
     }
 
     /// The reasons of the Events that are neither `Scheduled`, `FailedScheduling` nor `Preempted`.
-    pub fn remarks(&mut self) -> Vec<&'static str> {
-        let remarks = self.run().events.iter().filter_map(|event| match &event.kind {
-            EventKind::Remark(remark) => Some(remark.reason),
+    pub fn other_events(&mut self) -> Vec<&'static str> {
+        let others = self.run().events.iter().filter_map(|event| match &event.kind {
+            EventKind::Other(event) => Some(event.reason),
             _ => None,
         });
-        remarks.collect()
+        others.collect()
     }
 
     /// The node that berth keeps room on for a pod in the default namespace.

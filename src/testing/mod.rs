@@ -58,6 +58,11 @@ pub fn decode(object: &Value) -> Object {
     decoded.object.unwrap()
 }
 
+/// A handle whose watches show nothing.
+pub fn handle(io: crate::Io) -> (crate::Handle, tokio::sync::mpsc::Receiver<crate::Outcome>) {
+    crate::Handle::new(io, std::sync::Arc::new(|_| Box::pin(futures::stream::pending())))
+}
+
 /// A configuration whose one profile is named `berth`.
 pub fn config(profile: Value) -> String {
     config_of(json!({"profiles": [json!({"schedulerName": "berth"}).with(profile)]}))

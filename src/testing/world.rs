@@ -18,13 +18,14 @@ use super::store::{Store, is_of};
 use crate::answers::Explanation;
 use crate::api::write_condition;
 use crate::config::Config;
-use crate::framework::{Ledger, Letter, Mailbox, Registry};
+use crate::framework::{Handle, Outcome, PluginCache, Registry};
 use crate::io::{Io, IoError, Request, Transport};
 use crate::metrics::Metrics;
 use crate::model::{
-    ApiKind, Bulletin, Clock, CustomEvent, Event, Kind, ManualClock, Moment, Object, Symbol, WatchEvent,
+    ApiKind, Clock, CustomEvent, Event, Kind, ManualClock, Moment, Object, PodEvent, Symbol, WatchEvent,
 };
-use crate::scheduler::{Command, Effort, Input, Inquiry, Scheduler};
+use crate::planner::{Effort, Inquiry};
+use crate::scheduler::{Command, Input, Purpose, Scheduler};
 use crate::simulate::as_events;
 
 type Reply = Result<Bytes, IoError>;
@@ -91,8 +92,8 @@ struct Process {
     custom_kinds: Vec<&'static ApiKind>,
     watches: Vec<Watch>,
     running: Vec<BoxFuture<'static, Input>>,
-    mailbox: Mailbox,
-    letters: mpsc::Receiver<Letter>,
+    handle: Handle,
+    updates: mpsc::Receiver<Outcome>,
 }
 
 pub type Intercept = Box<dyn FnMut(&Request, &mut Store) -> Option<Reply>>;
@@ -108,8 +109,8 @@ pub struct World {
     pub absent: Vec<&'static str>,
     /// Every request that has arrived.
     pub requests: Vec<Request>,
-    pub events: Vec<Event>,
-    pub bulletins: Vec<Bulletin>,
+    pub events: Vec<PodEvent>,
+    pub plugin_events: Vec<Event>,
     config: String,
     clock: Rc<ManualClock>,
     wire: Arc<Wire>,
@@ -118,26 +119,19 @@ pub struct World {
 }
 
 impl Process {
-    fn start(config: &str, clock: Rc<ManualClock>, seed: u64) -> Self {
-        let Config { profiles, ledgers, backoff, .. } = Config::parse(config, &Registry::default()).unwrap();
-        let custom_kinds = ledgers.kinds();
+    fn start(config: &str, clock: Rc<ManualClock>, wire: &Arc<Wire>, seed: u64) -> Self {
+        let config = Config::parse(config, &Registry::default()).unwrap();
+        let custom_kinds = config.caches.kinds();
         let custom = custom_kinds.iter().map(|kind| Watch { kind, core: None, cursor: None });
         let core = Kind::ALL.map(|kind| Watch { kind: kind.api(), core: Some(kind), cursor: None });
-        let (mailbox, letters) = Mailbox::new();
+        let (handle, updates) = super::handle(Io::new(wire.clone()));
         Self {
-            scheduler: Scheduler::new(
-                profiles,
-                ledgers,
-                backoff,
-                clock,
-                seed,
-                Arc::new(Metrics::new().unwrap()),
-            ),
+            scheduler: Scheduler::new(config, clock, seed, Arc::new(Metrics::new().unwrap())),
             watches: custom.chain(core).collect(),
             custom_kinds,
             running: Vec::new(),
-            mailbox,
-            letters,
+            handle,
+            updates,
         }
     }
 
@@ -154,7 +148,7 @@ impl Process {
 
 impl World {
     pub fn new(config: &str, seed: u64) -> Self {
-        let clock = Rc::new(ManualClock::default());
+        let (clock, wire) = (Rc::new(ManualClock::default()), Arc::default());
         Self {
             store: Store::default(),
             faults: Faults::default(),
@@ -163,11 +157,11 @@ impl World {
             absent: Vec::new(),
             requests: Vec::new(),
             events: Vec::new(),
-            bulletins: Vec::new(),
+            plugin_events: Vec::new(),
             config: config.to_owned(),
-            process: Process::start(config, clock.clone(), seed),
+            process: Process::start(config, clock.clone(), &wire, seed),
             clock,
-            wire: Arc::default(),
+            wire,
             standby: None,
         }
     }
@@ -221,26 +215,22 @@ impl World {
         &mut self.process.scheduler
     }
 
-    pub fn mailbox(&self) -> Mailbox {
-        self.process.mailbox.clone()
+    /// Its calls take their turn with berth's. See `complete`.
+    pub fn handle(&self) -> Handle {
+        self.process.handle.clone()
     }
 
-    /// An `Io` whose calls take their turn with berth's. See `complete`.
-    pub fn io(&self) -> Io {
-        Io::new(self.wire.clone())
-    }
-
-    pub fn inspect<L: Ledger + 'static, R: Send + 'static>(
+    pub fn inspect<L: PluginCache, R: Send + 'static>(
         &mut self,
         look: impl FnOnce(&mut L) -> R + Send + 'static,
     ) -> R {
         let (reply, mut answer) = oneshot::channel();
-        let letter = Letter::to(|ledger, _, _| drop(reply.send(look(ledger))));
-        self.process.scheduler.handle(Input::Letter(None, letter));
+        let update = Outcome::update(|cache, _| drop(reply.send(look(cache))));
+        self.process.scheduler.handle(Input::Finished(Purpose::Background, update));
         answer.try_recv().unwrap().unwrap()
     }
 
-    /// Settles until `work`, which may use `mailbox` and `io`, is done.
+    /// Settles until `work`, which may use `handle`, is done.
     pub fn complete<R>(&mut self, work: impl Future<Output = R>) -> R {
         let mut work = std::pin::pin!(work);
         let mut tries = (0..1_000).map(|_| {
@@ -268,7 +258,7 @@ impl World {
 
     /// Kills berth and starts it again.
     pub fn restart(&mut self) -> &mut Self {
-        let next = Process::start(&self.config, self.clock.clone(), self.rng.random());
+        let next = Process::start(&self.config, self.clock.clone(), &self.wire, self.rng.random());
         self.replace_process(next);
         self
     }
@@ -286,13 +276,17 @@ impl World {
 
     fn fail_over(&mut self) {
         let Some(standby) = self.standby.take() else {
-            let standby =
-                self.standby.insert(Process::start(&self.config, self.clock.clone(), self.rng.random()));
-            return standby.scheduler.stand_by();
+            let standby = self.standby.insert(Process::start(
+                &self.config,
+                self.clock.clone(),
+                &self.wire,
+                self.rng.random(),
+            ));
+            return standby.scheduler.is_standby = true;
         };
         self.replace_process(standby);
         self.catch_up();
-        self.process.scheduler.lead();
+        self.process.scheduler.is_standby = false;
     }
 
     fn feed_the_standby(&mut self, watch: usize) {
@@ -406,13 +400,10 @@ impl World {
         let commands = self.process.scheduler.take_commands();
         let had_commands = !commands.is_empty();
         for command in commands {
-            let (io, running) = (self.io(), &mut self.process.running);
+            let (io, running) = (self.process.handle.io.clone(), &mut self.process.running);
             match command {
-                Command::Run(errand, task) => {
-                    running.push(task.run(io).map(|result| Input::Finished(errand, result)).boxed())
-                }
-                Command::Start(step, job) => {
-                    running.push(job.run(io).map(|letter| Input::Letter(step, letter)).boxed())
+                Command::Run(purpose, task) => {
+                    running.push(task.run(io).map(|result| Input::Finished(purpose, result)).boxed())
                 }
                 Command::WriteCondition(write) => {
                     let uid = write.pod.uid.clone();
@@ -422,13 +413,13 @@ impl World {
                             .boxed(),
                     );
                 }
-                Command::Event(event) => self.events.push(event),
-                Command::Bulletin(bulletin) => self.bulletins.push(bulletin),
+                Command::PodEvent(event) => self.events.push(event),
+                Command::Event(event) => self.plugin_events.push(event),
             }
         }
-        let Process { scheduler, running, letters, .. } = &mut self.process;
-        let mut inputs: Vec<Input> = std::iter::from_fn(|| letters.try_recv().ok())
-            .map(|letter| Input::Letter(None, letter))
+        let Process { scheduler, running, updates, .. } = &mut self.process;
+        let mut inputs: Vec<Input> = std::iter::from_fn(|| updates.try_recv().ok())
+            .map(|update| Input::Finished(Purpose::Background, update))
             .collect();
         running.retain_mut(|work| work.now_or_never().map(|input| inputs.push(input)).is_none());
         let had_inputs = !inputs.is_empty();

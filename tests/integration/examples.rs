@@ -61,3 +61,44 @@ async fn an_outside_plugin_filters_scores_and_wakes_its_pods() {
     api.patch(&format!("{NODES}/bare"), &seats("1")).await;
     assert_eq!(api.node_of("d").await, "bare");
 }
+
+#[tokio::test]
+async fn an_outside_plugin_books_from_its_own_crd_across_a_restart_and_explains_itself() {
+    const POOLS: &str = "/apis/example.com/v1/licensepools";
+    let plane = ControlPlane::start().await;
+    let (api, kubeconfig) = (&plane.api, plane.install_berth().await);
+    plane.kubectl(&["apply", "-f", &project_file("examples/license_pools.yaml")]).await;
+    plane.kubectl(&["wait", "--for=condition=Established", "crd/licensepools.example.com"]).await;
+    let example = |command: &str, kubeconfig: &Path| {
+        let mut it =
+            Command::new(Path::new(env!("CARGO_BIN_EXE_berth")).with_file_name("examples/license_pools"));
+        it.args([command, "--config", &project_file("examples/license_pools_config.yaml"), "--kubeconfig"]);
+        it.arg(kubeconfig);
+        it
+    };
+    let start = || Scheduler::spawn(example("run", &kubeconfig).arg("--secure-port=0"));
+    let licensed = |name| {
+        pod(name, "1", "1Gi").with(json!({"metadata": {"labels": {"example.com/license-pool": "cad"}}}))
+    };
+    let berth = start();
+    api.create_all([node("n", "64", "64Gi"), licensed("a")]).await;
+    api.refusal_of("a", "LicensePool \"cad\" not found").await;
+    let pool = json!({"apiVersion": "example.com/v1", "kind": "LicensePool", "metadata": {"name": "cad"}});
+    api.create(POOLS, &pool.with(json!({"spec": {"seats": 1}}))).await;
+    assert_eq!(api.node_of("a").await, "n");
+
+    drop(berth);
+    api.create_all([licensed("b")]).await;
+    let _berth = start();
+    api.refusal_of("b", "1 node(s) had no free license seat").await;
+    let explained = example("explain", &plane.kubeconfig()).arg("b").output().unwrap();
+    let printed = String::from_utf8_lossy(&explained.stdout);
+    assert!(printed.contains("LicensePool cad has 1 of 1 seats taken"), "{explained:?}");
+
+    api.patch(&format!("{POOLS}/cad"), &json!({"spec": {"seats": 2}})).await;
+    assert_eq!(api.node_of("b").await, "n");
+    api.create_all([licensed("c")]).await;
+    api.refusal_of("c", "1 node(s) had no free license seat").await;
+    plane.kubectl(&["delete", "pod", "a", "--grace-period=0", "--force"]).await;
+    assert_eq!(api.node_of("c").await, "n");
+}

@@ -25,7 +25,12 @@ async fn a_pod_is_told_why_it_waits_and_is_bound_when_room_appears() {
     api.create_all([pod("web", "2", "1Gi")]).await;
     let first = api.refusal_of("web", "no nodes available to schedule pods").await;
     assert_eq!(fields(&first, &["status", "reason"]), ["False", "Unschedulable"]);
-    assert_eq!(first["observedGeneration"], 1);
+    let minor: u32 = api.get("/version").await["minor"].as_str().unwrap().parse().unwrap();
+    assert_eq!(
+        first["observedGeneration"],
+        json!((minor >= 34).then_some(1)),
+        "older servers drop the field"
+    );
 
     // An old time shows whether a later write moves it.
     let long_ago = json!("2020-01-01T00:00:00Z");

@@ -50,7 +50,7 @@ impl Election {
     }
 }
 
-enum Setback {
+enum Failure {
     /// Who holds the Lease now.
     Superseded(String),
     Failed(String),
@@ -170,7 +170,7 @@ impl Elector {
             let patience = if has_failed { renew_deadline } else { renew_deadline / 2 };
             let outcome = match is_fit() {
                 Ok(()) => timeout(patience, self.renew()).await,
-                Err(why) => Ok(Err(Setback::Failed(why))),
+                Err(why) => Ok(Err(Failure::Failed(why))),
             };
             let problem = match outcome {
                 Ok(Ok(())) => {
@@ -179,8 +179,8 @@ impl Elector {
                     }
                     continue;
                 }
-                Ok(Err(Setback::Superseded(leader))) => break format!("it has passed to {leader}"),
-                Ok(Err(Setback::Failed(problem))) => problem,
+                Ok(Err(Failure::Superseded(leader))) => break format!("it has passed to {leader}"),
+                Ok(Err(Failure::Failed(problem))) => problem,
                 Err(_) => self.silence(patience),
             };
             if renewed.elapsed() > lease_duration * DURATIONS_BEFORE_GIVING_UP {
@@ -194,23 +194,23 @@ impl Elector {
         anyhow!("lost the Lease {}: {why}", self.settings.lease())
     }
 
-    async fn renew(&mut self) -> Result<(), Setback> {
+    async fn renew(&mut self) -> Result<(), Failure> {
         let written = self.held.as_ref().map(|(lease, _)| lease.clone()).unwrap_or_default();
         let spec = written.spec.clone();
         match self.write_as_holder(written).await {
             Err(error) if is_lost_race(&error) => {}
-            result => return result.map_err(|error| Setback::Failed(self.describe(&error))),
+            result => return result.map_err(|error| Failure::Failed(self.describe(&error))),
         }
-        let mut lease = self.read().await.map_err(|error| Setback::Failed(self.describe(&error)))?;
+        let mut lease = self.read().await.map_err(|error| Failure::Failed(self.describe(&error)))?;
         if lease.metadata.resource_version.is_none() {
             // Whoever saw it before it was deleted waits for it to expire.
             lease.spec = spec;
         }
         match lease.spec.as_ref().and_then(holder) {
             Some(leader) if leader == self.identity => {
-                self.write_as_holder(lease).await.map_err(|error| Setback::Failed(self.describe(&error)))
+                self.write_as_holder(lease).await.map_err(|error| Failure::Failed(self.describe(&error)))
             }
-            leader => Err(Setback::Superseded(leader.unwrap_or("nobody").to_owned())),
+            leader => Err(Failure::Superseded(leader.unwrap_or("nobody").to_owned())),
         }
     }
 

@@ -1,4 +1,4 @@
-//! The door: slim structs that read only the fields in use, and their conversion to the model.
+//! Slim structs that read only the fields in use, and their conversion to the model.
 
 mod meta;
 mod node;
@@ -22,7 +22,7 @@ pub(crate) use placement::{LabelSelector, RequiredNodes, WireNodeAffinity, WireS
 pub(crate) use volume::WireVolume;
 use workload::WireWorkload;
 
-use super::{ApiKind, CustomObject, Kind, Object, ObjectRef, Symbol};
+use super::{ApiKind, CustomObject, Kind, Object, ObjectRef, Pod, Symbol};
 
 /// One object as read from the API server.
 #[derive(Clone, Debug)]
@@ -74,6 +74,16 @@ impl<'a> Encoded<'a> {
     }
 }
 
+impl Pod {
+    /// Reads a Pod as the API server gives it.
+    pub fn from_json(json: &str) -> Result<Arc<Self>, String> {
+        match decode(Kind::Pod, json) {
+            Decoded { object: Some(Object::Pod(pod)), defect: None, .. } => Ok(pod),
+            Decoded { defect, .. } => Err(defect.unwrap_or_default()),
+        }
+    }
+}
+
 pub(crate) fn decode(kind: Kind, json: &str) -> Decoded {
     Encoded::Json(json).decode(kind)
 }
@@ -94,31 +104,24 @@ pub(crate) fn flaw(kind: Option<Kind>, object: &Value) -> Option<(String, String
     }
 }
 
-/// Reads the identity and keeps the rest for the plugin that watches the kind.
-pub(crate) fn decode_custom(kind: &'static ApiKind, json: Box<str>) -> CustomObject {
-    #[derive(Deserialize)]
-    struct Outline {
-        metadata: meta::Meta,
-    }
-    let meta = serde_json::from_str::<Outline>(&json).map_or_else(
-        |_| {
-            meta::Meta::salvage(
-                &serde_json::from_str::<serde_json::Value>(&json).unwrap_or_default()["metadata"],
-            )
-        },
-        |outline| outline.metadata,
-    );
-    let id = ObjectRef {
-        kind,
-        namespace: meta.namespace_or_default(),
-        name: Symbol::new(&meta.name),
-        uid: meta.uid(),
-    };
-    CustomObject {
-        id: id.of_kind(kind),
-        created: meta.created().unwrap_or_default(),
-        resource_version: meta.resource_version,
-        json,
+impl CustomObject {
+    /// Reads the object's identity, and keeps the rest as it is.
+    pub fn from_json(kind: &'static ApiKind, json: Box<str>) -> Self {
+        #[derive(Deserialize)]
+        struct Outline {
+            metadata: meta::Meta,
+        }
+        let salvaged =
+            || meta::Meta::salvage(&serde_json::from_str::<Value>(&json).unwrap_or_default()["metadata"]);
+        let meta = serde_json::from_str::<Outline>(&json).map_or_else(|_| salvaged(), |it| it.metadata);
+        let namespace = if kind.is_namespaced { meta.namespace_or_default() } else { Symbol::default() };
+        let id = ObjectRef { kind, namespace, name: Symbol::new(&meta.name), uid: meta.uid() };
+        Self {
+            id,
+            created: meta.created().unwrap_or_default(),
+            resource_version: meta.resource_version,
+            json,
+        }
     }
 }
 

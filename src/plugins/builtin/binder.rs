@@ -3,8 +3,8 @@
 use serde_json::json;
 
 use super::plain_plugin;
-use crate::framework::{Bind, Cycle};
-use crate::io::{Request, Task};
+use crate::framework::{Bind, Cycle, Task};
+use crate::io::Request;
 use crate::model::Node;
 
 plain_plugin!(DefaultBinder: bind);

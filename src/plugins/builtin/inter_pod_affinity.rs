@@ -6,8 +6,7 @@ use serde::Deserialize;
 use crate::cache::{NodeCounts, NodeSet, Topology};
 use crate::document::{FieldError, within};
 use crate::framework::{
-    Candidates, Cycle, Dependence, Explain, Filter, Hindrance, MAX_SCORE, Plugin, Reason, Score, Scores,
-    Setup, Stages,
+    Candidates, Cycle, Explain, Filter, MAX_SCORE, Obstacle, Plugin, Reason, Score, Scores, Setup, Stages,
 };
 use crate::model::{AffinityRole, AffinityTerm, Change, Changes, NodeId, Pod, Symbol};
 
@@ -19,7 +18,7 @@ const DEPARTURES: Changes = Changes::POD_REMOVED
     .union(Changes::NAMESPACE_LABELS);
 
 #[derive(Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
+#[serde(default, deny_unknown_fields, rename_all = "camelCase")]
 pub(crate) struct Args {
     hard_pod_affinity_weight: Option<i32>,
     ignore_preferred_terms_of_existing_pods: bool,
@@ -47,7 +46,7 @@ impl Plugin for InterPodAffinity {
     }
 
     fn stages(stages: Stages<Self>) -> Stages<Self> {
-        stages.filter().explain().score().hinting_by_template().depending_on(|_, cycle| {
+        stages.filter().explain().score().hinting_by_template().reading_other_pods_if(|_, cycle| {
             let is_hard = |term: &AffinityTerm| !matches!(term.role, AffinityRole::Preferred(_));
             let is_shunned = || {
                 cycle
@@ -55,9 +54,7 @@ impl Plugin for InterPodAffinity {
                     .terms_about(cycle.pod())
                     .any(|(term, _)| term.role == AffinityRole::Forbidden)
             };
-            Dependence::only_if(
-                cycle.pod().spec.affinity_terms.iter().any(|term| is_hard(term)) || is_shunned(),
-            )
+            cycle.pod().spec.affinity_terms.iter().any(|term| is_hard(term)) || is_shunned()
         })
     }
 
@@ -138,7 +135,7 @@ impl Filter for InterPodAffinity {
 }
 
 impl Explain for InterPodAffinity {
-    fn explain(&self, cycle: &Cycle, (): &(), node: NodeId) -> Vec<Hindrance> {
+    fn explain(&self, cycle: &Cycle, (): &(), node: NodeId) -> Vec<Obstacle> {
         let (pod, snapshot) = (cycle.pod(), cycle.snapshot());
         let domain = |key: &Symbol| Some(format!("{key}={}", snapshot.node(node)?.labels.get(key)?));
         let in_the_way = |what: &str, key: &Symbol, on: &NodeCounts, is_culprit: &dyn Fn(&Pod) -> bool| {
@@ -146,7 +143,7 @@ impl Explain for InterPodAffinity {
             let nearby = occupied.iter().filter(|other| topology.domain(*other) == topology.domain(node));
             let pods =
                 nearby.flat_map(|other| snapshot.shared_pods_on(other)).filter(|other| is_culprit(other));
-            Hindrance::of_pods(&format!("{what} in {}", domain(key)?), pods)
+            Obstacle::of_pods(&format!("{what} in {}", domain(key)?), pods)
         };
         let mut all = Vec::new();
         if let Some(query) = pod.spec.required_partners.as_ref()
@@ -161,7 +158,7 @@ impl Explain for InterPodAffinity {
                     }
                     None => format!("has no label {key}, which the pod's affinity needs"),
                 };
-                all.push(Hindrance::new(detail, None));
+                all.push(Obstacle::new(detail));
             }
         }
         for term in terms(pod, AffinityRole::Forbidden) {

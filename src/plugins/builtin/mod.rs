@@ -9,7 +9,6 @@ mod node_rules;
 mod preemption;
 mod queueing;
 mod resources;
-mod taint_toleration;
 #[cfg(test)]
 mod tests;
 mod topology_spread;
@@ -19,11 +18,11 @@ pub(super) use binder::DefaultBinder;
 pub(super) use image_locality::ImageLocality;
 pub(super) use inter_pod_affinity::InterPodAffinity;
 pub(super) use node_affinity::NodeAffinity;
+pub(super) use node_rules::TaintToleration;
 pub(super) use node_rules::{NodeDeclaredFeatures, NodeName, NodePorts, NodeUnschedulable};
 pub(super) use preemption::DefaultPreemption;
 pub(super) use queueing::{PrioritySort, SchedulingGates};
 pub(super) use resources::{BalancedAllocation, NodeResourcesFit};
-pub(super) use taint_toleration::TaintToleration;
 pub(super) use topology_spread::PodTopologySpread;
 pub(super) use volumes::{NodeVolumeLimits, VolumeBinding, VolumeRestrictions, VolumeZone};
 

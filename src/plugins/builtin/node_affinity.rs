@@ -4,14 +4,14 @@ use serde::Deserialize;
 
 use crate::document::FieldError;
 use crate::framework::{
-    Candidates, Cycle, Explain, Filter, Fix, Hindrance, MAX_SCORE, Plugin, PreFilter, Reason, Rejection,
+    Candidates, Cycle, Explain, Filter, Fix, MAX_SCORE, Obstacle, Plugin, PreFilter, Reason, Rejection,
     Score, Scores, Setup, Stages,
 };
 use crate::model::wire::WireNodeAffinity;
 use crate::model::{self, Change, Changes, Node, NodeId, NodeTerm, Requirement, Selector, Symbol, Test};
 
 #[derive(Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
+#[serde(default, deny_unknown_fields, rename_all = "camelCase")]
 pub(crate) struct Args {
     added_affinity: WireNodeAffinity,
 }
@@ -99,7 +99,7 @@ fn unmet_in_nearest<'a>(terms: Option<&'a [NodeTerm]>, node: &'a Node) -> Option
 }
 
 impl Explain for NodeAffinity {
-    fn explain(&self, cycle: &Cycle, (): &(), node: NodeId) -> Vec<Hindrance> {
+    fn explain(&self, cycle: &Cycle, (): &(), node: NodeId) -> Vec<Obstacle> {
         let (spec, Some(node)) = (&cycle.pod().spec, cycle.snapshot().node(node)) else { return Vec::new() };
         let sources = [
             ("the pod", Some(unmet(&spec.node_selector, node).collect())),
@@ -109,9 +109,7 @@ impl Explain for NodeAffinity {
         let mut all = Vec::new();
         for (who, unmet) in sources {
             all.extend(
-                unmet
-                    .is_none()
-                    .then(|| Hindrance::new(format!("is not among the nodes that {who} names"), None)),
+                unmet.is_none().then(|| Obstacle::new(format!("is not among the nodes that {who} names"))),
             );
             for requirement in unmet.into_iter().flatten() {
                 let key = &requirement.key;
@@ -120,7 +118,7 @@ impl Explain for NodeAffinity {
                     .get(key)
                     .map_or_else(|| "no such label".to_owned(), |value| format!("{key}={value}"));
                 let fix = (who == "the pod").then(|| Fix::DropNodeRequirement(key.clone()));
-                all.push(Hindrance::new(format!("{who} selects {requirement}, and it has {has}"), fix));
+                all.push(Obstacle::fixable(format!("{who} selects {requirement}, and it has {has}"), fix));
             }
         }
         all

@@ -1,8 +1,8 @@
-//! The one-rule filters: NodeUnschedulable, NodeName, NodePorts and NodeDeclaredFeatures.
+//! The one-rule plugins: NodeUnschedulable, NodeName, NodePorts, NodeDeclaredFeatures and TaintToleration.
 
 use super::plain_plugin;
-use crate::framework::{Candidates, Cycle, Dependence, Explain, Filter, Fix, Hindrance, Reason};
-use crate::model::{CORDON, Change, Changes, HostPort, NodeId};
+use crate::framework::{Candidates, Cycle, Explain, Filter, Fix, MAX_SCORE, Obstacle, Reason, Score, Scores};
+use crate::model::{CORDON, Change, Changes, Effect, HostPort, NodeId, Taint};
 
 plain_plugin! {
     NodeUnschedulable: filter, explain, blind_to_other_pods, fixed_rule(Self::may_help);
@@ -24,8 +24,8 @@ impl Filter for NodeUnschedulable {
 }
 
 impl Explain for NodeUnschedulable {
-    fn explain(&self, _: &Cycle, (): &(), _: NodeId) -> Vec<Hindrance> {
-        vec![Hindrance::new("is cordoned".to_owned(), [Fix::Uncordon])]
+    fn explain(&self, _: &Cycle, (): &(), _: NodeId) -> Vec<Obstacle> {
+        vec![Obstacle::fixable("is cordoned".to_owned(), [Fix::Uncordon])]
     }
 }
 
@@ -42,7 +42,7 @@ impl Filter for NodeName {
 
 plain_plugin! {
     NodePorts: filter, explain, hinting_by_node,
-        depending_on(|_, cycle| Dependence::only_if(!cycle.pod().spec.host_ports.is_empty()));
+        reading_other_pods_if(|_, cycle| !cycle.pod().spec.host_ports.is_empty());
 
     fn may_help(&self, _: &Cycle, change: &Change) -> bool {
         change.pods.is_empty() || change.pods().any(|pod| !pod.spec.host_ports.is_empty())
@@ -59,13 +59,13 @@ impl Filter for NodePorts {
 }
 
 impl Explain for NodePorts {
-    fn explain(&self, cycle: &Cycle, (): &(), node: NodeId) -> Vec<Hindrance> {
-        let hindrance = |port: &HostPort| {
+    fn explain(&self, cycle: &Cycle, (): &(), node: NodeId) -> Vec<Obstacle> {
+        let obstacle = |port: &HostPort| {
             let pods = cycle.snapshot().shared_pods_on(node);
             let users = pods.filter(|pod| pod.spec.host_ports.iter().any(|other| other.clashes_with(port)));
-            Hindrance::of_pods(&format!("host port {}/{} is taken", port.port, port.protocol), users)
+            Obstacle::of_pods(&format!("host port {}/{} is taken", port.port, port.protocol), users)
         };
-        cycle.pod().spec.host_ports.iter().filter_map(hindrance).collect()
+        cycle.pod().spec.host_ports.iter().filter_map(obstacle).collect()
     }
 }
 
@@ -84,12 +84,53 @@ impl Filter for NodeDeclaredFeatures {
 }
 
 impl Explain for NodeDeclaredFeatures {
-    fn explain(&self, cycle: &Cycle, (): &(), node: NodeId) -> Vec<Hindrance> {
+    fn explain(&self, cycle: &Cycle, (): &(), node: NodeId) -> Vec<Obstacle> {
         let declared = cycle.snapshot().node(node).map(|node| node.features).unwrap_or_default();
         let missing = cycle.pod().spec.required_features - declared;
         missing
             .iter_names()
-            .map(|(name, _)| Hindrance::new(format!("does not declare the feature {name}"), None))
+            .map(|(name, _)| Obstacle::new(format!("does not declare the feature {name}")))
             .collect()
+    }
+}
+
+plain_plugin! {
+    TaintToleration: filter, explain, score, blind_to_other_pods, fixed_rule(Self::may_help);
+
+    fn may_help(&self, cycle: &Cycle, change: &Change) -> bool {
+        change.node().is_some_and(|node| !node.taints.iter().any(|taint| cycle.pod().spec.is_repelled_by(taint)))
+    }
+}
+
+impl Filter for TaintToleration {
+    fn filter(&self, cycle: &Cycle, (): &(), nodes: &mut Candidates) {
+        let reason = Reason::new("node(s) had untolerated taint(s)", Changes::NODE_TAINTS);
+        nodes.reject(&cycle.snapshot().repelling(&cycle.pod().spec), reason);
+    }
+}
+
+impl Explain for TaintToleration {
+    fn explain(&self, cycle: &Cycle, (): &(), node: NodeId) -> Vec<Obstacle> {
+        let obstacle = |taint: &Taint| {
+            let fix = if *taint == *CORDON { Fix::Uncordon } else { Fix::Tolerate(taint.clone()) };
+            Obstacle::fixable(format!("has the taint {taint}"), [fix])
+        };
+        let taints = cycle.snapshot().node(node).into_iter().flat_map(|node| &node.taints);
+        taints.filter(|taint| cycle.pod().spec.is_repelled_by(taint)).map(obstacle).collect()
+    }
+}
+
+impl Score for TaintToleration {
+    fn score(&self, cycle: &Cycle, (): &mut (), scores: &mut Scores) {
+        for (taint, nodes) in cycle.snapshot().taints() {
+            if taint.effect == Effect::PreferNoSchedule && !cycle.pod().spec.tolerates(taint) {
+                scores.add_to_group(nodes, 1);
+            }
+        }
+    }
+
+    fn normalize(&self, _: &Cycle, (): &(), scores: &mut Scores) {
+        let (fewest, most) = scores.range();
+        scores.rescale_within((fewest, most), |taints| MAX_SCORE - MAX_SCORE * taints / most.max(1));
     }
 }

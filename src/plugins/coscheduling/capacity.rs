@@ -4,23 +4,17 @@ use std::cmp::Reverse;
 
 use foldhash::HashMap;
 
-use super::flavour::Flavour;
 use super::group::{Are, Group};
-use super::ledger::Gangs;
+use super::groups::Groups;
+use super::resource::Flavour;
 use super::status::volcano_phase;
-use crate::cache::{NodeSet, Snapshot};
-use crate::framework::Reason;
-use crate::model::{Changes, GangId, PODS, Resources, Symbol, format_amount};
+use crate::{Changes, GangId, NodeSet, PODS, Reason, Resources, Snapshot, Symbol, format_amount};
 
 /// Volcano admits a little more than fits, so that its queue never runs dry.
 const OVERCOMMIT_PERCENT: i128 = 20;
 
 fn schedulable(snapshot: &Snapshot) -> NodeSet {
     snapshot.nodes().clone().without(snapshot.cordoned())
-}
-
-fn total(nodes: &NodeSet, column: &[i64]) -> i128 {
-    nodes.iter().filter_map(|node| column.get(node.index())).map(|amount| i128::from(*amount)).sum()
 }
 
 /// The group's own placed pods count as free.
@@ -33,17 +27,16 @@ pub(super) fn resource_gap(group: &Group, snapshot: &Snapshot, evicts_below: Opt
         .filter(|(name, _)| **name != *PODS)
         .chain([(&*PODS, rules.quorum.total)]);
     let nodes = schedulable(snapshot);
-    let is_on_a_counted_node = |uid| snapshot.placed(uid).is_some_and(|placed| nodes.contains(placed.node));
+    let is_on_a_counted_node = |uid| snapshot.node_of(uid).is_some_and(|node| nodes.contains(node));
     let mut gaps: Vec<String> = needs
         .filter_map(|(name, need)| {
-            let column = snapshot.column(name);
             let own = group
                 .members
                 .iter()
                 .filter(|(uid, _)| is_on_a_counted_node(uid))
                 .map(|(_, member)| i128::from(member.pod.spec.takes(name)));
             let evictable = evicts_below.map_or(0, |priority| snapshot.taken_below(priority, name));
-            let supply = total(&nodes, &column.free) + own.sum::<i128>() + evictable;
+            let supply = snapshot.totals(&nodes, name).1 + own.sum::<i128>() + evictable;
             (supply < need.into())
                 .then(|| format!("{name}={}", format_amount(name, i128::from(need) - supply)))
         })
@@ -57,7 +50,7 @@ pub(super) fn resource_gap(group: &Group, snapshot: &Snapshot, evicts_below: Opt
     })
 }
 
-impl Gangs {
+impl Groups {
     /// The Volcano groups that can be admitted now, in queue order, and whether any has to go on waiting.
     pub(super) fn admissible(&self, snapshot: &Snapshot) -> (Vec<GangId>, bool) {
         let mut promised: HashMap<Symbol, i128> = HashMap::default();
@@ -85,10 +78,9 @@ impl Gangs {
         let (mut admitted, applied) = (Vec::new(), applicants.len());
         for ((.., id), needs) in applicants {
             let fits = needs.iter().all(|&(name, need)| {
-                let column = snapshot.column(name);
                 let room = room.entry(name.clone()).or_insert_with(|| {
-                    total(&nodes, &column.allocatable) * OVERCOMMIT_PERCENT / 100
-                        + total(&nodes, &column.free)
+                    let (allocatable, free) = snapshot.totals(&nodes, name);
+                    allocatable * OVERCOMMIT_PERCENT / 100 + free
                 });
                 i128::from(need) + promised.get(name).unwrap_or(&0) <= *room
             });

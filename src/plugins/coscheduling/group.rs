@@ -7,16 +7,16 @@ use std::sync::Arc;
 use compact_str::CompactString;
 use foldhash::HashMap;
 
-use super::flavour::{Flavour, HEAD, role_of};
+use super::resource::{Flavour, HEAD, role_of};
 use super::resource::{PodGroup, PodGroupStatus, Rules};
-use crate::model::{Headcount, Moment, Phase, Pod, Symbol, Uid};
+use crate::{Headcount, Moment, Phase, Pod, Symbol, Uid};
 
 #[derive(Clone)]
 pub(super) struct Member {
     pub pod: Arc<Pod>,
     pub is_ours: bool,
     pub is_reserved: bool,
-    pub is_doomed: bool,
+    pub is_evicting: bool,
 }
 
 /// What members are counted by. One that is terminating counts as nothing.
@@ -50,9 +50,9 @@ impl Index<Are> for Census {
 }
 
 impl Census {
-    fn add(&mut self, Member { pod, is_ours, is_reserved, is_doomed }: &Member, sign: i64) {
+    fn add(&mut self, Member { pod, is_ours, is_reserved, is_evicting }: &Member, sign: i64) {
         let (unfinished, has_node) = (!pod.is_finished(), pod.node_name.is_some());
-        let stays = unfinished && !is_doomed;
+        let stays = unfinished && !is_evicting;
         for (what, holds) in [
             (Are::Existing, true),
             (Are::Unfinished, unfinished),

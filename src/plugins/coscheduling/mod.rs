@@ -1,10 +1,9 @@
-//! Coscheduling: PodGroups, and what they mean for their members. The core places the gangs.
+//! Coscheduling: PodGroups, and what they mean for their members. The core places the groups.
 
+mod cache;
 mod capacity;
-mod chores;
-mod flavour;
 mod group;
-mod ledger;
+mod groups;
 mod resource;
 mod status;
 #[cfg(test)]
@@ -16,25 +15,20 @@ use std::time::Duration;
 
 use serde::Deserialize;
 
-pub(super) use flavour::{Flavour, group_named_by};
-pub(super) use ledger::PRIORITY_CLASSES;
-
-use crate::document::{FieldError, within};
-use crate::framework::{
-    Approval, Candidates, Cycle, GangPolicy, Permit, Plugin, PreFilter, QueueSort, Reason, Rejection, Setup,
-    Stages,
+use crate::{
+    Approval, Candidates, Changes, Cycle, FieldError, GangPolicy, Node, Permit, Plugin, PluginCaches, Pod,
+    PreFilter, QueueSort, Rank, Reason, Rejection, Setup, Stages, within,
 };
-use crate::model::{Changes, Node, Rank};
-use chores::Chore;
 use group::Are;
-use ledger::Gangs;
+use groups::{Groups, Work};
+use resource::Flavour;
 use resource::PodGroup;
 
 const DEFAULT_WAIT: Duration = Duration::from_secs(60);
 const CLUSTER_ASSEMBLY: Duration = Duration::from_secs(5);
 
 #[derive(Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
+#[serde(default, deny_unknown_fields, rename_all = "camelCase")]
 pub(crate) struct Args {
     permit_waiting_time_seconds: u32,
     pod_group_backoff_seconds: u32,
@@ -48,8 +42,7 @@ pub(crate) struct Args {
 }
 
 pub(crate) struct Coscheduling {
-    gangs: Rc<RefCell<Gangs>>,
-    wait: Duration,
+    groups: Rc<RefCell<Groups>>,
     policy: GangPolicy,
     /// The rank of a pod in no gang, from its priority.
     rank_alone: fn(i64) -> Rank,
@@ -76,9 +69,13 @@ impl Plugin for Coscheduling {
     type State = ();
 
     fn new(args: Args, setup: &mut Setup) -> Result<Self, FieldError> {
-        let gangs = setup.ledger::<Gangs>();
-        setup.ledgers.gangs = Some(gangs.clone());
-        let mut shared = gangs.borrow_mut();
+        let groups = setup.cache::<Groups>()?;
+        setup.needs_rights(
+            "manifests/components/coscheduling/rbac.yaml",
+            include_str!("../../../manifests/components/coscheduling/rbac.yaml"),
+        );
+        setup.has_rival("sched-plugins-controllers", "scheduler-plugins' controller");
+        let mut shared = groups.borrow_mut();
         agree("writeStatus", &mut shared.writes_status, args.write_status)?;
         agree("manageVolcanoGroups", &mut shared.manages_volcano, args.manage_volcano_groups)?;
         agree("ignoreVolcanoPolicies", &mut shared.ignores_volcano_policies, args.ignore_volcano_policies)?;
@@ -102,38 +99,38 @@ impl Plugin for Coscheduling {
         }
         let unless_zero = |seconds: u32| (seconds > 0).then(|| Duration::from_secs(seconds.into()));
         let policy = GangPolicy {
+            timeout: unless_zero(args.permit_waiting_time_seconds).unwrap_or(DEFAULT_WAIT),
             hold_after: unless_zero(args.hold_after_seconds.unwrap_or(300)),
             backoff: unless_zero(args.pod_group_backoff_seconds).unwrap_or_default(),
         };
-        Ok(Self {
-            gangs,
-            wait: unless_zero(args.permit_waiting_time_seconds).unwrap_or(DEFAULT_WAIT),
-            policy,
-            rank_alone: if setup.is_named { Rank::by_age } else { Rank::by_priority },
-        })
+        Ok(Self { groups, policy, rank_alone: if setup.is_named { Rank::by_age } else { Rank::by_priority } })
     }
 
     fn stages(stages: Stages<Self>) -> Stages<Self> {
         stages.queue_sort().pre_filter().permit().gangs(|plugin| plugin.policy).blind_to_other_pods()
     }
+
+    fn is_needed_by(pod: &Pod, _: &PluginCaches) -> bool {
+        resource::group_named_by(pod).is_some()
+    }
 }
 
-/// The ledger wakes the pod when its group changes, so no change to the cluster has to.
+/// The cache wakes the pod when its group changes, so no change to the cluster has to.
 fn refuse(message: String) -> Rejection {
     Rejection::Unschedulable(Reason::new(message, Changes::empty()))
 }
 
 impl QueueSort for Coscheduling {
     fn rank(&self, cycle: &Cycle) -> Rank {
-        let (gangs, pod) = (self.gangs.borrow(), cycle.pod());
+        let (groups, pod) = (self.groups.borrow(), cycle.pod());
         let Some((id, group, object)) =
-            gangs.group_of(pod).and_then(|(id, group)| Some((id, group, group.object.as_ref()?)))
+            groups.group_of(pod).and_then(|(id, group)| Some((id, group, group.object.as_ref()?)))
         else {
             return (self.rank_alone)(pod.priority().into());
         };
         let last_failure = group.history.last_failure.as_ref().filter(|_| group.flavour == Flavour::Current);
         Rank::in_gang(
-            gangs.class_priority(group).unwrap_or(pod.priority()).into(),
+            groups.class_priority(group).unwrap_or(pod.priority()).into(),
             group.is_broken() || group.history.is_held,
             last_failure.map_or(object.created, |(at, _)| *at),
             id.clone(),
@@ -143,15 +140,15 @@ impl QueueSort for Coscheduling {
 
 impl PreFilter for Coscheduling {
     fn pre_filter(&self, cycle: &Cycle, _: &mut Candidates) -> Result<(), Rejection> {
-        let (mut gangs, pod) = (self.gangs.borrow_mut(), cycle.pod());
-        let Some((id, group)) = gangs.group_of(pod) else {
-            cycle.sit_out();
+        let (mut groups, pod) = (self.groups.borrow_mut(), cycle.pod());
+        let Some((id, group)) = groups.group_of(pod) else {
+            cycle.skip();
             return Ok(());
         };
-        if let Some(why) = gangs.unlisted(id.kind) {
+        if let Some(why) = groups.listings.problem(id.kind) {
             return Err(refuse(format!("{id} cannot be read, nor can any of {}: {why}", id.kind.resource())));
         }
-        if let Some(flaw) = gangs.flaw(id, group) {
+        if let Some(flaw) = groups.flaw(id, group) {
             if group.rules().is_none() {
                 cycle.warn("InvalidPodGroup", flaw.clone());
             }
@@ -162,7 +159,7 @@ impl PreFilter for Coscheduling {
             .ok_or_else(|| refuse(format!("PodGroup not found: {}/{}", id.namespace, id.name)))?;
         if cycle.now < group.history.backoff_until && !group.has_quorum() {
             let (id, until) = (id.clone(), group.history.backoff_until);
-            gangs.chores.plan(&id, Chore::EndBackoff, until);
+            groups.work_queue.plan(&id, Work::EndBackoff, until);
             return Err(refuse(format!("podGroup {}/{} failed recently", id.namespace, id.name)));
         }
         let (name, strength, quorum) = (pod.name(), group.strength(), rules.quorum.total);
@@ -193,14 +190,11 @@ impl PreFilter for Coscheduling {
 }
 
 impl Permit for Coscheduling {
+    /// The core makes the members wait for each other.
     fn permit(&self, cycle: &Cycle, (): &mut (), _: &Node) -> Result<Approval, Rejection> {
-        let gangs = self.gangs.borrow();
-        let Some((_, group)) = gangs.group_of(cycle.pod()) else { return Ok(Approval::Allow) };
-        let rules = group.rules().ok_or_else(|| refuse("PodGroup not found".to_owned()))?;
-        Ok(if group.has_quorum() {
-            Approval::Allow
-        } else {
-            Approval::Wait(rules.timeout.unwrap_or(self.wait))
-        })
+        match self.groups.borrow().group_of(cycle.pod()) {
+            Some((_, group)) if group.rules().is_none() => Err(refuse("PodGroup not found".to_owned())),
+            _ => Ok(Approval::Allow),
+        }
     }
 }

@@ -1,15 +1,13 @@
 //! The PodGroup resource. `manifests/crds/podgroups.yaml` is generated from these types.
 
 use std::collections::BTreeMap;
+use std::sync::LazyLock;
 use std::time::Duration;
 
 use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
 
-use super::flavour::{Flavour, HEAD};
-use crate::model::quantity::Quantity;
-use crate::model::{CustomObject, Headcount, Moment, ObjectRef, Resources, Symbol};
-use crate::plugins::kube_cluster::controlling_cluster;
+use crate::{ApiKind, CustomObject, GangId, Headcount, Moment, ObjectRef, Pod, Quantity, Resources, Symbol};
 
 /// A set of pods of which at least `minMember` get nodes, or none do.
 #[derive(Clone, Debug, Default, Deserialize, Serialize)]
@@ -138,11 +136,20 @@ impl PodGroup {
         Self {
             id: object.id.clone(),
             created: object.created,
-            rules: rules(flavour, &spec, controlling_cluster(&metadata).is_some()),
+            rules: rules(flavour, &spec, is_controlled_by_a_cluster(&metadata)),
             spec,
             status: PodGroupStatus::deserialize(status).unwrap_or_default(),
         }
     }
+}
+
+/// Such a group cannot start without its head pod, whether berth or the kubecluster operator has made it.
+fn is_controlled_by_a_cluster(metadata: &serde_json::Value) -> bool {
+    metadata["ownerReferences"].as_array().into_iter().flatten().any(|owner| {
+        let is_of_the_group =
+            owner["apiVersion"].as_str().is_some_and(|it| it.starts_with("kubecluster.org/"));
+        owner["controller"] == true && owner["kind"] == "KubeCluster" && is_of_the_group
+    })
 }
 
 fn rules(flavour: Flavour, spec: &serde_json::Value, is_a_cluster: bool) -> Result<Rules, String> {
@@ -201,6 +208,78 @@ impl VolcanoSpec {
                 .map(|_| "subGroupPolicy".to_owned()),
         }
     }
+}
+
+const fn pod_groups(group: &'static str, version: &'static str) -> ApiKind {
+    ApiKind::namespaced(group, version, "PodGroup", "podgroups")
+}
+
+static KINDS: [ApiKind; 3] = [
+    pod_groups("scheduling.x-k8s.io", "v1alpha1"),
+    pod_groups("scheduling.sigs.k8s.io", "v1alpha1"),
+    pod_groups("scheduling.volcano.sh", "v1beta1"),
+];
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Flavour {
+    /// scheduler-plugins from v0.25.
+    Current,
+    /// scheduler-plugins v0.19 to v0.24.
+    Old,
+    Volcano,
+}
+
+impl Flavour {
+    pub(super) const ALL: [Self; 3] = [Self::Current, Self::Old, Self::Volcano];
+
+    pub(crate) fn kind(self) -> &'static ApiKind {
+        &KINDS[self as usize]
+    }
+
+    pub(super) fn of(kind: &ApiKind) -> Option<Self> {
+        Self::ALL.into_iter().find(|flavour| flavour.kind().group == kind.group)
+    }
+}
+
+/// The first key that the pod has decides, and an empty value means no group.
+pub(crate) fn group_named_by(pod: &Pod) -> Option<GangId> {
+    static KEYS: LazyLock<[Symbol; 4]> = LazyLock::new(|| {
+        [
+            "scheduling.x-k8s.io/pod-group",
+            "pod-group.scheduling.sigs.k8s.io",
+            "scheduling.k8s.io/group-name",
+            "scheduling.volcano.sh/group-name",
+        ]
+        .map(Symbol::new)
+    });
+    let places = [
+        (&pod.labels, Flavour::Current),
+        (&pod.labels, Flavour::Old),
+        (&pod.annotations, Flavour::Volcano),
+        (&pod.annotations, Flavour::Volcano),
+    ];
+    let (name, flavour) =
+        KEYS.iter().zip(places).find_map(|(key, (map, flavour))| Some((map.get(key)?, flavour)))?;
+    (!name.is_empty()).then(|| GangId {
+        namespace: pod.namespace.clone(),
+        name: name.clone(),
+        kind: flavour.kind(),
+    })
+}
+
+/// The role of a KubeCluster's head pod 0. No Volcano task can have this name.
+pub(super) static HEAD: LazyLock<Symbol> = LazyLock::new(|| Symbol::new("head pod"));
+
+/// [`HEAD`], Volcano's task name, or the empty string.
+pub(super) fn role_of(pod: &Pod) -> Symbol {
+    static KEY: LazyLock<Symbol> = LazyLock::new(|| Symbol::new("volcano.sh/task-spec"));
+    // The misspellings are the kubecluster operator's.
+    if pod.label("kubeclusetr.org/clusetr-role") == Some("controller")
+        && pod.label("kubeclusetr.org/replica-index") == Some("0")
+    {
+        return HEAD.clone();
+    }
+    pod.annotations.get(&KEY).or_else(|| pod.labels.get(&KEY)).cloned().unwrap_or_default()
 }
 
 #[cfg(test)]

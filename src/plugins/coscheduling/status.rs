@@ -2,11 +2,10 @@
 
 use serde_json::json;
 
-use super::flavour::Flavour;
 use super::group::{Are, Group};
+use super::resource::Flavour;
 use super::resource::{PodGroup, PodGroupStatus, VolcanoCondition};
-use crate::io::{Request, Task};
-use crate::model::{Moment, ObjectRef};
+use crate::{Io, IoError, Moment, ObjectRef, Request};
 
 /// `None` if there is nothing to say. `flaw` is what in its spec keeps the group from being scheduled.
 pub(super) fn wanted(group: &Group, flaw: Option<&str>, now: Moment) -> Option<PodGroupStatus> {
@@ -138,15 +137,13 @@ pub(super) fn are_alike(left: &PodGroupStatus, right: &PodGroupStatus) -> bool {
 }
 
 /// Some versions of the CRDs have no status subresource, and there the object itself is patched.
-pub(super) fn write(id: &ObjectRef, status: &PodGroupStatus) -> Task {
+pub(super) async fn write(io: Io, id: ObjectRef, status: PodGroupStatus) -> Result<(), IoError> {
     let (path, patch) =
         (id.path(), json!({"metadata": {"uid": id.uid.as_str()}, "status": status}).to_string());
-    Task::new(|io| async move {
-        match io.send(Request::merge_patch(format!("{path}/status"), patch.clone())).await {
-            Err(error) if error.status() == Some(404) => {
-                io.send(Request::merge_patch(path, patch)).await.map(drop)
-            }
-            result => result.map(drop),
+    match io.send(Request::merge_patch(format!("{path}/status"), patch.clone())).await {
+        Err(error) if error.status() == Some(404) => {
+            io.send(Request::merge_patch(path, patch)).await.map(drop)
         }
-    })
+        result => result.map(drop),
+    }
 }

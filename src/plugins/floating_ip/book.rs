@@ -7,21 +7,21 @@ use std::sync::Arc;
 use foldhash::HashMap;
 use smallvec::SmallVec;
 
-use super::claims::Claim;
 use super::key::{Key, PodName};
 use super::layout::{EntryId, Layout};
 use super::ranges::{Ip, IpSet};
 use super::resource::{Holder, Record};
-use crate::model::{Moment, Uid};
+use super::work_queue::Lane;
+use crate::{Moment, Uid};
 
-/// An IP is free only if it has no record, no claim, no user and no job.
+/// An IP is free only if it has no record, no claim, no user and no task.
 #[derive(Default)]
 pub(super) struct Slot {
     pub record: Option<Arc<Record>>,
     pub claim: Option<Box<Claim>>,
     /// The live, bound pods whose annotation names the IP. They protect it even if its record is lost.
     pub users: SmallVec<[Uid; 1]>,
-    /// A job is under way. There is never a second, and meanwhile nobody can claim the IP.
+    /// A task is under way. There is never a second, and meanwhile nobody can claim the IP.
     pub is_busy: bool,
     /// It has been decided to free the IP, so it no longer counts when others are weighed.
     pub is_leaving: bool,
@@ -80,15 +80,61 @@ impl Slot {
     }
 }
 
+/// How far a claim has come. `claims` draws the way.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(super) enum Stage {
+    Planned,
+    /// The record names another node, which has to lose the IP first.
+    Moving,
+    Writing,
+    Written,
+    Assigning,
+    Ready,
+    /// Nothing of this claim's was stored.
+    Failed,
+}
+
+#[derive(Clone)]
+pub(super) struct Claim {
+    /// With no UID, the IP is being set aside for a pool.
+    pub holder: Holder,
+    /// The record that the claim replaces.
+    pub earlier: Option<Arc<Record>>,
+    /// Fixed, so that a write which is sent again can recognise itself.
+    pub update_time: Moment,
+    pub stage: Stage,
+    /// Whether a write has gone unanswered.
+    pub is_in_doubt: bool,
+    /// Why the pod should stop waiting.
+    pub failure: Option<String>,
+    pub is_withdrawn: bool,
+}
+
+impl Claim {
+    pub(super) fn lane(&self) -> Lane {
+        if self.is_withdrawn || self.holder.uid.is_none() { Lane::Upkeep } else { Lane::Binding }
+    }
+
+    pub(super) fn is_for(&self, pod: &Uid) -> bool {
+        self.holder.uid.as_ref() == Some(pod) && !self.is_withdrawn
+    }
+
+    /// Whether the record was this pod's already. An earlier leader's Binding may then be on its way,
+    /// so there is nothing that can safely be given back.
+    pub(super) fn is_inherited(&self) -> bool {
+        self.earlier.as_ref().is_some_and(|earlier| earlier.holder.uid == self.holder.uid)
+    }
+}
+
 /// The IPs of one Deployment or pool, claims included.
 #[derive(Debug, Default, PartialEq, Eq)]
 pub(super) struct Census {
     pub in_use: i64,
-    /// Parked IPs that a pod could have, now or once a job has ended.
-    pub parked: i64,
+    /// Spare IPs that a pod could have, now or once a task has ended.
+    pub spare: i64,
     /// Those of either sort that are being freed.
     pub leaving: i64,
-    /// The parked IPs that a pod could have now, oldest first.
+    /// The spare IPs that a pod could have now, oldest first.
     pub ready: BTreeMap<EntryId, BTreeSet<(Option<Moment>, Ip)>>,
 }
 
@@ -97,7 +143,7 @@ struct Index {
     /// For each entry.
     free: Vec<IpSet>,
     by_pod: HashMap<PodName, SmallVec<[Ip; 2]>>,
-    /// Under `Key::parking`, and for a Deployment in a pool under `Key::workload` too.
+    /// Under `Key::spares`, and for a Deployment in a pool under `Key::workload` too.
     censuses: HashMap<Key, Census>,
 }
 
@@ -160,12 +206,12 @@ impl Book {
     }
 
     pub(super) fn census(&self, key: &Key) -> &Census {
-        static NONE: Census = Census { in_use: 0, parked: 0, leaving: 0, ready: BTreeMap::new() };
+        static NONE: Census = Census { in_use: 0, spare: 0, leaving: 0, ready: BTreeMap::new() };
         self.index.censuses.get(key).unwrap_or(&NONE)
     }
 
-    /// Whether the IP is among its census's `parked`.
-    pub(super) fn counts_as_parked(&self, ip: Ip) -> bool {
+    /// Whether the IP is among its census's `spare`.
+    pub(super) fn counts_as_spare(&self, ip: Ip) -> bool {
         self.slot(ip).is_some_and(|slot| usable_entry(&self.layout, ip, slot).is_some())
     }
 
@@ -197,19 +243,19 @@ impl Index {
                 Err(at) => ips.insert(at, ip),
             });
         }
-        let Some(parking) = key.parking() else { return };
+        let Some(spares) = key.spares() else { return };
         let leaving = sign * i64::from(slot.is_leaving);
-        if parking != *key {
+        if spares != *key {
             let in_a_pool = (key.is_of_deployment() && !key.pool.is_empty()).then(|| key.workload());
-            for group in in_a_pool.into_iter().chain([parking]) {
+            for group in in_a_pool.into_iter().chain([spares]) {
                 update(&mut self.censuses, group, |census| {
                     census.in_use += sign;
                     census.leaving += leaving;
                 });
             }
         } else if let Some(entry) = usable_entry(layout, ip, slot) {
-            update(&mut self.censuses, parking, |census| {
-                census.parked += sign;
+            update(&mut self.censuses, spares, |census| {
+                census.spare += sign;
                 census.leaving += leaving;
                 if let Some(record) = slot.record.as_ref().filter(|_| !slot.is_locked()) {
                     let ready = census.ready.entry(entry).or_default();

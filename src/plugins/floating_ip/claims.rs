@@ -6,71 +6,26 @@
 //!    └───────────┴──────────┴▶ Failed  └────────────┴───────────┴▶ withdrawn: undo
 //! ```
 //!
-//! A planned claim exists only in memory, so trials can make and drop it freely. The record names the
+//! A planned claim exists only in memory, so the planner can make and drop it freely. The record names the
 //! node before the provider hears of it, so a restart can always tell what to unassign. A call that
 //! gets no answer is sent again, and the IP stays claimed until its outcome is known and undone.
 
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::agenda::Lane;
-use super::ledger::Ipam;
+use super::book::{Claim, Stage};
+use super::ipam::Ipam;
+use super::pods;
 use super::ranges::Ip;
 use super::remote::{Fault, Remote, update_time};
 use super::resource::{Holder, Record};
-use crate::framework::{Effects, Job, Step};
-use crate::io::IoError;
-use crate::model::{Moment, Uid};
+use super::work_queue::Lane;
+use crate::{Effects, IoError, Moment, Phase, Pod, Task, Uid};
 
 /// After this many calls without an answer the pod gives up its node. Its IP stays claimed.
 const MOST_TRIES: u32 = 3;
-/// A backstop: each letter wakes the pod.
+/// A backstop: each task's outcome wakes the pod.
 const PATIENCE: Duration = Duration::from_secs(30);
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-enum Stage {
-    Planned,
-    /// The record names another node, which has to lose the IP first.
-    Moving,
-    Writing,
-    Written,
-    Assigning,
-    Ready,
-    /// Nothing of this claim's was stored.
-    Failed,
-}
-
-#[derive(Clone)]
-pub(super) struct Claim {
-    /// With no UID, the IP is being set aside for a pool.
-    pub holder: Holder,
-    /// The record that the claim replaces.
-    earlier: Option<Arc<Record>>,
-    /// Fixed, so that a write which is sent again can recognise itself.
-    update_time: Moment,
-    stage: Stage,
-    /// Whether a write has gone unanswered.
-    is_in_doubt: bool,
-    /// Why the pod should stop waiting.
-    failure: Option<String>,
-    is_withdrawn: bool,
-}
-
-impl Claim {
-    pub(super) fn lane(&self) -> Lane {
-        if self.is_withdrawn || self.holder.uid.is_none() { Lane::Upkeep } else { Lane::Binding }
-    }
-
-    fn is_for(&self, pod: &Uid) -> bool {
-        self.holder.uid.as_ref() == Some(pod) && !self.is_withdrawn
-    }
-
-    /// Whether the record was this pod's already. An earlier leader's Binding may then be on its way,
-    /// so there is nothing that can safely be given back.
-    fn is_inherited(&self) -> bool {
-        self.earlier.as_ref().is_some_and(|earlier| earlier.holder.uid == self.holder.uid)
-    }
-}
 
 impl Ipam {
     fn claim(&self, ip: Ip) -> Option<&Claim> {
@@ -101,7 +56,7 @@ impl Ipam {
 
     fn enter(&mut self, ip: Ip, stage: Stage) {
         self.edit_claim(ip, |claim| claim.stage = stage);
-        self.agenda.forgive(ip);
+        self.work_queue.forgive(ip);
     }
 
     pub(super) fn set_aside(&mut self, ip: Ip, holder: Holder, now: Moment) {
@@ -111,13 +66,13 @@ impl Ipam {
     }
 
     /// The pod's next step. No IP is assigned until all of its records are written.
-    pub(super) fn advance(&mut self, pod: &Uid, ips: &[Ip], now: Moment) -> Step {
+    pub(super) fn advance(&mut self, pod: &Uid, ips: &[Ip], now: Moment) -> Option<Task> {
         let claim_of = |ip: &Ip| self.claim(*ip).filter(|claim| claim.is_for(pod)).map(|claim| (*ip, claim));
         let Some(claims) = ips.iter().map(claim_of).collect::<Option<Vec<_>>>() else {
-            return Step::Fail("the pod has lost its claim to an ip".to_owned());
+            return Some(Task::fail("the pod has lost its claim to an ip".to_owned()));
         };
         if let Some(failure) = claims.iter().find_map(|(_, claim)| claim.failure.clone()) {
-            return Step::Fail(failure);
+            return Some(Task::fail(failure));
         }
         let is_unwritten =
             |claim: &Claim| matches!(claim.stage, Stage::Planned | Stage::Moving | Stage::Writing);
@@ -130,19 +85,19 @@ impl Ipam {
                 {
                     let claim = claim.clone();
                     self.enter(ip, Stage::Writing);
-                    return Step::Run(self.write_job(ip, claim));
+                    return Some(self.write_task(ip, claim).again());
                 }
                 self.enter(ip, Stage::Moving);
                 self.review(ip);
             }
-            None if all_are(Stage::Ready) => return Step::Done,
+            None if all_are(Stage::Ready) => return None,
             None if all_are(Stage::Written) => ips.iter().for_each(|ip| {
                 self.enter(*ip, Stage::Assigning);
                 self.review(*ip);
             }),
             _ => {}
         }
-        Step::Wait(now + PATIENCE)
+        Some(Task::wait(now + PATIENCE))
     }
 
     pub(super) fn withdraw(&mut self, pod: &Uid, ip: Ip) {
@@ -166,15 +121,15 @@ impl Ipam {
         }
     }
 
-    /// The next job for a claimed IP, if its claim is not waiting for the pod.
-    pub(super) fn claim_job(&mut self, ip: Ip, now: Moment) -> Option<Job> {
+    /// The next task for a claimed IP, if its claim is not waiting for the pod.
+    pub(super) fn claim_task(&mut self, ip: Ip, now: Moment) -> Option<Task> {
         let claim = self.claim(ip)?.clone();
         match (&claim.stage, claim.is_withdrawn) {
-            (Stage::Writing, _) => Some(self.write_job(ip, claim)),
-            (Stage::Moving, false) => Some(self.move_job(ip, claim)),
-            (Stage::Assigning, false) if claim.failure.is_none() => Some(self.assign_job(ip, claim)),
+            (Stage::Writing, _) => Some(self.write_task(ip, claim)),
+            (Stage::Moving, false) => Some(self.move_task(ip, claim)),
+            (Stage::Assigning, false) if claim.failure.is_none() => Some(self.assign_task(ip, claim)),
             (Stage::Written | Stage::Assigning | Stage::Ready, true) if !claim.is_inherited() => {
-                Some(self.undo_job(ip, claim, now))
+                Some(self.undo_task(ip, claim, now))
             }
             (_, true) => {
                 self.end_claim(ip);
@@ -186,12 +141,12 @@ impl Ipam {
 
     fn end_claim(&mut self, ip: Ip) {
         self.drop_claim(ip);
-        self.agenda.forgive(ip);
+        self.work_queue.forgive(ip);
         self.review(ip);
         self.has_news = true;
     }
 
-    fn move_job(&mut self, ip: Ip, claim: Claim) -> Job {
+    fn move_task(&mut self, ip: Ip, claim: Claim) -> Task {
         let lane = claim.lane();
         let work = async move |remote: Remote| {
             let pod = remote.live_pod(&claim.holder.key).await?;
@@ -201,7 +156,7 @@ impl Ipam {
             let Some(earlier) = &claim.earlier else { return Ok(()) };
             remote.vacate(earlier).await
         };
-        self.job(ip, lane, work, move |ipam, outcome: Result<(), Fault>, out| {
+        self.task(ip, lane, work, move |ipam, outcome: Result<(), Fault>, out| {
             let is_withdrawn = ipam.claim(ip).is_none_or(|claim| claim.is_withdrawn);
             match outcome {
                 Ok(()) if !is_withdrawn => ipam.enter(ip, Stage::Writing),
@@ -213,7 +168,7 @@ impl Ipam {
         })
     }
 
-    fn write_job(&mut self, ip: Ip, claim: Claim) -> Job {
+    fn write_task(&mut self, ip: Ip, claim: Claim) -> Task {
         let lane = claim.lane();
         let work = async move |remote: Remote| {
             let Claim { holder, earlier, update_time, is_in_doubt, .. } = claim;
@@ -226,7 +181,7 @@ impl Ipam {
                 outcome => outcome,
             }
         };
-        self.job(ip, lane, work, move |ipam, outcome, out| {
+        self.task(ip, lane, work, move |ipam, outcome, out| {
             let is_in_doubt = ipam.claim(ip).is_some_and(|claim| claim.is_in_doubt);
             match outcome {
                 Ok(record) => {
@@ -244,10 +199,10 @@ impl Ipam {
         })
     }
 
-    fn assign_job(&mut self, ip: Ip, claim: Claim) -> Job {
+    fn assign_task(&mut self, ip: Ip, claim: Claim) -> Task {
         let lane = claim.lane();
         let work = async move |remote: Remote| remote.assign(claim.holder.node.as_deref()).await;
-        self.job(ip, lane, work, move |ipam, outcome, out| {
+        self.task(ip, lane, work, move |ipam, outcome, out| {
             match outcome {
                 Ok(()) => ipam.enter(ip, Stage::Ready),
                 Err(error) if error.is_uncertain() => ipam.try_again(ip, error.to_string(), out),
@@ -258,7 +213,7 @@ impl Ipam {
     }
 
     fn try_again(&mut self, ip: Ip, message: String, out: &Effects) {
-        if self.job_failed(ip, message.clone(), out.now) >= MOST_TRIES {
+        if self.task_failed(ip, message.clone(), out.now) >= MOST_TRIES {
             self.edit_claim(ip, |claim| claim.failure = Some(message));
         }
     }
@@ -291,9 +246,9 @@ impl Ipam {
         }
     }
 
-    fn undo_job(&mut self, ip: Ip, claim: Claim, now: Moment) -> Job {
+    fn undo_task(&mut self, ip: Ip, claim: Claim, now: Moment) -> Task {
         let basis = self.book.slot(ip).and_then(|slot| slot.record.clone());
-        self.job(
+        self.task(
             ip,
             Lane::Upkeep,
             move |remote| undo(remote, claim, now),
@@ -328,4 +283,76 @@ async fn undo(remote: Remote, claim: Claim, now: Moment) -> Result<Option<Record
         }
         stored => Ok(stored),
     }
+}
+
+/// Older records lack a UID or a node, and are left as they are.
+fn agrees(stored: &Holder, due: &Holder) -> bool {
+    let node_agrees = stored.node.is_none() || stored.node == due.node;
+    node_agrees && stored.policy == due.policy && (stored.uid.is_none() || stored.uid == due.uid)
+}
+
+impl Ipam {
+    /// The bound pods that use the IP, each with what its record should say.
+    fn users_of(&self, ip: Ip) -> impl Iterator<Item = (&Arc<Pod>, Holder)> {
+        let users = self.book.slot(ip).into_iter().flat_map(|slot| &slot.users);
+        let bound = users.filter_map(|user| self.pods.get(user)).filter(|pod| pod.node_name.is_some());
+        bound.filter_map(|pod| Some((pod, pods::holder_of(pod).ok()?)))
+    }
+
+    /// A task for an IP in use whose record is missing, or has its pod's key but is otherwise out of date.
+    pub(super) fn adoption_task(&mut self, ip: Ip, now: Moment) -> Option<Task> {
+        let stored = self.book.slot(ip)?.record.clone();
+        let (_, due) = self.users_of(ip).find(|(pod, due)| match &stored {
+            None => pod.phase == Phase::Running && self.book.layout().entry_id_of(ip).is_some(),
+            Some(record) => {
+                !record.is_off_limits && record.holder.key == due.key && !agrees(&record.holder, due)
+            }
+        })?;
+        let basis = stored.clone();
+        let work = move |remote| adopt(remote, basis, due, now);
+        Some(self.task(ip, Lane::Upkeep, work, move |ipam, outcome, out| match outcome.transpose() {
+            Some(outcome) => ipam.conclude(ip, stored.as_deref(), outcome.map(Some), out.now),
+            None => ipam.work_queue.forgive(ip),
+        }))
+    }
+
+    /// Reports, once, each pod that runs with an IP whose record is another's.
+    pub(super) fn report_conflicts(&mut self, ip: Ip) {
+        let Some(stored) = self.book.slot(ip).and_then(|slot| slot.record.clone()) else { return };
+        let is_rival = |(pod, due): &(&Arc<Pod>, Holder)| {
+            pod.phase == Phase::Running && due.key != stored.holder.key && due.uid != stored.holder.uid
+        };
+        let rivals: Vec<_> =
+            self.users_of(ip).filter(is_rival).map(|(pod, due)| (Arc::clone(pod), due.key)).collect();
+        for (pod, key) in rivals {
+            if self.pods.is_first_conflict(&pod.uid) {
+                let note = format!(
+                    "conflict ip {ip} found for both {key} and {:.400}",
+                    stored.holder.key.to_string()
+                );
+                self.warn(pod.reference(), "FloatingIPConflict", note);
+            }
+        }
+    }
+}
+
+/// Returns the new record, or `None` if the pod is not as the watch showed it.
+async fn adopt(
+    remote: Remote,
+    basis: Option<Arc<Record>>,
+    due: Holder,
+    now: Moment,
+) -> Result<Option<Record>, Fault> {
+    let pod = remote.live_pod(&due.key).await?;
+    if !pod.is_some_and(|pod| due.matches(&pod.uid) && pod.has_the_ip) {
+        return Ok(None);
+    }
+    // An earlier leader's Binding has landed after the IP was routed to another node.
+    if let Some(moved) =
+        basis.as_ref().filter(|basis| basis.holder.node.is_some() && basis.holder.node != due.node)
+    {
+        remote.vacate(moved).await?;
+        remote.assign(due.node.as_deref()).await?;
+    }
+    remote.write(basis.as_deref(), due, update_time(now, basis.as_deref())).await.map(Some)
 }

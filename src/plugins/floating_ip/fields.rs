@@ -3,7 +3,7 @@
 use serde::de::DeserializeOwned;
 use serde_json::{Map, Value};
 
-use crate::document::{self, FieldError};
+use crate::{FieldError, from_value};
 
 #[derive(Clone, Copy)]
 pub(super) struct Fields<'a>(pub &'a Map<String, Value>);
@@ -20,7 +20,7 @@ impl<'a> Fields<'a> {
 
     /// The field's value, or its type's default.
     pub(super) fn get<T: DeserializeOwned + Default>(self, name: &str) -> Result<T, FieldError> {
-        let value = self.raw(name).map(document::from_value).transpose();
+        let value = self.raw(name).map(from_value).transpose();
         value.map(Option::unwrap_or_default).map_err(|error| error.under(name))
     }
 }

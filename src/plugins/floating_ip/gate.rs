@@ -2,41 +2,14 @@
 
 use std::time::Duration;
 
-use super::guard::LEASES;
-use super::ledger::Ipam;
-use super::resource::RECORDS;
-use super::source::CONFIG_MAPS;
-use crate::framework::{Reason, Rejection};
-use crate::model::{ApiKind, Changes};
+use super::ipam::{Gate, Ipam, State};
+use super::lease::{LEASE_NAME, LEASES};
+use super::remote::fetch;
+use super::resource::{NAMESPACE, RECORDS};
+use super::settings::CONFIG_MAPS;
+use crate::{ApiKind, Moment, Outcome, Rejection, Task};
 
-/// A backstop: the end of a list wakes the pod sooner.
-const PATIENCE: Duration = Duration::from_secs(5);
-pub(super) const LISTING: &str = "the floating IP records are being listed";
-
-#[derive(Default, PartialEq, Eq)]
-pub(super) enum State {
-    #[default]
-    Listing,
-    Shut(String),
-    Open,
-}
-
-#[derive(Default)]
-pub(super) struct Gate {
-    pub state: State,
-    /// Whether the pods that wait at it have yet to hear.
-    pub has_changed: bool,
-}
-
-impl Gate {
-    pub(super) fn admit(&self) -> Result<(), Rejection> {
-        match &self.state {
-            State::Open => Ok(()),
-            State::Shut(why) => Err(Rejection::Unschedulable(Reason::new(why.clone(), Changes::KIND_LISTED))),
-            State::Listing => Err(Rejection::NotYet(Reason::new(LISTING, Changes::KIND_LISTED), PATIENCE)),
-        }
-    }
-}
+const PAUSE_AFTER_FAILURE: Duration = Duration::from_secs(2);
 
 impl Ipam {
     pub(super) fn is_open(&self) -> bool {
@@ -68,5 +41,30 @@ impl Ipam {
             .or_else(|| unlisted(&LEASES, "cannot tell whether galaxy-ipam has stopped: "))
             .or_else(|| unlisted(&RECORDS, ""))
             .or_else(|| (!self.source.has_loaded).then(unconfigured))
+    }
+
+    /// Reads galaxy-ipam's Lease, if that is due.
+    pub(super) fn guard_task(&mut self, now: Moment) -> Option<Task> {
+        let due = self.guard.next_timer().filter(|due| *due <= now)?;
+        self.guard.is_reading = true;
+        Some(Task::with_outcome(move |io| async move {
+            let lease = fetch(&io, format!("{}/{LEASE_NAME}", LEASES.collection(NAMESPACE))).await;
+            Outcome::update(move |ipam: &mut Ipam, out| {
+                let guard = &mut ipam.guard;
+                guard.is_reading = false;
+                match lease {
+                    // The watch has told of something later.
+                    _ if guard.read_at != Some(due) => {}
+                    Ok(Some(json)) if guard.seen(&json, out.now) => {}
+                    Ok(Some(_)) if out.now < guard.lapses => guard.read_at = Some(guard.lapses),
+                    Ok(_) => guard.read_at = None,
+                    Err(error) => {
+                        tracing::warn!(error = error.to_string(), "cannot read galaxy-ipam's Lease");
+                        guard.read_at = Some(out.now + PAUSE_AFTER_FAILURE);
+                    }
+                }
+                ipam.check_gate();
+            })
+        }))
     }
 }

@@ -2,7 +2,7 @@
 //!
 //! ```text
 //! [pool__<pool>_]<kind>_<namespace>_<app>_<pod>    a pod
-//! dp_<namespace>_<app>_   or   pool__<pool>_       parked for a future Deployment pod
+//! dp_<namespace>_<app>_   or   pool__<pool>_       kept for a future Deployment pod
 //! ```
 
 use std::fmt;
@@ -110,16 +110,16 @@ impl Key {
         Self { pod: CompactString::default(), ..self.clone() }
     }
 
-    /// The key under which this one's pool, or else its Deployment, parks IPs.
-    pub(super) fn parking(&self) -> Option<Self> {
+    /// The key under which this one's pool, or else its Deployment, keeps spare IPs.
+    pub(super) fn spares(&self) -> Option<Self> {
         match self.pool.as_str() {
             "" => self.is_of_deployment().then(|| self.workload()),
             pool => Some(Self::of_pool(pool)),
         }
     }
 
-    pub(super) fn is_parked(&self) -> bool {
-        self.pod.is_empty() && self.parking().as_ref() == Some(self)
+    pub(super) fn is_spare(&self) -> bool {
+        self.pod.is_empty() && self.spares().as_ref() == Some(self)
     }
 
     /// The number that ends the pod's name.
@@ -174,14 +174,14 @@ mod tests {
     }
 
     #[test]
-    fn any_text_survives_parsing_and_only_two_forms_are_parked() {
-        let parked = ["dp_ns1_dp_", "pool__pl1_"];
+    fn any_text_survives_parsing_and_only_two_forms_are_spare() {
+        let spare = ["dp_ns1_dp_", "pool__pl1_"];
         let others =
             ["", "___", "x", "a_b_c_d_e", "pool__", "pool__p", "pool___a_b_c_d", "pool__p_x", "sts_n_a_"];
-        for text in parked.into_iter().chain(others).chain(["pool__p_dp_n_a_"]) {
+        for text in spare.into_iter().chain(others).chain(["pool__p_dp_n_a_"]) {
             let key = Key::parse(text);
             assert_eq!(key.to_string(), text);
-            assert_eq!((key.is_parked(), key.pod_name()), (parked.contains(&text), None), "{text}");
+            assert_eq!((key.is_spare(), key.pod_name()), (spare.contains(&text), None), "{text}");
         }
     }
 }

@@ -1,11 +1,13 @@
 //! The configured addresses, and the nodes that can host each.
 
+use std::sync::Arc;
+
 use ipnet::Ipv4Net;
 use serde_json::Value;
 
 use super::fields::Fields;
 use super::ranges::{Ip, Range, ipv6_hint};
-use crate::document::FieldError;
+use crate::{FieldError, Node, NodeSet, Snapshot};
 
 /// A position in `Layout::entries`.
 pub(super) type EntryId = usize;
@@ -165,6 +167,44 @@ fn ranges(fields: Fields, network: Ipv4Net) -> Result<Vec<Range>, FieldError> {
         ranges.push(range);
     }
     Ok(ranges)
+}
+
+fn subnet_id_of(layout: &Layout, node: &Node) -> Option<SubnetId> {
+    layout.subnet_of_node(node.internal_ip()?.parse().ok()?)
+}
+
+pub(super) fn subnet_of<'a>(layout: &'a Layout, node: &Node) -> Option<&'a Subnet> {
+    layout.subnets.get(subnet_id_of(layout, node)?)
+}
+
+#[derive(Default)]
+pub(super) struct NodesBySubnet {
+    layout: Arc<Layout>,
+    pub is_stale: bool,
+    pub without_address: NodeSet,
+    pub in_no_subnet: NodeSet,
+    /// For each of the layout's subnets.
+    pub members: Vec<NodeSet>,
+}
+
+impl NodesBySubnet {
+    pub(super) fn refresh(&mut self, layout: &Arc<Layout>, snapshot: &Snapshot) {
+        if Arc::ptr_eq(layout, &self.layout) && !self.is_stale {
+            return;
+        }
+        *self = Self {
+            layout: Arc::clone(layout),
+            members: vec![NodeSet::default(); layout.subnets.len()],
+            ..Self::default()
+        };
+        for (id, node) in snapshot.nodes().iter().filter_map(|id| Some((id, snapshot.node(id)?))) {
+            match subnet_id_of(layout, node).and_then(|subnet| self.members.get_mut(subnet)) {
+                Some(members) => members.insert(id),
+                None if node.internal_ip().is_some() => self.in_no_subnet.insert(id),
+                None => self.without_address.insert(id),
+            }
+        }
+    }
 }
 
 #[cfg(test)]

@@ -1,19 +1,16 @@
 //! Metrics, under galaxy-ipam's names.
 
-use prometheus::core::Collector;
 use prometheus::{Histogram, HistogramOpts, HistogramVec, exponential_buckets};
 
 use super::book::Book;
 use super::ranges::Range;
-use crate::answers::Pool;
-use crate::metrics::{Family, Samples};
-use crate::model::Symbol;
+use crate::{Family, Pool, Samples, Symbol};
 
-static IP_COUNTER: Family = Family {
-    name: "galaxy_ip_counter",
-    help: "The IPs of each configured entry: all of them, and those that are taken.",
-    labels: &["type", "subnet", "first_ip"],
-};
+static IP_COUNTER: Family = Family::new(
+    "galaxy_ip_counter",
+    &["type", "subnet", "first_ip"],
+    "The IPs of each configured entry: all of them, and those that are taken.",
+);
 
 #[derive(Clone)]
 pub(super) struct Latencies {
@@ -46,8 +43,8 @@ impl Latencies {
         })
     }
 
-    pub(super) fn collectors(&self) -> [Box<dyn Collector>; 2] {
-        [Box::new(self.schedule.clone()), Box::new(self.provider.clone())]
+    pub(super) fn families(&self) -> [HistogramVec; 2] {
+        [self.schedule.clone(), self.provider.clone()]
     }
 }
 

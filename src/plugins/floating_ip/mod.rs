@@ -7,36 +7,31 @@
 //! - A record changes only from the version that the change was decided from.
 //! - An IP leaves a pod only after the API server itself has said that the pod does not have it.
 
-mod adoption;
-mod agenda;
 mod api;
 mod book;
-mod choice;
+mod cache;
 mod claims;
 mod cni;
+mod config_map;
 mod fields;
 mod gate;
-mod guard;
+mod ipam;
 mod key;
 mod layout;
-mod ledger;
+mod lease;
 mod metrics;
-mod nodes;
 mod offer;
-mod orders;
 mod pods;
 mod pools;
-mod provider;
 mod ranges;
 mod release;
 mod remote;
 mod resource;
 mod settings;
-mod source;
 #[cfg(test)]
 mod tests;
-mod want;
 mod work;
+mod work_queue;
 mod workloads;
 
 use std::cell::RefCell;
@@ -45,32 +40,26 @@ use std::time::Duration;
 
 use serde_json::{Map, Value};
 
-use crate::cache::NodeSet;
-use crate::document::FieldError;
-use crate::framework::{
-    Candidates, Cycle, Explain, Filter, Hindrance, Plugin, PostBind, PreFilter, Prepare, Reason, Rejection,
-    Reserve, Setup, Stages, Step,
+use crate::{
+    Candidates, Change, Changes, Cycle, Explain, FieldError, Filter, Moment, Node, NodeId, NodeSet, Obstacle,
+    Plugin, PluginCaches, Pod, PostBind, PreBind, PreFilter, Reason, Rejection, Reserve, Setup, Stages, Task,
 };
-use crate::model::{Change, Changes, Moment, Node, NodeId};
 use cni::IpInfo;
 use fields::Fields;
-use ledger::Ipam;
+use ipam::Ipam;
 use metrics::Latencies;
-use nodes::NodesBySubnet;
 use offer::{Denial, Offer, RETRY_ON};
-use provider::Provider;
+use pods::Want;
 use ranges::Ip;
-use resource::Holder;
+use remote::Provider;
+use resource::{Holder, POOLS, RECORDS};
 use settings::Settings;
-use want::Want;
-pub(super) use want::takes_part;
 
 const NO_IP_LEFT: &str = "FloatingIPPlugin:NoFIPLeft";
 const PAUSE_WHILE_LISTING: Duration = Duration::from_millis(500);
 
 pub(crate) struct FloatingIp {
     ipam: Rc<RefCell<Ipam>>,
-    nodes: RefCell<NodesBySubnet>,
     latencies: Latencies,
 }
 
@@ -83,18 +72,23 @@ pub(crate) struct State {
 }
 
 impl Plugin for FloatingIp {
-    const NAME: &'static str = "FloatingIP";
+    const NAME: &'static str = ipam::NAME;
     type Args = Map<String, Value>;
     type State = State;
 
     fn new(args: Self::Args, setup: &mut Setup) -> Result<Self, FieldError> {
         let settings = Settings::read(Fields(&args))?;
         Settings::ignored(Fields(&args)).for_each(|warning| setup.warn(warning));
-        let shared = setup.ledger::<Ipam>();
+        setup.needs_rights(
+            "manifests/components/floating-ip/rbac.yaml",
+            include_str!("../../../manifests/components/floating-ip/rbac.yaml"),
+        );
+        [&RECORDS, &POOLS].into_iter().for_each(|kind| setup.needs_crd(kind, "manifests/crds"));
+        setup.has_rival(lease::LEASE_NAME, "galaxy-ipam");
+        let shared = setup.cache::<Ipam>()?;
         let mut ipam = shared.borrow_mut();
-        let latencies = ipam.latencies.take().map_or_else(Latencies::new, Ok);
-        let latencies = latencies.map_err(|error| FieldError::new("", error.to_string()))?;
-        ipam.latencies = Some(latencies.clone());
+        let latencies =
+            ipam.latencies.clone().ok_or_else(|| FieldError::new("", "its metrics are missing"))?;
         if !args.is_empty() {
             if ipam.is_configured && ipam.settings != settings {
                 return Err(FieldError::new(
@@ -110,19 +104,23 @@ impl Plugin for FloatingIp {
             (ipam.settings, ipam.is_configured) = (settings, true);
         }
         drop(ipam);
-        Ok(Self { ipam: shared, nodes: RefCell::default(), latencies })
+        Ok(Self { ipam: shared, latencies })
     }
 
     fn stages(stages: Stages<Self>) -> Stages<Self> {
-        // Evicting a pod frees no IP in a trial, so no refusal here is curable.
-        stages.pre_filter().filter().explain().reserve().prepare().post_bind().blind_to_other_pods()
+        // Evicting a pod frees no IP in a dry run, so no refusal here is curable.
+        stages.pre_filter().filter().explain().reserve().pre_bind().post_bind().blind_to_other_pods()
+    }
+
+    fn is_needed_by(pod: &Pod, _: &PluginCaches) -> bool {
+        pods::takes_part(pod)
     }
 
     fn may_help(&self, cycle: &Cycle, change: &Change) -> bool {
         if change.kinds().intersects(Changes::KIND_LISTED | Changes::NODE_ADDED | Changes::NODE_ADDRESS) {
             return true;
         }
-        if !change.kinds().contains(Changes::POD_ADDRESSES) && !change.pods().any(want::takes_part) {
+        if !change.kinds().contains(Changes::CUSTOM) && !change.pods().any(pods::takes_part) {
             return false;
         }
         let (mut ipam, Ok(want)) = (self.ipam.borrow_mut(), Want::of(cycle.pod())) else { return false };
@@ -131,7 +129,7 @@ impl Plugin for FloatingIp {
             Err(Denial::AtLimit(_)) if ipam.deployment(&want.holder.key).waits_for_new_pods => true,
             // The pod has to be told, and may have been waiting in silence or for another reason.
             Err(Denial::Refused(why) | Denial::AtLimit(why)) => {
-                !cycle.pod().unscheduled.as_ref().is_some_and(|it| it.message.contains(&why))
+                !cycle.pod().unschedulable_message().is_some_and(|it| it.contains(&why))
             }
             Err(Denial::Soon(_) | Denial::Unlisted(_)) => false,
         }
@@ -166,7 +164,7 @@ impl FloatingIp {
             ipam.book.layout(),
             snapshot.node_named(&node.name).and_then(|id| snapshot.node(id)).unwrap_or(node),
         );
-        let subnet = nodes::subnet_of(layout, node);
+        let subnet = layout::subnet_of(layout, node);
         let info = |ip: &Ip| {
             let entry =
                 layout.entry_of(*ip).filter(|_| subnet.is_some_and(|subnet| layout.can_host(subnet, *ip)));
@@ -174,14 +172,14 @@ impl FloatingIp {
                 .map(|entry| IpInfo::new(*ip, entry))
                 .ok_or_else(|| format!("node {} can no longer host ip {ip}", node.name))
         };
-        cni::granting(want::args_of(cycle.pod()), &ips.iter().map(info).collect::<Result<Vec<_>, _>>()?)
+        cni::granting(pods::args_of(cycle.pod()), &ips.iter().map(info).collect::<Result<Vec<_>, _>>()?)
     }
 }
 
 impl PreFilter for FloatingIp {
     fn pre_filter(&self, cycle: &Cycle, _: &mut Candidates) -> Result<State, Rejection> {
-        if !want::takes_part(cycle.pod()) {
-            cycle.sit_out();
+        if !pods::takes_part(cycle.pod()) {
+            cycle.skip();
             return Ok(State::default());
         }
         let _timer = self.latencies.filter.start_timer();
@@ -193,8 +191,8 @@ impl PreFilter for FloatingIp {
 impl Filter for FloatingIp {
     fn filter(&self, cycle: &Cycle, state: &State, candidates: &mut Candidates) {
         let Some(allowed) = &state.allowed else { return };
-        let mut nodes = self.nodes.borrow_mut();
-        nodes.refresh(self.ipam.borrow().book.layout(), cycle.snapshot());
+        let Ipam { nodes, book, .. } = &mut *self.ipam.borrow_mut();
+        nodes.refresh(book.layout(), cycle.snapshot());
         let mut exhausted = NodeSet::default();
         nodes
             .members
@@ -212,39 +210,42 @@ impl Filter for FloatingIp {
 }
 
 impl Explain for FloatingIp {
-    fn explain(&self, cycle: &Cycle, _: &State, node: NodeId) -> Vec<Hindrance> {
+    fn explain(&self, cycle: &Cycle, _: &State, node: NodeId) -> Vec<Obstacle> {
         let (mut ipam, Some(node)) = (self.ipam.borrow_mut(), cycle.snapshot().node(node)) else {
             return Vec::new();
         };
         let offer = Want::of(cycle.pod()).ok().and_then(|want| ipam.offer(&want, cycle.now).ok());
-        let detail =
-            match (&node.internal_ip, nodes::subnet_of(ipam.book.layout(), node).map(|it| it.cidr), offer) {
-                (None, ..) => "has no InternalIP address".to_owned(),
-                (Some(address), None, _) => format!("its address {address} is in none of the nodeSubnets"),
-                (_, Some(subnet), Some(Offer::Own(ip))) => {
-                    format!("its subnet {subnet} cannot host the pod's own IP, {ip}")
-                }
-                (_, Some(subnet), Some(Offer::Parked(_))) => {
-                    format!("its subnet {subnet} can host none of the IPs kept for the pod")
-                }
-                (_, Some(subnet), Some(Offer::Lists(_))) => {
-                    format!("its subnet {subnet} has no free IP in a range that the pod asks for")
-                }
-                (_, Some(subnet), _) => format!("its subnet {subnet} has no free IP"),
-            };
-        vec![Hindrance::new(detail, None)]
+        let detail = match (
+            node.internal_ip(),
+            layout::subnet_of(ipam.book.layout(), node).map(|it| it.cidr),
+            offer,
+        ) {
+            (None, ..) => "has no InternalIP address".to_owned(),
+            (Some(address), None, _) => format!("its address {address} is in none of the nodeSubnets"),
+            (_, Some(subnet), Some(Offer::Own(ip))) => {
+                format!("its subnet {subnet} cannot host the pod's own IP, {ip}")
+            }
+            (_, Some(subnet), Some(Offer::Spare(_))) => {
+                format!("its subnet {subnet} can host none of the IPs kept for the pod")
+            }
+            (_, Some(subnet), Some(Offer::Lists(_))) => {
+                format!("its subnet {subnet} has no free IP in a range that the pod asks for")
+            }
+            (_, Some(subnet), _) => format!("its subnet {subnet} has no free IP"),
+        };
+        vec![Obstacle::new(detail)]
     }
 }
 
 impl Reserve for FloatingIp {
     fn reserve(&self, cycle: &Cycle, state: &mut State, node: &Node) -> Result<(), Rejection> {
-        if !want::takes_part(cycle.pod()) {
+        if !pods::takes_part(cycle.pod()) {
             return Ok(());
         }
         let (want, offer) = self.offer(cycle)?;
         let mut ipam = self.ipam.borrow_mut();
         let ips =
-            nodes::subnet_of(ipam.book.layout(), node).and_then(|subnet| ipam.pick(&want, &offer, subnet));
+            layout::subnet_of(ipam.book.layout(), node).and_then(|subnet| ipam.pick(&want, &offer, subnet));
         state.claimed = ips.ok_or_else(|| Denial::Refused("no enough available ips left".to_owned()))?;
         let holder = Holder { node: Some(node.name().into()), ..want.holder };
         state.claimed.iter().for_each(|ip| ipam.plan_claim(*ip, holder.clone(), cycle.now));
@@ -256,28 +257,28 @@ impl Reserve for FloatingIp {
     }
 }
 
-impl Prepare for FloatingIp {
-    fn prepare(&self, cycle: &Cycle, state: &mut State, node: &Node) -> Step {
-        if !want::takes_part(cycle.pod()) {
-            return Step::Done;
+impl PreBind for FloatingIp {
+    fn pre_bind(&self, cycle: &Cycle, state: &mut State, node: &Node) -> Option<Task> {
+        if !pods::takes_part(cycle.pod()) {
+            return None;
         }
         if state.claimed.is_empty() {
-            return Step::Fail(
+            return Some(Task::fail(
                 "the pod has no ip, as the plugin is disabled at the reserve stage".to_owned(),
-            );
+            ));
         }
         state.binding_since.get_or_insert(cycle.now);
         let mut ipam = self.ipam.borrow_mut();
         let step = match &ipam.gate.state {
-            gate::State::Open => ipam.advance(cycle.pod().uid(), &state.claimed, cycle.now),
-            gate::State::Listing => Step::Wait(cycle.now + PAUSE_WHILE_LISTING),
-            gate::State::Shut(why) => Step::Fail(why.clone()),
+            ipam::State::Open => ipam.advance(cycle.pod().uid(), &state.claimed, cycle.now),
+            ipam::State::Listing => Some(Task::wait(cycle.now + PAUSE_WHILE_LISTING)),
+            ipam::State::Shut(why) => Some(Task::fail(why.clone())),
         };
         drop(ipam);
-        if matches!(step, Step::Done) {
+        if step.is_none() {
             match self.annotation(cycle, &state.claimed, node) {
                 Ok(args) => cycle.annotate_binding(cni::ANNOTATION, args),
-                Err(why) => return Step::Fail(why),
+                Err(why) => return Some(Task::fail(why)),
             }
         }
         step

@@ -3,29 +3,26 @@
 use std::time::Duration;
 
 use super::book::Slot;
-use super::choice;
+use super::ipam::Ipam;
 use super::key::{Key, NO_OWNER, STATEFUL_SET};
 use super::layout::Subnet;
-use super::ledger::Ipam;
+use super::pods::Want;
 use super::ranges::{Ip, Range};
 use super::resource::{Holder, POOLS, Policy};
-use super::want::Want;
 use super::workloads::{DEPLOYMENTS, Scalability};
-use crate::framework::{Reason, Rejection};
-use crate::model::{Changes, Moment};
+use crate::{Changes, Moment, Reason, Rejection};
 
 /// A backstop: whatever the pod waits for wakes it.
 const PATIENCE: Duration = Duration::from_secs(5);
 
 /// A pod that is turned back before its prebind gives up its claim with its room, and says no more.
-pub(super) const RETRY_ON: Changes =
-    Changes::POD_ADDRESSES.union(Changes::POD_REMOVED).union(Changes::KIND_LISTED);
+pub(super) const RETRY_ON: Changes = Changes::CUSTOM.union(Changes::POD_REMOVED).union(Changes::KIND_LISTED);
 
 pub(super) enum Offer {
     /// The IP that its key has already.
     Own(Ip),
-    /// One of those parked under this key.
-    Parked(Key),
+    /// One of the spare ones under this key.
+    Spare(Key),
     AnyFree,
     /// For each list, the IP that its key has already, if any.
     Lists(Vec<Option<Ip>>),
@@ -36,7 +33,7 @@ pub(super) enum Denial {
     Refused(String),
     /// Its Deployment or pool has all the IPs that it may.
     AtLimit(String),
-    /// A job is about to change the answer.
+    /// A task is about to change the answer.
     Soon(String),
     Unlisted(Rejection),
 }
@@ -60,7 +57,7 @@ impl Ipam {
             own.first().map_or(Offer::AnyFree, |ip| Offer::Own(*ip))
         } else {
             let mut chosen = vec![None; lists.len()];
-            choice::extend(&mut chosen, &lists.iter().map(|list| among(list, &own)).collect::<Vec<_>>());
+            extend(&mut chosen, &lists.iter().map(|list| among(list, &own)).collect::<Vec<_>>());
             Offer::Lists(chosen)
         };
         let is_satisfied = match &offer {
@@ -104,7 +101,7 @@ impl Ipam {
         } else {
             return Ok(());
         };
-        Err(match self.agenda.trouble(ip) {
+        Err(match self.work_queue.trouble(ip) {
             Some(trouble) => Denial::Refused(format!("{waiting}: {}", trouble.message)),
             None => Denial::Soon(waiting),
         })
@@ -136,8 +133,8 @@ impl Ipam {
 
     /// `own` IPs are counted for the Deployment but are no longer configured.
     fn offer_to_deployment(&self, key: &Key, own: i64) -> Result<Offer, Denial> {
-        let parking = key.parking().unwrap_or_default();
-        let census = self.book.census(&parking);
+        let spares = key.spares().unwrap_or_default();
+        let census = self.book.census(&spares);
         if !key.pool.is_empty() {
             self.listings.require(&[&POOLS]).map_err(Denial::Unlisted)?;
         }
@@ -159,10 +156,10 @@ impl Ipam {
                 )));
             }
         }
-        match (census.parked, census.ready.is_empty()) {
+        match (census.spare, census.ready.is_empty()) {
             (0, _) => Ok(Offer::AnyFree),
-            (_, true) => Err(Denial::Soon(format!("waiting for an ip to be parked under {parking}"))),
-            (_, false) => Ok(Offer::Parked(parking)),
+            (_, true) => Err(Denial::Soon(format!("waiting for an ip to come free under {spares}"))),
+            (_, false) => Ok(Offer::Spare(spares)),
         }
     }
 
@@ -171,7 +168,7 @@ impl Ipam {
         let layout = self.book.layout();
         let one = match offer {
             Offer::Own(ip) => layout.can_host(subnet, *ip).then_some(*ip),
-            Offer::Parked(key) => {
+            Offer::Spare(key) => {
                 let ready = &self.book.census(key).ready;
                 subnet.entries.iter().filter_map(|entry| ready.get(entry)?.last()).max().map(|(_, ip)| *ip)
             }
@@ -183,7 +180,7 @@ impl Ipam {
                     [among(list, &own), self.first_free(list, subnet, chosen.len())].concat()
                 };
                 let mut chosen = chosen.clone();
-                choice::extend(&mut chosen, &want.lists.iter().map(options).collect::<Vec<_>>());
+                extend(&mut chosen, &want.lists.iter().map(options).collect::<Vec<_>>());
                 return chosen.into_iter().collect();
             }
         };
@@ -214,4 +211,86 @@ fn among(list: &[Range], ips: &[Ip]) -> Vec<Ip> {
     let mut allowed: Vec<(usize, Ip)> = ips.iter().filter_map(position).collect();
     allowed.sort_by_key(|(position, _)| *position);
     allowed.into_iter().map(|(_, ip)| ip).collect()
+}
+
+/// Gives an IP to as many lists as can have one, and returns whether all do.
+///
+/// `options` holds each list's usable IPs, best first. As many as there are lists are always enough,
+/// since the other lists cannot take them all. An IP that is already `chosen` stays chosen, though
+/// perhaps for another list. Where each list in turn can take its best unused IP, that is the result.
+pub(super) fn extend(chosen: &mut [Option<Ip>], options: &[Vec<Ip>]) -> bool {
+    for list in 0..chosen.len() {
+        if chosen.get(list) == Some(&None) {
+            serve(list, chosen, options, &mut vec![list]);
+        }
+    }
+    !chosen.contains(&None)
+}
+
+/// Finds `list` a new IP, asking lists that have not been `asked` yet to give theirs up.
+fn serve(list: usize, chosen: &mut [Option<Ip>], options: &[Vec<Ip>], asked: &mut Vec<usize>) -> bool {
+    let mut own = options.get(list).into_iter().flatten().copied();
+    let unused = own.clone().find(|ip| !chosen.contains(&Some(*ip)));
+    let found = unused.or_else(|| {
+        own.find(|ip| {
+            let holder = chosen.iter().position(|held| *held == Some(*ip));
+            holder.filter(|holder| !asked.contains(holder)).is_some_and(|holder| {
+                asked.push(holder);
+                serve(holder, chosen, options, asked)
+            })
+        })
+    });
+    if let Some((place, ip)) = chosen.get_mut(list).zip(found) {
+        *place = Some(ip);
+    }
+    found.is_some()
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::BTreeSet;
+
+    use rand::rngs::StdRng;
+    use rand::{RngExt, SeedableRng};
+
+    use super::*;
+
+    /// The first distinct choice in written order, by trying all.
+    fn search(options: &[Vec<Ip>], taken: Vec<Ip>) -> Option<Vec<Ip>> {
+        let Some((list, rest)) = options.split_first() else { return Some(taken) };
+        list.iter()
+            .filter(|ip| !taken.contains(ip))
+            .find_map(|ip| search(rest, [&taken[..], &[*ip]].concat()))
+    }
+
+    fn greedy(options: &[Vec<Ip>]) -> Option<Vec<Ip>> {
+        options.iter().try_fold(Vec::new(), |mut taken, list| {
+            taken.push(*list.iter().find(|ip| !taken.contains(*ip))?);
+            Some(taken)
+        })
+    }
+
+    #[test]
+    fn a_distinct_choice_is_found_exactly_when_one_exists() {
+        let mut random = StdRng::seed_from_u64(1);
+        let mut beyond_greed = 0;
+        for _ in 0..5_000 {
+            let options: Vec<Vec<Ip>> = (0..random.random_range(1..6))
+                .map(|_| {
+                    (0..random.random_range(1..4)).map(|_| Ip::from_bits(random.random_range(0..6))).collect()
+                })
+                .collect();
+            let mut chosen = vec![None; options.len()];
+            let is_whole = extend(&mut chosen, &options);
+            assert_eq!(is_whole, search(&options, Vec::new()).is_some(), "{options:?}");
+            assert!(chosen.iter().zip(&options).all(|(ip, list)| ip.is_none_or(|ip| list.contains(&ip))));
+            let ips: Vec<Ip> = chosen.into_iter().flatten().collect();
+            assert_eq!(ips.iter().collect::<BTreeSet<_>>().len(), ips.len());
+            match greedy(&options) {
+                Some(first_usable) => assert_eq!(ips, first_usable),
+                None => beyond_greed += usize::from(is_whole),
+            }
+        }
+        assert!(beyond_greed > 100);
+    }
 }

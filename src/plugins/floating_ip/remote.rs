@@ -1,24 +1,24 @@
-//! The calls that a job makes about one IP. Every write names the version that it was decided from.
+//! The calls that a task makes about one IP. Every write names the version that it was decided from.
 
 use std::fmt::Write;
 use std::time::Duration;
 
 use compact_str::CompactString;
+use prometheus::HistogramVec;
+use prost::Message;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::json;
 
 use super::key::Key;
-use super::provider::Provider;
 use super::ranges::Ip;
 use super::resource::{Holder, RECORDS, Record, Stamp};
-use super::{cni, want};
-use crate::io::{Io, IoError, Request};
-use crate::model::{Kind, Moment, Object, Pod, Uid, wire};
+use super::{cni, pods};
+use crate::{Io, IoError, Moment, Pod, Request, Uid};
 
-/// Why a job stopped short.
+/// Why a task stopped short.
 pub(super) enum Fault {
-    /// The record is not what the job was decided from. This is what is stored now.
+    /// The record is not what the task was decided from. This is what is stored now.
     Changed(Option<Box<Record>>),
     Failed(IoError),
 }
@@ -166,26 +166,73 @@ impl Remote {
         let Some(name) = key.pod_name() else { return Ok(None) };
         let path = format!("/api/v1/namespaces/{}/pods/{}", segment(&name.namespace), segment(&name.name));
         let Some(json) = fetch(&self.io, path).await? else { return Ok(None) };
-        match wire::decode(Kind::Pod, &String::from_utf8_lossy(&json)) {
-            wire::Decoded { object: Some(Object::Pod(pod)), defect: None, .. } => {
-                Ok((!pod.is_finished()).then(|| LivePod::new(&pod, self.ip)))
-            }
-            _ => Err(IoError::new(format!("pod {}/{} is unreadable", name.namespace, name.name))),
-        }
+        let unreadable = |_| IoError::new(format!("pod {}/{} is unreadable", name.namespace, name.name));
+        let pod = Pod::from_json(&String::from_utf8_lossy(&json)).map_err(unreadable)?;
+        Ok((!pod.is_finished()).then(|| LivePod::new(&pod, self.ip)))
     }
 }
 
 pub(super) struct LivePod {
     pub uid: Uid,
     pub node: Option<CompactString>,
-    /// Whether it is bound, and its annotation names the job's IP.
+    /// Whether it is bound, and its annotation names the task's IP.
     pub has_the_ip: bool,
 }
 
 impl LivePod {
     fn new(pod: &Pod, ip: Ip) -> Self {
         let node = pod.node_name.as_ref().map(|node| node.as_str().into());
-        let has_the_ip = node.is_some() && cni::granted(want::args_of(pod)).contains(&ip);
+        let has_the_ip = node.is_some() && cni::granted(pods::args_of(pod)).contains(&ip);
         Self { uid: pod.uid.clone(), node, has_the_ip }
+    }
+}
+
+/// `AssignIPRequest` and `UnAssignIPRequest`.
+#[derive(Message)]
+pub(super) struct Call {
+    #[prost(string, tag = "1")]
+    pub node_name: String,
+    #[prost(string, tag = "2")]
+    pub ip_address: String,
+}
+
+/// `AssignIPReply` and `UnAssignIPReply`.
+#[derive(Message)]
+pub(super) struct Reply {
+    #[prost(bool, tag = "1")]
+    pub success: bool,
+    #[prost(string, tag = "2")]
+    pub msg: String,
+}
+
+#[derive(Clone)]
+pub(super) struct Provider {
+    pub address: String,
+    pub latency: HistogramVec,
+}
+
+impl Provider {
+    pub(super) async fn assign(&self, io: &Io, ip: Ip, node: &str) -> Result<(), IoError> {
+        self.call(io, "AssignIP", "assign", ip, node).await
+    }
+
+    pub(super) async fn unassign(&self, io: &Io, ip: Ip, node: &str) -> Result<(), IoError> {
+        self.call(io, "UnAssignIP", "unassign", ip, node).await
+    }
+
+    async fn call(&self, io: &Io, method: &str, label: &str, ip: Ip, node: &str) -> Result<(), IoError> {
+        if io.is_simulated() {
+            return Ok(());
+        }
+        let _timer = self.latency.with_label_values(&[label]).start_timer();
+        let call = Call { node_name: node.to_owned(), ip_address: ip.to_string() }.encode_to_vec();
+        let request = Request::grpc(self.address.clone(), &format!("/rpc.IPProviderService/{method}"), call);
+        match Reply::decode(io.send(request).await?.as_slice()) {
+            Ok(Reply { success: true, .. }) => Ok(()),
+            Ok(Reply { msg, .. }) => {
+                Err(IoError::new(format!("{method} of {ip} on node {node} failed: {msg:.300}")))
+            }
+            Err(error) => Err(IoError::unanswered(format!("the reply to {method} is malformed: {error}"))),
+        }
     }
 }

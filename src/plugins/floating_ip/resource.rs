@@ -6,7 +6,7 @@ use serde_json::Value;
 
 use super::fields::Fields;
 use super::key::Key;
-use crate::model::{ApiKind, Moment, Uid};
+use crate::{ApiKind, Moment, Uid};
 
 const GROUP: &str = "galaxy.k8s.io";
 pub(super) static RECORDS: ApiKind = ApiKind::cluster_wide(GROUP, "v1alpha1", "FloatingIP", "floatingips");

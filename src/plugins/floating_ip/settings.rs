@@ -1,11 +1,13 @@
-//! The plugin's args: the fields of galaxy-ipam's `schedule_plugin`, and where its API listens.
+//! The plugin's args, which are the fields of galaxy-ipam's `schedule_plugin`, and the ConfigMap that they name.
 
 use std::net::SocketAddr;
 use std::time::Duration;
 
+use serde::Deserialize;
+
 use super::fields::Fields;
 use super::layout::Layout;
-use crate::document::{self, FieldError};
+use crate::{ApiKind, FieldError, ObjectRef, unknown};
 
 const FIELDS: [&str; 7] = [
     "floatingips",
@@ -78,7 +80,7 @@ impl Settings {
             let why = if is_among(&RETIRED, field) {
                 "galaxy-ipam has retired it".to_owned()
             } else {
-                document::unknown("field", field, &FIELDS)
+                unknown("field", field, &FIELDS)
             };
             FieldError::new(field, format!("is ignored: {why}"))
         })
@@ -109,5 +111,24 @@ fn host_and_port(address: String) -> Result<String, FieldError> {
             Ok(if parsed.host().is_empty() { format!("127.0.0.1{address}") } else { address })
         }
         _ => Err(FieldError::new("cloudProviderGrpcAddr", format!("{address:?} is not host:port"))),
+    }
+}
+
+pub(super) static CONFIG_MAPS: ApiKind = ApiKind::namespaced("", "v1", "ConfigMap", "configmaps");
+
+impl Settings {
+    pub(super) fn is_config_map(&self, id: &ObjectRef) -> bool {
+        id.namespace.as_str() == self.config_map_namespace && id.name.as_str() == self.config_map_name
+    }
+
+    pub(super) fn layout_in(&self, config_map: &str) -> Result<Layout, String> {
+        #[derive(Default, Deserialize)]
+        struct ConfigMap {
+            data: serde_json::Value,
+        }
+        let ConfigMap { data } = serde_json::from_str(config_map).unwrap_or_default();
+        let key = &self.config_map_key;
+        let json = data[key].as_str().ok_or_else(|| format!("it has no key {key}"))?;
+        Layout::parse(json).map_err(|error| error.under(key).to_string())
     }
 }

@@ -1,39 +1,23 @@
-//! Starting jobs and taking in their results. Each IP has at most one job at a time.
+//! Starting tasks and taking in their results. Each IP has at most one task at a time.
 
-use std::collections::BTreeSet;
-use std::future::Future;
 use std::sync::Arc;
 
-use super::agenda::Lane;
 use super::book::Slot;
-use super::ledger::Ipam;
+use super::ipam::{Discovery, Ipam};
+use super::key::{Key, check_pool_name};
 use super::ranges::Ip;
 use super::remote::{Fault, Remote};
-use super::resource::{RECORDS, Record};
+use super::resource::{Holder, Policy, RECORDS, Record};
+use super::work_queue::Lane;
 use super::workloads::{Catalog, Scalability};
-use crate::framework::{Effects, Job, Letter};
-use crate::model::{Moment, ObjectRef, Symbol, Uid};
-
-#[derive(Default)]
-pub(super) struct Discovery {
-    catalog: Option<Catalog>,
-    is_wanted: bool,
-    is_running: bool,
-    pub awaited_by: BTreeSet<Ip>,
-}
-
-impl Discovery {
-    pub(super) fn is_due(&self) -> bool {
-        self.is_wanted && !self.is_running
-    }
-}
+use crate::{Effects, Moment, ObjectRef, Outcome, Symbol, Task, Uid};
 
 impl Ipam {
     /// Has the IP looked at. While the gate is shut there is no need, as a resync follows its opening.
     pub(super) fn review(&mut self, ip: Ip) {
         if self.is_open() && self.has_led {
             let claim = self.book.slot(ip).and_then(|slot| slot.claim.as_ref());
-            self.agenda.add(claim.map_or(Lane::Upkeep, |claim| claim.lane()), ip);
+            self.work_queue.add(claim.map_or(Lane::Upkeep, |claim| claim.lane()), ip);
         }
     }
 
@@ -49,14 +33,14 @@ impl Ipam {
         if self.pools.is_due {
             self.fill_pools(now);
         }
-        while let Some(ip) = self.agenda.next_retry(now) {
+        while let Some(ip) = self.work_queue.next_retry(now) {
             self.review(ip);
         }
-        while let Some(ip) = self.agenda.next() {
-            out.jobs.extend(self.next_job(ip, now));
+        while let Some(ip) = self.work_queue.next() {
+            out.tasks.extend(self.next_task(ip, now));
         }
         if self.discovery.is_due() {
-            out.jobs.push(self.discovery_job());
+            out.tasks.push(self.discovery_task());
         }
     }
 
@@ -74,66 +58,66 @@ impl Ipam {
         }
     }
 
-    fn next_job(&mut self, ip: Ip, now: Moment) -> Option<Job> {
+    fn next_task(&mut self, ip: Ip, now: Moment) -> Option<Task> {
         let slot = self.book.slot(ip);
         let is_claimed = slot.is_some_and(|slot| slot.claim.is_some());
         if slot.is_some_and(|slot| slot.is_busy) {
-            self.agenda.defer(ip);
+            self.work_queue.defer(ip);
             return None;
         }
-        if !is_claimed && let Some(job) = self.order_job(ip, now) {
-            return Some(job);
+        if !is_claimed && let Some(task) = self.order_task(ip, now) {
+            return Some(task);
         }
-        if self.agenda.is_resting(ip, now) {
+        if self.work_queue.is_resting(ip, now) {
             return None;
         }
         if is_claimed {
-            return self.claim_job(ip, now);
+            return self.claim_task(ip, now);
         }
         self.report_conflicts(ip);
-        let job = self.confirmation_job(ip).or_else(|| self.adoption_job(ip, now)).or_else(|| {
+        let task = self.confirmation_task(ip).or_else(|| self.adoption_task(ip, now)).or_else(|| {
             let record = Arc::clone(self.book.slot(ip)?.managed()?);
-            self.release_job(ip, record, now)
+            self.release_task(ip, record, now)
         });
-        if job.is_none() {
-            self.agenda.forgive(ip);
+        if task.is_none() {
+            self.work_queue.forgive(ip);
             if self.book.slot(ip).is_some_and(|slot| slot.is_leaving) {
                 self.book.edit(ip, |slot| slot.is_leaving = false);
             }
         }
-        job
+        task
     }
 
     /// A record that came and went while the watch was broken is never reported, so one that a resync
     /// finds known only from a reply is read again.
-    fn confirmation_job(&mut self, ip: Ip) -> Option<Job> {
+    fn confirmation_task(&mut self, ip: Ip) -> Option<Task> {
         self.unconfirmed.take(&ip)?;
         let Some(record) = self.book.slot(ip).filter(|slot| slot.is_ahead)?.record.clone() else {
             self.book.edit(ip, |slot| slot.is_ahead = false);
             return None;
         };
         let work = async move |remote: Remote| Ok(remote.read().await?);
-        Some(self.job(ip, Lane::Upkeep, work, move |ipam, stored, out| {
+        Some(self.task(ip, Lane::Upkeep, work, move |ipam, stored, out| {
             ipam.conclude(ip, Some(&record), stored, out.now)
         }))
     }
 
     /// Locks the IP while `work` runs. `then` gets its result on the scheduling thread, with the IP unlocked.
-    pub(super) fn job<T: Send + 'static, F: Future<Output = T> + Send + 'static>(
+    pub(super) fn task<T: Send + 'static, F: Future<Output = T> + Send + 'static>(
         &mut self,
         ip: Ip,
         lane: Lane,
         work: impl FnOnce(Remote) -> F + Send + 'static,
         then: impl FnOnce(&mut Self, T, &mut Effects) + Send + 'static,
-    ) -> Job {
+    ) -> Task {
         self.book.edit(ip, |slot| slot.is_busy = true);
-        self.agenda.started(lane);
+        self.work_queue.started(lane);
         let provider = self.provider.clone();
-        Job::new(move |io| async move {
+        Task::with_outcome(move |io| async move {
             let result = work(Remote { io, ip, provider }).await;
-            Letter::to(move |ipam: &mut Self, _, out| {
+            Outcome::update(move |ipam: &mut Self, out| {
                 ipam.book.edit(ip, Slot::unlock);
-                let missed_a_turn = ipam.agenda.finished(lane, ip);
+                let missed_a_turn = ipam.work_queue.finished(lane, ip);
                 then(ipam, result, out);
                 ipam.has_news |= matches!(lane, Lane::Upkeep);
                 if missed_a_turn {
@@ -152,7 +136,7 @@ impl Ipam {
         });
     }
 
-    /// Ends a job whose result is what is now stored.
+    /// Ends a task whose result is what is now stored.
     pub(super) fn conclude(
         &mut self,
         ip: Ip,
@@ -163,20 +147,20 @@ impl Ipam {
         match outcome {
             Ok(stored) => {
                 self.take_in(ip, basis, stored);
-                self.agenda.forgive(ip);
+                self.work_queue.forgive(ip);
                 self.review(ip);
             }
             Err(Fault::Changed(stored)) => {
                 self.take_in(ip, basis, stored.map(|stored| *stored));
-                self.agenda.failed(ip, format!("the record of {ip} has changed"), now);
+                self.work_queue.failed(ip, format!("the record of {ip} has changed"), now);
             }
-            Err(Fault::Failed(error)) => drop(self.job_failed(ip, error.to_string(), now)),
+            Err(Fault::Failed(error)) => drop(self.task_failed(ip, error.to_string(), now)),
         }
     }
 
-    /// Has the IP looked at again after a pause. Returns how many of its jobs have failed in a row.
-    pub(super) fn job_failed(&mut self, ip: Ip, error: String, now: Moment) -> u32 {
-        let failures = self.agenda.failed(ip, error.clone(), now);
+    /// Has the IP looked at again after a pause. Returns how many of its tasks have failed in a row.
+    pub(super) fn task_failed(&mut self, ip: Ip, error: String, now: Moment) -> u32 {
+        let failures = self.work_queue.failed(ip, error.clone(), now);
         let record = self.book.slot(ip).and_then(|slot| slot.record.as_ref());
         match record.filter(|_| failures.is_power_of_two()) {
             Some(record) => {
@@ -197,11 +181,11 @@ impl Ipam {
         known
     }
 
-    fn discovery_job(&mut self) -> Job {
+    fn discovery_task(&mut self) -> Task {
         self.discovery.is_running = true;
-        Job::new(move |io| async move {
+        Task::with_outcome(move |io| async move {
             let catalog = Catalog::discover(&io).await;
-            Letter::to(|ipam: &mut Self, _, out| {
+            Outcome::update(|ipam: &mut Self, out| {
                 let done = Discovery { catalog: Some(catalog.finished_at(out.now)), ..Discovery::default() };
                 std::mem::replace(&mut ipam.discovery, done)
                     .awaited_by
@@ -210,5 +194,48 @@ impl Ipam {
                 ipam.has_news = true;
             })
         })
+    }
+}
+
+/// A large pool is filled in batches, so that it takes memory only as fast as records are written.
+const BATCH: usize = 64;
+
+impl Ipam {
+    pub(super) fn fill_pools(&mut self, now: Moment) {
+        self.pools.is_due = false;
+        let mut fills = std::mem::take(&mut self.pools.fills);
+        fills.retain(|name, fill| {
+            let holder = Holder { key: Key::of_pool(name), policy: Policy::Never, ..Holder::default() };
+            let records =
+                |ipam: &Self| ipam.book.census(&holder.key).in_use + ipam.book.census(&holder.key).spare;
+            fill.failure = fill.failure.take().or(check_pool_name(name).err());
+            while fill.failure.is_none()
+                && fill.under_way < BATCH
+                && records(self) < fill.size
+                && let Some(ip) = self.book.any_free()
+            {
+                self.set_aside(ip, holder.clone(), now);
+                fill.under_way += 1;
+            }
+            if fill.under_way == 0 {
+                let filled = fill.failure.take().map_or(Ok(records(self)), Err);
+                if let Err(error) = &filled {
+                    tracing::warn!(pool = name.as_str(), error, "cannot pre-allocate IPs");
+                }
+                fill.waiting.drain(..).for_each(|waiting| drop(waiting.send(filled.clone())));
+            }
+            fill.under_way > 0
+        });
+        self.pools.fills = fills;
+    }
+
+    /// A failure ends the fill until the next resync, unless it was only that someone else had the IP.
+    pub(super) fn one_set_aside(&mut self, pool: &str, ip: Ip, failure: Option<String>) {
+        let is_taken = self.book.slot(ip).is_some_and(|slot| slot.record.is_some());
+        if let Some(fill) = self.pools.fills.get_mut(pool) {
+            fill.under_way = fill.under_way.saturating_sub(1);
+            fill.failure = fill.failure.take().or(failure.filter(|_| !is_taken));
+            self.pools.is_due = true;
+        }
     }
 }

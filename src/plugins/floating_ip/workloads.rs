@@ -11,8 +11,7 @@ use serde_json::Value;
 
 use super::key::{DEPLOYMENT, Key, STATEFUL_SET, kind_in_key};
 use super::remote::{fetch_as, segment};
-use crate::io::{Io, IoError};
-use crate::model::{ApiKind, Moment};
+use crate::{ApiKind, Io, IoError, Moment};
 
 pub(super) static DEPLOYMENTS: ApiKind = ApiKind::namespaced("apps", "v1", "Deployment", "deployments");
 

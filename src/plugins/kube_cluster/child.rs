@@ -7,12 +7,10 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use super::labels;
+use super::resource::BackEnd;
 use super::resource::KUBE_CLUSTERS;
-use super::settings::BackEnd;
 use super::template::{Port, Strings};
-use crate::document::json::items;
-use crate::model::{ApiKind, Phase};
-use crate::plugins::coscheduling::Flavour;
+use crate::{ApiKind, Phase};
 
 /// On a KubeCluster, the record of its replacements. On a pod, the sign that it is one.
 pub(super) const REPLACEMENTS: &str = "berth/replacements";
@@ -48,8 +46,12 @@ impl Kind {
             Self::Budget => {
                 const { &ApiKind::namespaced("policy", "v1", "PodDisruptionBudget", "poddisruptionbudgets") }
             }
-            Self::PodGroup => Flavour::Current.kind(),
-            Self::VolcanoGroup => Flavour::Volcano.kind(),
+            Self::PodGroup => {
+                const { &ApiKind::namespaced("scheduling.x-k8s.io", "v1alpha1", "PodGroup", "podgroups") }
+            }
+            Self::VolcanoGroup => {
+                const { &ApiKind::namespaced("scheduling.volcano.sh", "v1beta1", "PodGroup", "podgroups") }
+            }
         }
     }
 }
@@ -117,8 +119,12 @@ fn text(value: &Value) -> Option<String> {
     value.as_str().filter(|text| !text.is_empty()).map(str::to_owned)
 }
 
+fn items(list: &Value) -> &[Value] {
+    list.as_array().map_or(&[], Vec::as_slice)
+}
+
 /// The owner reference of the KubeCluster that controls an object.
-pub(crate) fn controlling_cluster(metadata: &Value) -> Option<&Value> {
+fn controlling_cluster(metadata: &Value) -> Option<&Value> {
     items(&metadata["ownerReferences"]).iter().find(|owner| {
         let group = owner["apiVersion"].as_str().and_then(|version| version.split('/').next());
         owner["controller"] == true

@@ -2,14 +2,15 @@
 
 use std::time::Duration;
 
-use super::schema::Schema;
 use super::template::{Amounts, Container, Template};
-use crate::model::ObjectRef;
+use crate::ObjectRef;
 
 /// Every name in it is a DNS label, so it can go into a file as it is.
 pub(super) struct Cluster {
     pub id: ObjectRef,
-    pub schema: &'static dyn Schema,
+    pub layout: &'static Layout,
+    /// Its position in `SCHEMAS`.
+    pub schema_index: usize,
     pub main_container: String,
     pub head: ReplicaType,
     /// By label.
@@ -104,10 +105,27 @@ impl Cluster {
     }
 
     pub(super) fn secret_name(&self) -> Option<String> {
-        self.schema.layout().secret_suffix.map(|suffix| format!("{}-{suffix}", self.name()))
+        self.layout.secret_suffix.map(|suffix| format!("{}-{suffix}", self.name()))
     }
 
     pub(super) fn main_of<'a>(&self, of_type: &'a ReplicaType) -> Option<&'a Container> {
         of_type.template.spec.container(&self.main_container)
     }
+}
+
+/// A schema's names and paths.
+pub(super) struct Layout {
+    /// The value of `spec.clusterType`.
+    pub cluster_type: &'static str,
+    pub head_type: &'static str,
+    /// Ends the name of the Secret, if there is one.
+    pub secret_suffix: Option<&'static str>,
+    /// Where the software looks for its configuration. The start script puts it there.
+    pub configuration_path: &'static str,
+    /// The emptyDir that init containers see at `SHARE_PATH`.
+    pub share_volume: &'static str,
+    /// Where the main container sees it.
+    pub share_path: &'static str,
+    /// What the copying init container takes from its image.
+    pub software: &'static [&'static str],
 }

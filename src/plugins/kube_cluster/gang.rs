@@ -8,12 +8,10 @@ use serde_json::{Value, json};
 
 use super::cluster::{Cluster, ReplicaType};
 use super::labels;
-use super::requests::Classes;
+use super::resource::BackEnd;
 use super::roster::Roster;
-use super::settings::BackEnd;
-use super::template::Metadata;
-use crate::model::quantity::Quantity;
-use crate::model::{Symbol, format_amount};
+use super::template::{Metadata, PodSpec, Requirements};
+use crate::{Quantity, Resources, Symbol, format_amount};
 
 /// Pods that have ended for good are left out, or no later replacement could make the quorum.
 pub(super) fn min_member(cluster: &Cluster, roster: &Roster) -> usize {
@@ -88,4 +86,58 @@ pub(super) fn enrol(pod: &mut Metadata, cluster: &Cluster, of_type: &ReplicaType
             ("volcano.sh/task-spec".to_owned(), of_type.name.clone()),
         ]),
     }
+}
+
+/// What admission adds to a pod, by the name of a class.
+#[derive(Clone, Default)]
+pub(super) struct Classes {
+    pub priorities: BTreeMap<String, i32>,
+    pub overheads: BTreeMap<String, Value>,
+}
+
+impl Classes {
+    pub(super) fn read_priority(class: &Value) -> i32 {
+        i32::deserialize(&class["value"]).unwrap_or_default()
+    }
+
+    pub(super) fn read_overhead(class: &Value) -> Value {
+        class["overhead"]["podFixed"].clone()
+    }
+
+    pub(super) fn priority_of(&self, spec: &PodSpec) -> i32 {
+        spec.text("priorityClassName").and_then(|name| self.priorities.get(name)).copied().unwrap_or(0)
+    }
+
+    /// The room that the pod takes on a node.
+    pub(super) fn requests_of(&self, spec: &PodSpec) -> Resources {
+        let of_class = spec.text("runtimeClassName").and_then(|name| self.overheads.get(name));
+        let overhead = [of_class, spec.rest.get("overhead")].into_iter().flatten().find(|it| it.is_object());
+        sum(spec, true, overhead)
+    }
+}
+
+/// What the pod has to work with once it runs.
+pub(super) fn running_requests(spec: &PodSpec) -> Resources {
+    sum(spec, false, None)
+}
+
+fn sum(spec: &PodSpec, with_init_containers: bool, overhead: Option<&Value>) -> Resources {
+    let resources = |given: &Option<Requirements>| json!(given.clone().unwrap_or_default());
+    let slim = |containers: &[super::template::Container]| -> Vec<Value> {
+        let slim = containers.iter().map(|container| {
+            json!({
+                "name": container.name,
+                "restartPolicy": container.rest.get("restartPolicy"),
+                "resources": resources(&container.resources),
+            })
+        });
+        slim.collect()
+    };
+    let pod = json!({"metadata": {"name": "pod"}, "spec": {
+        "containers": slim(&spec.containers),
+        "initContainers": slim(if with_init_containers { &spec.init_containers } else { &[] }),
+        "resources": resources(&spec.resources),
+        "overhead": overhead,
+    }});
+    Resources::requested_by(pod)
 }

@@ -1,5 +1,4 @@
-//! The labels on a cluster's objects. The misspellings are the kubecluster operator's, and its users
-//! select by them.
+//! The labels on a cluster's objects. The misspellings are the kubecluster operator's, and its users select by them.
 
 pub(super) const CONTROLLER: &str = "kubeclusetr.org/controller-name";
 pub(super) const CONTROLLER_NAME: &str = "kubecluster-controller";
@@ -9,8 +8,3 @@ pub(super) const REPLICA_TYPE: &str = "kubeclusetr.org/replica-type";
 pub(super) const REPLICA_INDEX: &str = "kubeclusetr.org/replica-index";
 pub(super) const ROLE: &str = "kubeclusetr.org/clusetr-role";
 pub(super) const HEAD_ROLE: &str = "controller";
-
-/// Whether this is head pod 0 of some KubeCluster.
-pub(crate) fn is_first_head(pod: &crate::model::Pod) -> bool {
-    pod.label(ROLE) == Some(HEAD_ROLE) && pod.label(REPLICA_INDEX) == Some("0")
-}

@@ -1,15 +1,13 @@
-//! Where a cluster stands: its status, whether it has failed, and when to look again.
+//! Where a cluster stands: its status, conditions and Events, whether it has failed, and when to look again.
 
 use std::collections::BTreeSet;
 
 use super::cluster::Cluster;
-use super::conditions::State;
-use super::plan::Notice;
-use super::replacements::Replacements;
-use super::resource::Status;
-use super::roster::{Roster, Standing};
+use super::resource::{Condition, Status};
+use super::roster::Replacements;
+use super::roster::{Health, Roster};
 use super::schema::{HeadCount, Verdict};
-use crate::model::Moment;
+use crate::Moment;
 
 /// What is to be done with the cluster's objects.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -30,7 +28,7 @@ pub(super) struct Life<'a> {
     pub status: Status,
     pub replacements: Replacements,
     /// To be told once the status is stored.
-    pub news: Vec<Notice>,
+    pub news: Vec<ClusterEvent>,
     /// When something is due that no event will announce.
     pub timers: Vec<Moment>,
 }
@@ -55,10 +53,9 @@ impl Life<'_> {
         self.status.replica_statuses = self.roster.replica_statuses(self.cluster);
 
         let mut replacements = self.replacements.clone();
-        let failed =
-            self.roster.that_are(Standing::Replaceable).filter_map(|slot| Some(slot.pod?.uid.clone()));
+        let failed = self.roster.that_are(Health::Replaceable).filter_map(|slot| Some(slot.pod?.uid.clone()));
         replacements.record(failed.collect::<BTreeSet<_>>(), self.now);
-        let verdict = self.cluster.schema.verdict(self.head_count());
+        let verdict = self.cluster.schema().verdict(self.head_count());
         if let Some(why) = self.failure(verdict, replacements.count) {
             self.stop(State::Failed, &why);
             return self.after_failure();
@@ -77,8 +74,8 @@ impl Life<'_> {
     }
 
     fn head_count(&self) -> HeadCount {
-        let heads = |standing| self.roster.that_are(standing).filter(|slot| slot.of_type.is_head).count();
-        HeadCount { running: heads(Standing::Running), lost: heads(Standing::Lost) }
+        let heads = |health| self.roster.that_are(health).filter(|slot| slot.of_type.is_head).count();
+        HeadCount { running: heads(Health::Running), lost: heads(Health::Lost) }
     }
 
     fn failure(&mut self, verdict: Verdict, replaced: u32) -> Option<String> {
@@ -90,7 +87,7 @@ impl Life<'_> {
                     "The back-off limit of {limit} is reached (container restarts: {restarts}, failed pods: {replaced})."
                 ));
             }
-            if let Some(slot) = roster.that_are(Standing::Lost).next().filter(|_| limit == 0) {
+            if let Some(slot) = roster.that_are(Health::Lost).next().filter(|_| limit == 0) {
                 return Some(format!("Pod {} has failed, and the back-off limit is 0.", slot.name));
             }
         }
@@ -100,19 +97,19 @@ impl Life<'_> {
         {
             return Some(format!("The active deadline of {} s has passed.", limit.as_secs()));
         }
-        let head = roster.that_are(Standing::Lost).next().filter(|_| verdict == Verdict::Failed)?;
+        let head = roster.that_are(Health::Lost).next().filter(|_| verdict == Verdict::Failed)?;
         Some(format!("Head pod {} has failed, and its restart policy does not replace it.", head.name))
     }
 
     fn follow_pods(&mut self, verdict: Verdict) {
         let roster = self.roster;
         let awaits_a_replacement = || {
-            roster.that_are(Standing::Vacant).next().is_some()
+            roster.that_are(Health::Vacant).next().is_some()
                 || roster
-                    .that_are(Standing::Pending)
+                    .that_are(Health::Pending)
                     .any(|slot| slot.state().is_some_and(|pod| pod.is_replacement))
         };
-        if let Some(slot) = roster.that_are(Standing::Replaceable).next() {
+        if let Some(slot) = roster.that_are(Health::Replaceable).next() {
             self.status.remove(State::Running);
             self.announce(
                 State::Restarting,
@@ -150,8 +147,93 @@ impl Life<'_> {
         let is_news = self.status.set(state, holds, message, self.now);
         if is_news {
             let is_warning = matches!(state, State::Restarting | State::Failed);
-            self.news.push(Notice { is_warning, reason: state.reason(holds), note: message.to_owned() });
+            self.news.push(ClusterEvent {
+                is_warning,
+                reason: state.reason(holds),
+                note: message.to_owned(),
+            });
         }
         is_news
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum State {
+    Created,
+    Running,
+    Restarting,
+    Suspended,
+    Failed,
+}
+
+impl State {
+    pub(super) const ALL: [Self; 5] =
+        [Self::Created, Self::Running, Self::Restarting, Self::Suspended, Self::Failed];
+
+    pub(super) fn name(self) -> &'static str {
+        match self {
+            Self::Created => "Created",
+            Self::Running => "Running",
+            Self::Restarting => "Restarting",
+            Self::Suspended => "Suspended",
+            Self::Failed => "Failed",
+        }
+    }
+
+    pub(super) fn reason(self, holds: bool) -> &'static str {
+        match self {
+            Self::Created => "KubeClusterCreated",
+            Self::Running => "KubeClusterRunning",
+            Self::Restarting => "KubeClusterRestarting",
+            Self::Suspended if holds => "KubeClusterSuspended",
+            Self::Suspended => "KubeClusterResumed",
+            Self::Failed => "KubeClusterFailed",
+        }
+    }
+}
+
+impl Status {
+    pub(super) fn is(&self, state: State) -> bool {
+        self.conditions.iter().any(|condition| condition.r#type == state.name() && condition.status == "True")
+    }
+
+    /// The one word that says most about the cluster.
+    pub(super) fn state(&self) -> Option<State> {
+        State::ALL.into_iter().rev().find(|state| self.is(*state))
+    }
+
+    /// Returns whether that changed anything. A condition that is absent counts as false.
+    pub(super) fn set(&mut self, state: State, holds: bool, message: &str, now: Moment) -> bool {
+        if self.is(state) == holds {
+            return false;
+        }
+        self.remove(state);
+        self.conditions.push(Condition {
+            r#type: state.name().to_owned(),
+            status: if holds { "True" } else { "False" }.to_owned(),
+            reason: Some(state.reason(holds).to_owned()),
+            message: Some(message.to_owned()),
+            last_update_time: Some(now.format(0)),
+            last_transition_time: Some(now.format(0)),
+        });
+        true
+    }
+
+    pub(super) fn remove(&mut self, state: State) {
+        self.conditions.retain(|condition| condition.r#type != state.name());
+    }
+}
+
+/// An Event about the KubeCluster.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(super) struct ClusterEvent {
+    pub is_warning: bool,
+    pub reason: &'static str,
+    pub note: String,
+}
+
+impl ClusterEvent {
+    pub(super) fn warning(reason: &'static str, note: String) -> Self {
+        Self { is_warning: true, reason, note }
     }
 }

@@ -6,12 +6,13 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::child::{Kind, REPLACEMENTS};
-use super::cluster::{Cluster, ReplicaType};
+use super::cluster::{Cluster, Layout, ReplicaType};
+use super::labels;
 use super::roster::Slot;
-use super::schema::{FILES_PATH, Layout, SECRET_PATH, SHARE_PATH};
+use super::schema::{FILES_PATH, SECRET_PATH, SHARE_PATH};
 use super::settings::Settings;
 use super::template::{Container, PodSpec, Port, Requirements, Strings};
-use super::{gang, labels, objects};
+use super::{gang, objects};
 
 const COPY_SCRIPT: &str = include_str!("schema/copy.sh");
 
@@ -31,7 +32,7 @@ struct Volumes {
 
 impl Members<'_> {
     fn layout(&self) -> &'static Layout {
-        self.cluster.schema.layout()
+        self.cluster.layout
     }
 
     fn labels(&self, slot: &Slot) -> Strings {
@@ -98,7 +99,7 @@ impl Members<'_> {
         spec.set("restartPolicy", of_type.restart.on_the_pod());
         spec.set("dnsPolicy", "ClusterFirstWithHostNet");
         let volumes = self.add_volumes(&mut spec);
-        let changes = cluster.schema.pod_changes(cluster, of_type, self.ports);
+        let changes = cluster.schema().pod_changes(cluster, of_type, self.ports);
         let from_field = |name, path| json!({"name": name, "valueFrom": {"fieldRef": {"fieldPath": path}}});
         let literal = |(name, value): &(&str, String)| json!({"name": name, "value": value});
         let mut env = vec![from_field("LOCAL_NAME", "metadata.name"), from_field("LOCAL_IP", "status.podIP")];

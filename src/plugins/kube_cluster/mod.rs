@@ -8,20 +8,17 @@
 //!
 //! Only `controller` does I/O. The plugin itself just keeps back the pods of a cluster that has stopped.
 
+mod cache;
 mod child;
 mod cluster;
-mod conditions;
 mod controller;
 mod gang;
 mod labels;
-mod ledger;
 mod life_cycle;
 mod members;
 mod objects;
 mod offline;
 mod plan;
-mod replacements;
-mod requests;
 mod resource;
 mod roster;
 mod schema;
@@ -35,14 +32,8 @@ mod validate;
 use std::cell::RefCell;
 use std::rc::Rc;
 
-pub(super) use child::controlling_cluster;
-pub(super) use labels::is_first_head;
-
-use super::coscheduling::Coscheduling;
-use crate::document::FieldError;
-use crate::framework::{Candidates, Cycle, Plugin, PreFilter, Rejection, Setup, Stages};
-use controller::Counters;
-use ledger::Clusters;
+use crate::{Candidates, Cycle, FieldError, Plugin, PreFilter, Rejection, Setup, Stages};
+use cache::Clusters;
 
 pub(crate) struct KubeCluster {
     clusters: Rc<RefCell<Clusters>>,
@@ -54,12 +45,15 @@ impl Plugin for KubeCluster {
     type State = ();
 
     fn new(args: Self::Args, setup: &mut Setup) -> Result<Self, FieldError> {
-        setup.require(Coscheduling::NAME);
-        let clusters = setup.ledger::<Clusters>();
-        let mut shared = clusters.borrow_mut();
-        shared.settings.add(setup.profile(), args)?;
-        shared.counters = Some(Counters::new().map_err(|error| FieldError::new("", error.to_string()))?);
-        drop(shared);
+        setup.require("Coscheduling");
+        setup.needs_rights(
+            "manifests/components/kube-cluster/rbac.yaml",
+            include_str!("../../../manifests/components/kube-cluster/rbac.yaml"),
+        );
+        setup.needs_crd(&resource::KUBE_CLUSTERS, "manifests/crds");
+        setup.has_rival("33b15c27", "the kubecluster operator");
+        let clusters = setup.cache::<Clusters>()?;
+        clusters.borrow_mut().settings.add(setup.profile(), args)?;
         Ok(Self { clusters })
     }
 

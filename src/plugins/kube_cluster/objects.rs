@@ -4,12 +4,12 @@ use serde_json::{Map, Value, json};
 
 use super::child::Kind;
 use super::cluster::Cluster;
-use super::labels;
+use super::labels::{CLUSTER, CONTROLLER, CONTROLLER_NAME};
 use super::resource::KUBE_CLUSTERS;
 use super::template::Strings;
 
 pub(super) fn labels(cluster: &Cluster) -> Strings {
-    [(labels::CONTROLLER, labels::CONTROLLER_NAME), (labels::CLUSTER, cluster.name())]
+    [(CONTROLLER, CONTROLLER_NAME), (CLUSTER, cluster.name())]
         .map(|(key, value)| (key.to_owned(), value.to_owned()))
         .into()
 }

@@ -7,15 +7,14 @@ use rand::rngs::StdRng;
 use serde_json::Value;
 
 use super::child::{Children, Files, Kind};
-use super::conditions::State;
+use super::gang::Classes;
+use super::life_cycle::State;
 use super::members::Members;
-use super::requests::Classes;
 use super::resource::Stored;
 use super::roster::Roster;
 use super::settings::Settings;
 use super::{gang, objects, validate};
-use crate::document::FieldError;
-use crate::framework::Make;
+use crate::{FieldError, Make};
 
 /// `classes` are the PriorityClasses and RuntimeClasses.
 pub(super) fn expand(
@@ -31,7 +30,7 @@ pub(super) fn expand(
     let children = Children::new();
     let roster = &Roster::new(cluster, &children);
     let mut random = StdRng::seed_from_u64(foldhash::fast::FixedState::default().hash_one(&cluster.id.uid));
-    let ports = cluster.schema.ports(cluster, roster, &Files::default(), &mut random);
+    let ports = cluster.schema().ports(cluster, roster, &Files::default(), &mut random);
     let members = Members { cluster, settings, ports: &ports };
     let group = settings.gangs().map(|(back_end, _)| {
         let mut group =

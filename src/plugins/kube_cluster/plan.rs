@@ -6,32 +6,18 @@ use rand::rngs::StdRng;
 
 use super::child::{Child, Children, Content, Kind};
 use super::cluster::{CleanUp, Cluster};
-use super::conditions::State;
+use super::gang::Classes;
+use super::life_cycle::{ClusterEvent, State};
 use super::life_cycle::{Course, Life};
-use super::replacements::Replacements;
-use super::requests::Classes;
 use super::resource::{Status, Stored};
-use super::roster::{Roster, Standing};
+use super::roster::Replacements;
+use super::roster::{Health, Roster};
 use super::settings::Settings;
 use super::supply::{MOST_WRITES_IN_A_PASS, Supplier, Supply};
 use super::{gang, validate};
-use crate::model::{Moment, Phase};
+use crate::{Moment, Phase};
 
 pub(super) const FAILED_VALIDATION: &str = "KubeClusterFailedValidation";
-
-/// An Event about the KubeCluster.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub(super) struct Notice {
-    pub is_warning: bool,
-    pub reason: &'static str,
-    pub note: String,
-}
-
-impl Notice {
-    pub(super) fn warning(reason: &'static str, note: String) -> Self {
-        Self { is_warning: true, reason, note }
-    }
-}
 
 /// To be carried out in the order of its fields. It is empty for a cluster that has settled.
 #[derive(Default)]
@@ -39,7 +25,7 @@ pub(super) struct Plan {
     pub replacements: Option<Replacements>,
     pub status: Option<Status>,
     /// What the new status tells.
-    pub news: Vec<Notice>,
+    pub news: Vec<ClusterEvent>,
     /// Whether to delete the KubeCluster.
     pub has_expired: bool,
     pub deletes: Vec<Arc<Child>>,
@@ -69,12 +55,12 @@ pub(super) fn plan(
     children: &Children,
     Circumstances { settings, classes, now }: Circumstances,
     random: &mut StdRng,
-) -> Result<Plan, Notice> {
+) -> Result<Plan, ClusterEvent> {
     if stored.is_terminating() {
         return Ok(Plan::default());
     }
-    let cluster =
-        &validate::validate(stored).map_err(|error| Notice::warning(FAILED_VALIDATION, error.to_string()))?;
+    let cluster = &validate::validate(stored)
+        .map_err(|error| ClusterEvent::warning(FAILED_VALIDATION, error.to_string()))?;
     let roster = &Roster::new(cluster, children);
     let (status, replacements) = (stored.parsed_status(), Replacements::of(stored));
     let mut life = Life {
@@ -100,7 +86,7 @@ pub(super) fn plan(
             deletes.extend(
                 roster.surplus.iter().chain(roster.owned.iter().filter(|child| supplier.is_unwanted(child))),
             );
-            let failed: Vec<_> = roster.that_are(Standing::Replaceable).filter_map(|slot| slot.pod).collect();
+            let failed: Vec<_> = roster.that_are(Health::Replaceable).filter_map(|slot| slot.pod).collect();
             if !failed.is_empty() && life.has_reached(life.replacements.due()) {
                 deletes.extend(failed);
             }

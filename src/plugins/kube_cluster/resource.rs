@@ -6,7 +6,7 @@ use kube::core::ObjectMeta;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::model::{ApiKind, CustomObject, ObjectRef};
+use crate::{ApiKind, CustomObject, ObjectRef};
 
 pub(super) static KUBE_CLUSTERS: ApiKind =
     ApiKind::namespaced("kubecluster.org", "v1alpha1", "KubeCluster", "kubeclusters");
@@ -190,6 +190,13 @@ pub(super) struct ReplicaStatus {
     /// Pods that have failed, or that run but are being deleted.
     #[serde(default)]
     pub failed: i32,
+}
+
+/// The kind of PodGroup that a cluster gets.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum BackEnd {
+    SchedulerPlugins,
+    Volcano,
 }
 
 #[cfg(test)]

@@ -4,14 +4,15 @@ use std::collections::BTreeMap;
 
 use serde::Deserialize;
 
+use super::resource::BackEnd;
 use super::schema::SCHEMAS;
 use super::template::Container;
-use crate::document::{FieldError, unknown, within};
+use crate::{FieldError, unknown, within};
 
 const DEFAULT_INIT_TRIES: u32 = 100;
 
 #[derive(Clone, Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
+#[serde(default, deny_unknown_fields, rename_all = "camelCase")]
 pub(crate) struct Args {
     gang_scheduler_name: Option<String>,
     disruption_budget: Option<bool>,
@@ -25,12 +26,6 @@ pub(crate) struct Args {
 enum InitImage {
     ForAll(String),
     ByType(BTreeMap<String, String>),
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum BackEnd {
-    SchedulerPlugins,
-    Volcano,
 }
 
 #[derive(Clone, Default)]

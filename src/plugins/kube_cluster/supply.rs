@@ -8,10 +8,10 @@ use serde_json::{Map, Value, json};
 use super::child::{Child, Children, Content, Files, Kind, REPLACEMENTS};
 use super::cluster::{Cluster, ReplicaType};
 use super::gang;
+use super::gang::Classes;
+use super::life_cycle::ClusterEvent;
 use super::members::Members;
 use super::objects::{self, merge_patch};
-use super::plan::Notice;
-use super::requests::Classes;
 use super::resource::Stored;
 use super::roster::Roster;
 use super::schema::Site;
@@ -38,13 +38,13 @@ pub(super) struct Supply {
     pub budget: Option<Write>,
     /// Services and pods.
     pub members: Vec<Write>,
-    pub warnings: Vec<Notice>,
+    pub warnings: Vec<ClusterEvent>,
 }
 
-pub(super) fn name_taken(kind: Kind, name: &str) -> Notice {
+pub(super) fn name_taken(kind: Kind, name: &str) -> ClusterEvent {
     let note =
         format!("{} {name} exists, but belongs to something else, so berth leaves it alone", kind.api().kind);
-    Notice::warning("NameTaken", note)
+    ClusterEvent::warning("NameTaken", note)
 }
 
 pub(super) struct Supplier<'a> {
@@ -72,7 +72,7 @@ impl Supplier<'_> {
         let no_files = Files::default();
         let previous =
             roster.own(Kind::ConfigMap, cluster.name()).and_then(|map| map.files()).unwrap_or(&no_files);
-        let ports = cluster.schema.ports(cluster, roster, previous, random);
+        let ports = cluster.schema().ports(cluster, roster, previous, random);
         let members = Members { cluster, settings: self.settings, ports: &ports };
         if roster.owned.is_empty() {
             let firsts = roster.slots.iter().filter(|slot| slot.index == 0);
@@ -104,7 +104,7 @@ impl Supplier<'_> {
         supply.foundations.extend(self.config_map(&site, lacking_secret.is_some()));
         if let Some(name) = lacking_secret {
             let mut secret = objects::shell(cluster, Kind::Secret, &name, objects::labels(cluster));
-            secret["data"] = json!(cluster.schema.secret(previous, random));
+            secret["data"] = json!(cluster.schema().secret(previous, random));
             supply.foundations.push(Write::Create(Kind::Secret, secret));
         }
         self.fill_slots(&members, replacements, &mut supply);
@@ -129,20 +129,20 @@ impl Supplier<'_> {
         }
     }
 
-    fn overrides(&self, of_type: &ReplicaType) -> impl Iterator<Item = Notice> {
+    fn overrides(&self, of_type: &ReplicaType) -> impl Iterator<Item = ClusterEvent> {
         let (name, spec) = (&of_type.name, &of_type.template.spec);
         let restart = spec.text("restartPolicy").map(|_| {
             let note = format!(
                 "the template of {name} sets restartPolicy, which the type's own restartPolicy overrides"
             );
-            Notice::warning("SettedPodTemplateRestartPolicy", note)
+            ClusterEvent::warning("SettedPodTemplateRestartPolicy", note)
         });
         let schedulers = spec.text("schedulerName").zip(self.settings.gangs());
         let scheduler = schedulers.filter(|(own, (_, usual))| own != usual).map(|(own, (_, usual))| {
             let note = format!(
                 "the template of {name} keeps its scheduler {own:?}, but gangs are placed by {usual:?}"
             );
-            Notice::warning("SettedPodTemplateSchedulerName", note)
+            ClusterEvent::warning("SettedPodTemplateSchedulerName", note)
         });
         restart.into_iter().chain(scheduler)
     }
@@ -187,7 +187,7 @@ impl Supplier<'_> {
 
     fn config_map(&self, site: &Site, lacks_its_secret: bool) -> Option<Write> {
         let (cluster, previous) = (self.cluster, site.previous);
-        let mut data = cluster.schema.files(cluster, site);
+        let mut data = cluster.schema().files(cluster, site);
         let Some(child) = self.roster.own(Kind::ConfigMap, cluster.name()) else {
             let mut map = objects::shell(cluster, Kind::ConfigMap, cluster.name(), objects::labels(cluster));
             map["data"] = json!(data);

@@ -9,8 +9,7 @@ use super::cluster::{CleanUp, Cluster, ReplicaType, Restart, Scheduling};
 use super::resource::{ReplicaSpec, SchedulingPolicy, Spec, Stored};
 use super::schema::{SCHEMAS, Schema};
 use super::template::{Amounts, Requirements, Template};
-use crate::document::{self, FieldError, within};
-use crate::model::quantity::Quantity;
+use crate::{FieldError, Quantity, from_value, within};
 
 const DEFAULT_MAIN_CONTAINER: &str = "kubenode";
 const LONGEST_LABEL: usize = 63;
@@ -30,8 +29,9 @@ const CLEAN_UPS: [(&str, CleanUp); 3] =
 pub(super) fn validate(stored: &Stored) -> Result<Cluster, FieldError> {
     dns_label("metadata.name", &stored.id.name)?;
     let spec = Spec::deserialize(&stored.spec).map_err(|error| FieldError::new("spec", error.to_string()))?;
-    let schemas = SCHEMAS.map(|schema| (schema.layout().cluster_type, schema));
-    let schema = one_of("spec.clusterType", &spec.cluster_type, &schemas)?;
+    let schemas = Vec::from_iter(SCHEMAS.iter().map(|schema| schema.layout().cluster_type).zip(0..));
+    let schema_index = one_of("spec.clusterType", &spec.cluster_type, &schemas)?;
+    let schema = SCHEMAS[schema_index];
     let main_container = given(spec.main_container).unwrap_or_else(|| DEFAULT_MAIN_CONTAINER.to_owned());
 
     let mut types: BTreeMap<String, ReplicaType> = BTreeMap::new();
@@ -59,7 +59,8 @@ pub(super) fn validate(stored: &Stored) -> Result<Cluster, FieldError> {
     let seconds = |field: &str, value: Option<i64>| Ok(count(field, value)?.map(Duration::from_secs));
     let cluster = Cluster {
         id: stored.id.clone(),
-        schema,
+        layout,
+        schema_index,
         main_container,
         head,
         workers: types.into_values().collect(),
@@ -93,7 +94,7 @@ fn replica_type(
     }
     let restart = given(spec.restart_policy)
         .map_or(Ok(Restart::Always), |name| one_of("restartPolicy", &name, &RESTARTS))?;
-    let template = document::from_value(&spec.template).map_err(|error| error.under("template"))?;
+    let template = from_value(&spec.template).map_err(|error| error.under("template"))?;
     check_template(&template, schema, main_container).map_err(|error| error.under("template.spec"))?;
     let of_type = ReplicaType {
         name: name.to_owned(),

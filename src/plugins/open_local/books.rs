@@ -8,9 +8,7 @@ use smallvec::SmallVec;
 
 use super::driver::{Inline, Pool, VolumeType, in_whole_extents, inline_volumes};
 use super::resources::Offer;
-use crate::cache::NodeSet;
-use crate::model::{CustomObject, NodeId, ObjectRef, Pod, Symbol};
-use crate::plugins::storage::Table;
+use crate::{CustomObject, NodeId, NodeSet, ObjectRef, Pod, Symbol, Table};
 
 /// On a pod, the name of a placeholder pod in its namespace whose inline volumes' space it takes over.
 pub(super) const TAKES_OVER: &str = "open-local.berth/takes-over";
@@ -145,14 +143,14 @@ impl Books {
         self.refresh(node);
     }
 
-    pub(super) fn count_pod(&mut self, pod: &Arc<Pod>, node: &Symbol, sign: i64) {
+    pub(super) fn count_pod(&mut self, pod: &Arc<Pod>, node: &Symbol, is_placed: bool) {
         let inline: Vec<Inline> = inline_volumes(pod).flatten().collect();
         if inline.is_empty() && pod.annotation(TAKES_OVER).is_none() {
             return;
         }
         let tenants = &mut self.by_node.entry(node.clone()).or_default().tenants;
         tenants.retain(|tenant| tenant.pod.uid != pod.uid);
-        tenants.extend((sign > 0).then(|| Tenant { pod: Arc::clone(pod), inline }));
+        tenants.extend(is_placed.then(|| Tenant { pod: Arc::clone(pod), inline }));
         self.refresh(node);
     }
 

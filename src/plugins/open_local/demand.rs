@@ -3,12 +3,11 @@
 use std::sync::Arc;
 
 use super::books::TAKES_OVER;
+use super::cache::Pools;
 use super::driver::{self, Inline, LocalVolume, VolumeType, in_whole_extents, inline_volumes, size_of};
-use super::ledger::Pools;
 use super::resources::{NODE_STORAGE, SNAPSHOT_CLASSES, SNAPSHOTS};
-use crate::framework::{Reason, Rejection};
-use crate::model::{Changes, Labels, Pod, Symbol};
-use crate::plugins::storage::{CLAIMS, Claim, ClaimKey, Storage, VOLUMES};
+use crate::storage::{CLAIMS, Claim, ClaimKey, Storage, VOLUMES};
+use crate::{Changes, Labels, Pod, Reason, Rejection, Symbol};
 
 #[derive(PartialEq)]
 pub(super) enum Want {
@@ -34,7 +33,7 @@ impl Request {
     }
 
     /// The order of planning. Devices go by media, smallest first; the others keep the pod's order.
-    fn turn(&self) -> (u8, i64) {
+    fn order(&self) -> (u8, i64) {
         match &self.want {
             Want::MountPoint => (0, 0),
             Want::Group(_) => (1, 0),
@@ -77,11 +76,10 @@ impl Demand {
             demand.add(claim, pools, storage)?;
         }
         if demand.takes_space() {
-            storage.listings.require(&[&CLAIMS, &VOLUMES])?;
-            pools.listings.require(&[&NODE_STORAGE])?;
+            pools.listings.require(&[&CLAIMS, &VOLUMES, &NODE_STORAGE])?;
             check_placeholder_name(pod)?;
         }
-        demand.requests.sort_by_key(Request::turn);
+        demand.requests.sort_by_key(Request::order);
         Ok(demand)
     }
 

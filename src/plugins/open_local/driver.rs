@@ -4,9 +4,8 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use crate::model::quantity::Quantity;
-use crate::model::{Labels, Pod, Symbol, VolumeSource};
-use crate::plugins::storage::{Claim, ClaimKey, PersistentVolume, claims_of};
+use crate::storage::{Claim, ClaimKey, PersistentVolume, claims_of};
+use crate::{Labels, Pod, Quantity, Symbol};
 
 const NAMES: [&str; 2] = ["local.csi.aliyun.com", "yodaplugin.csi.alibabacloud.com"];
 pub(super) const ON_VOLUME: &str = "csi.aliyun.com/pv-allocated";
@@ -165,12 +164,8 @@ pub(super) struct Inline {
 }
 
 pub(super) fn inline_volumes(pod: &Pod) -> impl Iterator<Item = Result<Inline, String>> {
-    pod.volumes.iter().filter_map(move |volume| match &volume.source {
-        VolumeSource::Csi { driver, attributes } if is_ours(driver) => {
-            Some(inline(pod, &volume.name, attributes))
-        }
-        _ => None,
-    })
+    let ours = pod.volumes.inline_csi().filter(|(_, driver, _)| is_ours(driver));
+    ours.map(move |(name, _, attributes)| inline(pod, name, attributes))
 }
 
 fn inline(pod: &Pod, volume: &Symbol, attributes: &Labels) -> Result<Inline, String> {

@@ -1,41 +1,44 @@
 //! Showing the pools: in the overview, and as the gauges of open-local's extender for its dashboards.
 
 use super::books::Charge;
-use super::ledger::Pools;
-use crate::answers::Pool;
-use crate::metrics::{Family, Samples};
-use crate::model::Symbol;
-use crate::plugins::storage::{PersistentVolume, Storage};
-
-const fn gauge(name: &'static str, labels: &'static [&'static str], help: &'static str) -> Family {
-    Family { name, help, labels }
-}
+use super::cache::Pools;
+use crate::storage::PersistentVolume;
+use crate::{Family, Pool, Report, Samples, Symbol};
 
 static GROUP_TOTAL: Family =
-    gauge("local_volume_group_total", &["nodename", "vgname"], "Bytes that a volume group offers.");
-static GROUP_USED: Family =
-    gauge("local_volume_group_used", &["nodename", "vgname"], "Bytes of a volume group that are spoken for.");
+    Family::new("local_volume_group_total", &["nodename", "vgname"], "Bytes that a volume group offers.");
+static GROUP_USED: Family = Family::new(
+    "local_volume_group_used",
+    &["nodename", "vgname"],
+    "Bytes of a volume group that are spoken for.",
+);
 static DEVICE_TOTAL: Family =
-    gauge("local_device_total", &["nodename", "name", "type"], "A device's size in bytes.");
-static DEVICE_AVAILABLE: Family =
-    gauge("local_device_available", &["nodename", "name", "type"], "A device's size in bytes, busy or not.");
+    Family::new("local_device_total", &["nodename", "name", "type"], "A device's size in bytes.");
+static DEVICE_AVAILABLE: Family = Family::new(
+    "local_device_available",
+    &["nodename", "name", "type"],
+    "A device's size in bytes, busy or not.",
+);
 static DEVICE_BUSY: Family =
-    gauge("local_device_bind", &["nodename", "name"], "1 if a device is spoken for.");
-static ALLOCATED: Family =
-    gauge("local_allocated_num", &["nodename"], "Local volumes on a node, and claims with space held there.");
-static VOLUME: Family = gauge(
+    Family::new("local_device_bind", &["nodename", "name"], "1 if a device is spoken for.");
+static ALLOCATED: Family = Family::new(
+    "local_allocated_num",
+    &["nodename"],
+    "Local volumes on a node, and claims with space held there.",
+);
+static VOLUME: Family = Family::new(
     "local_local_pv",
     &["nodename", "pv_name", "pv_type", "pvc_name", "pvc_ns", "status", "storage_name"],
     "A local PersistentVolume's capacity in bytes.",
 );
-static INLINE: Family = gauge(
+static INLINE: Family = Family::new(
     "local_inline_volume",
     &["pod_name", "pod_namespace", "nodename", "vgname", "volume_name"],
     "An inline volume's size in bytes.",
 );
 
-impl Pools {
-    pub(super) fn for_the_overview(&self) -> Vec<Pool> {
+impl Report for Pools {
+    fn pools(&self) -> Vec<Pool> {
         let mut pools = Vec::new();
         for (node, room) in self.books.rooms().filter(|(_, room)| room.is_offered) {
             let pool = |kind, name: &Symbol, used, total| Pool {
@@ -56,7 +59,8 @@ impl Pools {
         pools
     }
 
-    pub(super) fn sample_gauges(&self, storage: &Storage, samples: &mut Samples) {
+    fn sample(&self, samples: &mut Samples) {
+        let storage = self.storage.borrow();
         for (node, room) in self.books.rooms().filter(|(_, room)| room.is_offered) {
             samples.add(&ALLOCATED, &[node], self.books.by_node.get(node).map_or(0, |book| book.charges));
             for group in &room.groups {

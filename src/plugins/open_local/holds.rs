@@ -6,19 +6,10 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use super::books::Charge;
+use super::cache::{Hold, Pools, Work};
 use super::driver::{LocalVolume, Pool, size_of};
-use super::ledger::{Chore, Pools};
-use crate::model::{Moment, ObjectRef, Symbol, Uid};
-use crate::plugins::storage::{Claim, ClaimKey, PersistentVolume, Phase, Storage};
-
-pub(super) struct Hold {
-    pub claim: ObjectRef,
-    pub charge: Charge,
-    /// The pods whose attempts rely on it.
-    pub holders: BTreeSet<Uid>,
-    /// The driver may have been told of it, so it can outlast those attempts.
-    pub is_published: bool,
-}
+use crate::storage::{Claim, ClaimKey, PersistentVolume, Phase, Storage};
+use crate::{Moment, ObjectRef, Symbol, Uid};
 
 /// What a volume takes, if it counts.
 fn charge_of(volume: &PersistentVolume, storage: &Storage) -> Option<Charge> {
@@ -118,13 +109,13 @@ impl Pools {
         for claim in self.holds_by_name.under(key).cloned().collect::<Vec<_>>() {
             self.review_hold(&claim, storage, now);
         }
-        self.check_notices_of(key, storage, now);
+        self.check_annotations_of(key, storage, now);
     }
 
     /// Rebuilds a hold that an earlier scheduler published.
     fn adopt(&mut self, claim: &Claim, storage: &Storage) -> Option<()> {
         let pool: Pool =
-            self.notices.published(&claim.key()).filter(|_| !self.holds.contains_key(&claim.id.uid))?;
+            self.annotations.published(&claim.key()).filter(|_| !self.holds.contains_key(&claim.id.uid))?;
         let node = storage
             .volume_of(&claim.id)
             .and_then(|volume| volume.host.as_ref())
@@ -141,7 +132,7 @@ impl Pools {
             _ if !hold.holders.is_empty() => true,
             Outlook::Awaited => hold.is_published,
             Outlook::InDoubt => {
-                self.chores.plan(Chore::Review(key.clone()), now);
+                self.work_queue.plan(Work::Review(key.clone()), now);
                 true
             }
             Outlook::Unneeded => false,

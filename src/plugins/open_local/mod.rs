@@ -1,13 +1,12 @@
 //! Open-Local: pods go where their logical volumes and devices fit.
 
-mod args;
+mod annotations;
 mod books;
+mod cache;
 mod demand;
 mod driver;
 mod gauges;
 mod holds;
-mod ledger;
-mod notices;
 mod plan;
 mod publishing;
 mod resources;
@@ -19,22 +18,22 @@ use std::cell::RefCell;
 use std::rc::Rc;
 use std::time::Duration;
 
-use super::builtin::VolumeBinding;
-use super::storage::{Claim, Matches, Storage, Unconfirmed, claims_of};
-use crate::document::FieldError;
-use crate::framework::{
-    Candidates, Cycle, Dependence, Diagnosis, Explain, Filter, Hindrance, Ledgers, MAX_SCORE, Plugin,
-    PostFilter, PreFilter, Prepare, Reason, Rejection, Reserve, Score, Scores, Setup, Stage, Stages, Step,
+use serde::Deserialize;
+
+use crate::storage::{Claim, Matches, Storage, Unconfirmed, claims_of};
+use crate::{
+    Candidates, Change, Cycle, Diagnosis, Explain, FieldError, Filter, MAX_SCORE, Moment, Node, NodeId,
+    Obstacle, Plugin, PluginCaches, Pod, PostFilter, PreBind, PreFilter, Reason, Rejection, Reserve, Score,
+    Scores, Setup, Stage, Stages, Task,
 };
-use crate::model::{Change, Moment, Node, NodeId, Pod};
-use args::{Args, Policy};
 use books::{Books, Charge};
+use cache::Pools;
 use demand::Demand;
-use ledger::Pools;
-use plan::{Planner, SPARING_SCORE};
+use plan::{Allocator, Policy, SPARING_SCORE, Strategy};
 use publishing::{Publishing, Tried};
 use shortage::{RETRY_ON, Shortage};
 
+const VOLUME_BINDING: &str = "VolumeBinding";
 const LONGEST_PREBIND: Duration = Duration::from_secs(60);
 
 pub(crate) struct OpenLocal {
@@ -67,22 +66,23 @@ impl Plugin for OpenLocal {
     type State = State;
 
     fn new(args: Args, setup: &mut Setup) -> Result<Self, FieldError> {
-        setup.require(VolumeBinding::NAME);
-        let (storage, pools) = (setup.observer::<Storage>(), setup.observer::<Pools>());
-        pools.borrow_mut().storage = Rc::clone(&storage);
+        setup.require(VOLUME_BINDING);
+        let (storage, pools) = (setup.cache::<Storage>()?, setup.cache::<Pools>()?);
+        setup.needs_rights(
+            "manifests/components/open-local/rbac.yaml",
+            include_str!("../../../manifests/components/open-local/rbac.yaml"),
+        );
         Ok(Self { pools, storage, policy: args.policy(setup)?, spares_storage_nodes: setup.is_named })
     }
 
     /// It reads which volumes VolumeBinding has matched, and stores its choice before that asks for any.
     fn stages(stages: Stages<Self>) -> Stages<Self> {
-        let stages = stages.pre_filter().filter().explain().post_filter().score().reserve().prepare();
+        let stages = stages.pre_filter().filter().explain().post_filter().score().reserve().pre_bind();
         [Stage::PreFilter, Stage::Filter, Stage::Reserve]
             .into_iter()
-            .fold(stages, |stages, stage| stages.after(stage, VolumeBinding::NAME))
-            .before(Stage::PreBind, VolumeBinding::NAME)
-            .depending_on(|plugin, cycle| {
-                Dependence::only_if(plugin.demand(cycle).is_ok_and(|it| it.takes_space()))
-            })
+            .fold(stages, |stages, stage| stages.after(stage, VOLUME_BINDING))
+            .before(Stage::PreBind, VOLUME_BINDING)
+            .reading_other_pods_if(|plugin, cycle| plugin.demand(cycle).is_ok_and(|it| it.takes_space()))
     }
 
     fn may_help(&self, cycle: &Cycle, change: &Change) -> bool {
@@ -91,21 +91,21 @@ impl Plugin for OpenLocal {
             || claims_of(pod).any(|key| storage.claims.get(&key).is_some_and(|it| it.snapshot.is_some()));
         storage.concerns(pod, change) || (change.object.is_some() && has_snapshot())
     }
-}
 
-impl OpenLocal {
-    pub(super) fn is_asked_for(pod: &Pod, ledgers: &Ledgers) -> bool {
+    fn is_needed_by(pod: &Pod, caches: &PluginCaches) -> bool {
         let is_local = |storage: &Storage, claim: &Claim| {
             let class = storage.classes.get(&claim.terms.class).filter(|_| claim.volume_name.is_none());
             class.is_some_and(|class| driver::is_ours(&class.provisioner))
         };
         driver::inline_volumes(pod).next().is_some()
-            || ledgers.find::<Storage>().is_some_and(|storage| {
+            || caches.get::<Storage>().is_some_and(|storage| {
                 let storage = storage.borrow();
                 storage.known_claims(pod).iter().any(|claim| is_local(&storage, claim))
             })
     }
+}
 
+impl OpenLocal {
     fn demand(&self, cycle: &Cycle) -> Result<Demand, Rejection> {
         Demand::of(cycle.pod(), &self.pools.borrow(), &self.storage.borrow())
     }
@@ -115,7 +115,7 @@ impl PreFilter for OpenLocal {
     fn pre_filter(&self, cycle: &Cycle, _: &mut Candidates) -> Result<State, Rejection> {
         let is_scored = self.spares_storage_nodes && !self.pools.borrow().books.storage_nodes.is_empty();
         if cycle.pod().volumes.is_empty() && !is_scored {
-            cycle.sit_out();
+            cycle.skip();
             return Ok(State::default());
         }
         let demand = self.demand(cycle)?;
@@ -133,28 +133,32 @@ impl PreFilter for OpenLocal {
 fn plan_on<'a>(
     (id, node): (NodeId, &Node),
     pod: &Pod,
-    planner: &mut Planner<'a>,
+    allocator: &mut Allocator<'a>,
     (demand, books, matches): (&Demand, &'a Books, &Matches),
 ) -> Result<(), Shortage<'a>> {
     let credit = if demand.takes_over { books.handed_over(&node.name, pod) } else { &[] };
     match demand.ties.iter().find(|(name, _)| *name != node.name) {
         Some((_, tie)) => Err(Shortage::TiedElsewhere(*tie)),
-        None => planner.plan(books.room(id), credit, |request| matches.volume(&request.claim, id).is_none()),
+        None => {
+            allocator.plan(books.room(id), credit, |request| matches.volume(&request.claim, id).is_none())
+        }
     }
 }
 
 impl Explain for OpenLocal {
-    fn explain(&self, cycle: &Cycle, State { demand, .. }: &State, id: NodeId) -> Vec<Hindrance> {
+    fn explain(&self, cycle: &Cycle, State { demand, .. }: &State, id: NodeId) -> Vec<Obstacle> {
         let (books, matches) = (&self.pools.borrow().books, cycle.shared::<Matches>().unwrap_or_default());
-        let hindrance = cycle.snapshot().node(id).and_then(|node| {
-            let mut planner = Planner::new(demand, self.policy);
-            let shortage = plan_on((id, node), cycle.pod(), &mut planner, (demand, books, &matches)).err()?;
-            Some(Hindrance::new(
-                shortage.detail(&node.name, books.room(id), books.by_node.contains_key(&node.name)),
-                None,
-            ))
+        let obstacle = cycle.snapshot().node(id).and_then(|node| {
+            let mut allocator = Allocator::new(demand, self.policy);
+            let shortage =
+                plan_on((id, node), cycle.pod(), &mut allocator, (demand, books, &matches)).err()?;
+            Some(Obstacle::new(shortage.detail(
+                &node.name,
+                books.room(id),
+                books.by_node.contains_key(&node.name),
+            )))
         });
-        hindrance.into_iter().collect()
+        obstacle.into_iter().collect()
     }
 }
 
@@ -165,11 +169,12 @@ impl Filter for OpenLocal {
         }
         let (books, pod) = (&self.pools.borrow().books, cycle.pod());
         let matches = cycle.shared::<Matches>().unwrap_or_default();
-        let (mut planner, mut scores) = (Planner::new(demand, self.policy), vec![0; nodes.nodes().width()]);
+        let (mut allocator, mut scores) =
+            (Allocator::new(demand, self.policy), vec![0; nodes.nodes().width()]);
         let mut nearest: Option<(Shortage, NodeId)> = None;
         nodes.check_each(cycle, |id, node| {
-            let planned = plan_on((id, node), pod, &mut planner, (demand, books, &matches));
-            planned.map(|()| scores[id.index()] = planner.score(books.room(id))).map_err(|shortage| {
+            let planned = plan_on((id, node), pod, &mut allocator, (demand, books, &matches));
+            planned.map(|()| scores[id.index()] = allocator.score(books.room(id))).map_err(|shortage| {
                 if nearest.is_none_or(|(nearest, _)| shortage.distance() < nearest.distance()) {
                     nearest = Some((shortage, id));
                 }
@@ -195,7 +200,7 @@ impl Score for OpenLocal {
     fn score(&self, _: &Cycle, state: &mut State, scores: &mut Scores) {
         let planned = &state.findings.get_mut().scores;
         if !planned.is_empty() {
-            return scores.column().iter_mut().zip(planned).for_each(|(score, planned)| *score = *planned);
+            return scores.set_each(|id| planned[id.index()]);
         }
         let without_pools = scores.nodes().clone().without(&self.pools.borrow().books.storage_nodes);
         // Equal scores all come to 0, and most clusters have no local storage at all.
@@ -218,14 +223,14 @@ impl Reserve for OpenLocal {
         };
         *demand = self.demand(cycle)?;
         let (mut pools, matches) = (self.pools.borrow_mut(), cycle.shared::<Matches>().unwrap_or_default());
-        let (room, mut planner) = (pools.books.room(id), Planner::new(demand, self.policy));
+        let (room, mut allocator) = (pools.books.room(id), Allocator::new(demand, self.policy));
         // The pod is placed by now, so the room counts its inline volumes and not its placeholder's.
-        planner.plan(room, &demand.inline, |request| matches.volume(&request.claim, id).is_none()).map_err(
-            |shortage| {
+        allocator
+            .plan(room, &demand.inline, |request| matches.volume(&request.claim, id).is_none())
+            .map_err(|shortage| {
                 Rejection::Unschedulable(Reason::new(shortage.detail(&node.name, room, false), RETRY_ON))
-            },
-        )?;
-        for (request, pool) in planner.choices(room) {
+            })?;
+        for (request, pool) in allocator.choices(room) {
             pools.hold(
                 &request.claim.id,
                 Charge { node: node.name.clone(), pool, size: request.size },
@@ -242,26 +247,93 @@ impl Reserve for OpenLocal {
     }
 }
 
-impl Prepare for OpenLocal {
-    fn prepare(&self, cycle: &Cycle, state: &mut State, _: &Node) -> Step {
+impl PreBind for OpenLocal {
+    fn pre_bind(&self, cycle: &Cycle, state: &mut State, _: &Node) -> Option<Task> {
         let (mut pools, storage, pod) = (self.pools.borrow_mut(), self.storage.borrow(), cycle.pod());
-        if storage.is_simulated {
-            return Step::Done;
+        if cycle.is_simulated {
+            return None;
         }
-        if let Some(job) = Unconfirmed::confirm(cycle) {
-            return Step::Run(job);
+        if let Some(task) = Unconfirmed::confirm(cycle) {
+            return Some(task.again());
         }
         let deadline = *state.deadline.get_or_insert(cycle.now + LONGEST_PREBIND);
         match pools.publish(pod, &mut state.tried, &storage) {
-            Publishing::Done => Step::Done,
-            Publishing::Writing(job) => Step::Run(job),
+            Publishing::Done => None,
+            Publishing::Writing(task) => Some(task.again()),
             Publishing::Waiting if cycle.now < deadline => {
                 pools.blocked.insert(pod.uid.clone());
-                Step::Wait(deadline)
+                Some(Task::wait(deadline))
             }
             Publishing::Waiting => {
-                Step::Fail(format!("the chosen pools were not stored within {LONGEST_PREBIND:?}"))
+                Some(Task::fail(format!("the chosen pools were not stored within {LONGEST_PREBIND:?}")))
             }
+        }
+    }
+}
+
+const VOLUME_TYPES: [&str; 4] = ["LVM", "Device", "MountPoint", "Quota"];
+const DEFAULT_WEIGHT: i64 = 5;
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields, rename_all = "camelCase")]
+pub(crate) struct Args {
+    kube_config_path: String,
+    scheduler_strategy: String,
+    node_anti_affinity_conf: String,
+}
+
+impl Args {
+    fn policy(&self, setup: &mut Setup) -> Result<Policy, FieldError> {
+        if !self.kube_config_path.is_empty() {
+            setup.warn(FieldError::new(
+                "kubeConfigPath",
+                "is ignored: the plugin uses berth's own connection",
+            ));
+        }
+        let strategy = match self.scheduler_strategy.as_str() {
+            "spread" => Strategy::Spread,
+            "" | "binpack" => Strategy::Binpack,
+            other => {
+                let message = format!("{other:?} is neither binpack nor spread, so binpack is used");
+                setup.warn(FieldError::new("schedulerStrategy", message));
+                Strategy::Binpack
+            }
+        };
+        let device_weight = device_weight(&self.node_anti_affinity_conf)
+            .map_err(|message| FieldError::new("nodeAntiAffinityConf", message))?;
+        Ok(Policy { strategy, device_weight })
+    }
+}
+
+fn device_weight(list: &str) -> Result<i64, String> {
+    list.split(',').filter(|_| !list.is_empty()).try_fold(0, |so_far, item| {
+        let (kind, weight) = item.split_once('=').map_or((item, None), |(kind, weight)| (kind, Some(weight)));
+        if !VOLUME_TYPES.contains(&kind) {
+            return Err(format!(
+                "the item {item:?} must be one of {}, with or without =weight",
+                VOLUME_TYPES.join(", ")
+            ));
+        }
+        let weight = weight.map_or(Some(DEFAULT_WEIGHT), |text| text.parse().ok());
+        let weight = weight
+            .filter(|weight| (0..=10).contains(weight))
+            .ok_or_else(|| format!("the weight in {item:?} must be a whole number from 0 to 10"))?;
+        Ok(if kind == "Device" { weight } else { so_far })
+    })
+}
+
+#[cfg(test)]
+mod weight_tests {
+    use super::*;
+
+    #[test]
+    fn case_15_the_anti_affinity_list() {
+        for (list, weight) in [("", 0), ("Device", 5), ("LVM=3,Device=0", 0), ("Device=2,Quota,Device=9", 9)]
+        {
+            assert_eq!(device_weight(list), Ok(weight), "{list}");
+        }
+        for (list, culprit) in [("Device=11", "Device=11"), ("device=1", "device=1"), ("Device=1,", "")] {
+            assert!(device_weight(list).unwrap_err().contains(&format!("{culprit:?}")), "{list}");
         }
     }
 }

@@ -2,12 +2,24 @@
 
 use std::cmp::Reverse;
 
-use super::args::{Policy, Strategy};
 use super::books::Room;
 use super::demand::{Demand, Request, Want};
 use super::driver::{Inline, Pool, VolumeType};
 use super::shortage::Shortage;
-use crate::model::Symbol;
+use crate::Symbol;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Strategy {
+    Binpack,
+    Spread,
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct Policy {
+    pub strategy: Strategy,
+    /// What a node with no free device gains from a pod that needs none.
+    pub device_weight: i64,
+}
 
 /// What a node with no pool scores with a pod that takes no space, so that the pools' nodes are spared.
 pub(super) const SPARING_SCORE: i64 = 10;
@@ -18,8 +30,8 @@ struct Fill {
     is_touched: bool,
 }
 
-/// Plans for one node after another, and allocates nothing after the first.
-pub(super) struct Planner<'a> {
+/// Plans for one node after another, and reuses its memory.
+pub(super) struct Allocator<'a> {
     demand: &'a Demand,
     policy: Policy,
     /// Parallel to the room's volume groups.
@@ -29,7 +41,7 @@ pub(super) struct Planner<'a> {
     on_devices: Vec<(&'a Request, usize)>,
 }
 
-impl<'a> Planner<'a> {
+impl<'a> Allocator<'a> {
     pub(super) fn new(demand: &'a Demand, policy: Policy) -> Self {
         Self { demand, policy, fills: Vec::new(), in_groups: Vec::new(), on_devices: Vec::new() }
     }

@@ -5,11 +5,10 @@
 
 use serde_json::json;
 
+use super::cache::{Pools, Work};
 use super::driver::{Entries, LocalVolume, ON_POD, ON_VOLUME, Pool, write_entries};
-use super::ledger::{Chore, Pools};
-use crate::framework::Job;
-use crate::model::{Moment, Pod, Uid};
-use crate::plugins::storage::{ClaimKey, Patch, Storage, claims_of};
+use crate::storage::{ClaimKey, Patch, Storage, claims_of};
+use crate::{Moment, Pod, Task, Uid};
 
 /// Each volume that an attempt has tried to patch, at the version that it had.
 pub(super) type Tried = Vec<(Uid, compact_str::CompactString)>;
@@ -17,7 +16,7 @@ pub(super) type Tried = Vec<(Uid, compact_str::CompactString)>;
 pub(super) enum Publishing {
     Done,
     Waiting,
-    Writing(Job),
+    Writing(Task),
 }
 
 impl Pools {
@@ -32,30 +31,31 @@ impl Pools {
         }
     }
 
-    pub(super) fn check_notices_of(&mut self, key: &ClaimKey, storage: &Storage, now: Moment) {
-        for notice in self.notices.about(key).filter(|notice| notice.is_open) {
-            if notice.stored.get(key).is_some_and(|pool| self.is_stale(key, pool, storage)) {
-                self.chores.plan(Chore::Withdraw(notice.pod.uid.clone()), now);
+    pub(super) fn check_annotations_of(&mut self, key: &ClaimKey, storage: &Storage, now: Moment) {
+        for annotation in self.annotations.about(key).filter(|annotation| annotation.is_open) {
+            if annotation.stored.get(key).is_some_and(|pool| self.is_stale(key, pool, storage)) {
+                self.work_queue.plan(Work::Withdraw(annotation.pod.uid.clone()), now);
             }
         }
     }
 
     pub(super) fn withdraw_stale_entries(&mut self, pod: &Uid, storage: &Storage, now: Moment) {
-        let Some(notice) = self.notices.get(pod).filter(|it| it.is_open && !self.writes.is_pending(pod))
+        let Some(annotation) =
+            self.annotations.get(pod).filter(|it| it.is_open && !self.writes.is_pending(pod))
         else {
             return;
         };
-        let mut kept = notice.stored.clone();
+        let mut kept = annotation.stored.clone();
         kept.retain(|key, pool| !self.is_stale(key, pool, storage));
-        if kept != notice.stored
-            && let Some(patch) = self.notices.patch(pod, kept)
+        if kept != annotation.stored
+            && let Some(patch) = self.annotations.patch(pod, kept)
         {
             self.writes.send_later(patch, now);
         }
     }
 
     fn is_contradicted(&self, key: &ClaimKey, pod: &Pod, storage: &Storage) -> bool {
-        let others = self.notices.about(key).filter(|other| other.is_open && other.pod.uid != pod.uid);
+        let others = self.annotations.about(key).filter(|other| other.is_open && other.pod.uid != pod.uid);
         let mut pools = others.flat_map(|other| other.stored.get(key).into_iter().chain(other.sent.get(key)));
         pools.any(|pool| self.is_stale(key, pool, storage))
     }
@@ -87,11 +87,11 @@ impl Pools {
             }
             entries.insert(ClaimKey::of(&hold.claim), hold.charge.pool.clone());
         }
-        let is_right = self.notices.get(&pod.uid).is_none_or(|notice| {
-            (entries.is_empty() && notice.stored.is_empty())
-                || notice.pod.annotation(ON_POD) == write_entries(&entries).as_deref()
+        let is_right = self.annotations.get(&pod.uid).is_none_or(|annotation| {
+            (entries.is_empty() && annotation.stored.is_empty())
+                || annotation.pod.annotation(ON_POD) == write_entries(&entries).as_deref()
         });
-        match (!is_right).then(|| self.notices.patch(&pod.uid, entries)).flatten() {
+        match (!is_right).then(|| self.annotations.patch(&pod.uid, entries)).flatten() {
             Some(patch) => Publishing::Writing(self.writes.send::<Self>(patch)),
             None => Publishing::Done,
         }

@@ -2,7 +2,7 @@
 
 use serde::Deserialize;
 
-use crate::model::{ApiKind, CustomObject, Labels, Symbol};
+use crate::{ApiKind, CustomObject, Labels, Symbol};
 
 pub(super) static NODE_STORAGE: ApiKind =
     ApiKind::cluster_wide("csi.aliyun.com", "v1alpha1", "NodeLocalStorage", "nodelocalstorages");

@@ -2,8 +2,7 @@
 
 use super::books::Room;
 use super::demand::{Request, Tie};
-use crate::framework::Reason;
-use crate::model::{Changes, Symbol};
+use crate::{Changes, Reason, Symbol};
 
 pub(super) const RETRY_ON: Changes = Changes::STORAGE.union(Changes::POD_REMOVED);
 

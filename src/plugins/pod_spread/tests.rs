@@ -78,7 +78,7 @@ fn a_pod_goes_to_the_emptiest_areas_until_enough_are_placed() {
         for args in [json!({}), json!({"strict": true})] {
             let mut harness = cluster(key, layout, args);
             assert_eq!(allowed(&mut harness, &probe()), expected, "case {case}");
-            assert_eq!(harness.remarks(), [""; 0], "case {case}");
+            assert_eq!(harness.other_events(), [""; 0], "case {case}");
         }
     }
 }
@@ -116,10 +116,10 @@ fn the_rate_comes_from_the_pod_else_the_replica_set_and_the_newer_key_wins() {
 
 #[test]
 fn an_invalid_rate_gives_an_event_and_other_pods_are_left_alone() {
-    for (rate, remarks) in [("0", 0), ("a", 60), ("1.5", 60)] {
+    for (rate, events) in [("0", 0), ("a", 60), ("1.5", 60)] {
         let mut harness = lenient("other", "a=1 b=0");
         assert_eq!(allowed(&mut harness, &replica("p").with(annotated(KEY, rate))), "a b");
-        assert_eq!(harness.remarks(), vec!["InvalidPodSpreadRate"; remarks]);
+        assert_eq!(harness.other_events(), vec!["InvalidPodSpreadRate"; events]);
     }
     let mut stateful = probe();
     stateful["metadata"]["ownerReferences"][0]["kind"] = "StatefulSet".into();
@@ -131,7 +131,7 @@ fn a_full_or_cordoned_area_is_passed_over_unless_strict() {
     for blocked in [node("b", "0"), node("b", "64").with(json!({"spec": {"unschedulable": true}}))] {
         let mut harness = lenient("other", "a=1 b=0");
         assert_eq!(harness.apply([blocked.clone(), probe()]).settle(), ["p@a"]);
-        assert_eq!(harness.remarks(), ["PodSpreadFellShort"]);
+        assert_eq!(harness.other_events(), ["PodSpreadFellShort"]);
 
         let mut harness = cluster("other", "a=1 b=0", json!({"strict": true}));
         assert!(harness.apply([blocked, probe()]).settle().is_empty());

@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use crate::answers::{Explanation, Verdict};
 use crate::config::ALL_PLUGINS;
 use crate::model::Symbol;
-use crate::scheduler::{Effort, Inquiry};
+use crate::planner::{Effort, Inquiry};
 use crate::testing::gangs::{CURRENT, group, joining};
 use crate::testing::volumes::{claim, inline, local_classes, local_storage, mounting, of_claim};
 use crate::testing::{HOSTNAME, With, World, ZONE, labels, node, on, pod, priority};

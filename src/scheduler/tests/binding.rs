@@ -6,7 +6,7 @@ use crate::model::EventKind;
 use crate::scheduler::MOST_BINDS_OUTSTANDING;
 use crate::testing::{Harness, With, node, on, pod};
 
-/// Room for one pod. The bind of `first` is under way and `second` is parked.
+/// Room for one pod. The bind of `first` is under way and `second` is unschedulable.
 fn contested() -> Harness {
     let mut harness = Harness::new();
     harness.apply([node("n", "1"), pod("first", "1"), pod("second", "1")]).run();

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use crate::cache::Basis;
 use crate::io::IoError;
 use crate::model::Uid;
-use crate::scheduler::Errand;
+use crate::scheduler::Purpose;
 use crate::testing::gangs::{CURRENT, created, group, joining, unsynced, with_prebind};
 use crate::testing::random::Random;
 use crate::testing::{Harness, With, node, on, pod, priority, terminating};
@@ -144,7 +144,7 @@ impl World {
         Some(snapshot.node(snapshot.placed(&uid(name))?.node)?.name().to_owned())
     }
 
-    /// Decides one turn at a time, so that each bind and eviction is judged on the state that led to it.
+    /// Decides one cycle at a time, so that each bind and eviction is judged on the state that led to it.
     fn run(&mut self, seen: &mut Seen) {
         let mut before = BTreeMap::new();
         for _ in 0..10_000 {
@@ -182,16 +182,16 @@ impl World {
         self.checked.0 = self.harness.binds.len();
     }
 
-    fn is_doomed(&self, name: &str) -> bool {
+    fn is_evicting(&self, name: &str) -> bool {
         let snapshot = self.harness.scheduler.snapshot();
-        snapshot.placed(&uid(name)).is_some_and(|placed| snapshot.is_doomed(&placed.pod))
+        snapshot.placed(&uid(name)).is_some_and(|placed| snapshot.is_evicting(&placed.pod))
     }
 
     /// Once the victims have left, the preemptor's whole quorum must fit where it is nominated, and it
     /// must not fit there if any one victim stayed. `before` is where pods were when that was decided.
     fn check_evictions(&mut self, before: &BTreeMap<String, String>, seen: &mut Seen) {
-        for errand in &self.harness.evictions[self.checked.1..] {
-            let Errand::Evict(eviction) = errand else { continue };
+        for purpose in &self.harness.evictions[self.checked.1..] {
+            let Purpose::Evict(eviction) = purpose else { continue };
             let (name, victim) = (eviction.preemptor.name(), eviction.victim.name());
             let preemptor = &self.pods[name];
             assert!(self.pods[victim].priority < preemptor.priority);
@@ -206,7 +206,7 @@ impl World {
                 "{victim} is evicted from a node that {name} will not use"
             );
 
-            let staying = |other: &str, node: Option<String>| node.filter(|_| !self.is_doomed(other));
+            let staying = |other: &str, node: Option<String>| node.filter(|_| !self.is_evicting(other));
             let afterwards =
                 self.free(|other, pod| nominated(other, pod).or(staying(other, self.placed(other))));
             assert!(targets.iter().all(|node| afterwards[node] >= 0), "{name} will not fit after evicting");
@@ -214,7 +214,7 @@ impl World {
             let is_new_victim = |other: &str| {
                 self.harness.evictions[self.checked.1..]
                     .iter()
-                    .any(|errand| matches!(errand, Errand::Evict(it) if it.victim.name() == other))
+                    .any(|purpose| matches!(purpose, Purpose::Evict(it) if it.victim.name() == other))
             };
             let spare = self.free(|other, _| {
                 before.get(other).filter(|_| !is_new_victim(other)).cloned().or(kept(other))
@@ -246,7 +246,7 @@ impl World {
             return false;
         };
         let at = self.random.below(waiting[lane]);
-        let (errand, changed) = match lane {
+        let (purpose, changed) = match lane {
             0 => (harness.pre_binds.remove(at), None),
             1 => {
                 let bind = harness.binds.remove(at);
@@ -255,15 +255,15 @@ impl World {
                 (bind.id, pod.map(|pod| pod.node = Some(bind.node)).map(|()| bind.pod))
             }
             _ => {
-                let errand = harness.evictions.remove(at);
+                let purpose = harness.evictions.remove(at);
                 self.checked.1 -= 1;
-                let Errand::Evict(eviction) = &errand else { return false };
+                let Purpose::Evict(eviction) = &purpose else { return false };
                 let name = eviction.victim.name().to_owned();
                 let pod = self.pods.get_mut(&name).filter(|_| result.is_ok());
-                (errand, pod.map(|pod| pod.is_evicted = true).map(|()| name))
+                (purpose, pod.map(|pod| pod.is_evicted = true).map(|()| name))
             }
         };
-        self.harness.finish(errand, result);
+        self.harness.finish(purpose, result);
         changed.into_iter().for_each(|name| self.show(&name));
         true
     }

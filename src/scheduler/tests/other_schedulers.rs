@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use super::NOTHING;
-use crate::scheduler::other_schedulers::YIELDING;
+use crate::planner::YIELDING;
 use crate::testing::gangs::{group, members};
 use crate::testing::{Harness, With, labels, node, on, pod, priority};
 

@@ -183,7 +183,7 @@ fn a_victim_that_is_only_reserved_is_turned_back_and_not_deleted() {
 
 /// A plugin that may depend on anything rules out the sums, and so forces every filter to run.
 #[test]
-fn trials_by_sums_and_by_filters_agree() {
+fn dry_runs_by_sums_and_by_filters_agree() {
     let with_puppet = config(json!({"plugins": {"filter": {"enabled": [{"name": "Puppet"}]}}}));
     let mut evicted = 0;
     for seed in 0..150 {
@@ -223,4 +223,32 @@ fn a_budget_with_an_empty_selector_covers_its_whole_namespace_and_one_with_none_
         harness.apply([node("one", "2"), node("two", "2"), all, keeper, running("spare", "two", "2", 10)]);
         assert_eq!(harness.apply([urgent("p", "2")]).evict(), [victim]);
     }
+}
+
+#[test]
+fn a_search_for_victims_that_would_take_too_long_stops_and_says_so() {
+    // Each of these terms makes every look at a node dearer, and none can be lifted by evicting.
+    let term = |app: String| json!({"labelSelector": {"matchLabels": {"app": app}}, "topologyKey": HOSTNAME});
+    let terms: Vec<_> =
+        (0..50).map(|number| term(format!("other{number}"))).chain([term("keeper".into())]).collect();
+    let rules = json!({"podAntiAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": terms}});
+    let message_with = |steps| {
+        let mut harness = Harness::new();
+        harness.scheduler.planner.budget = steps;
+        for name in (0..20).map(|number| format!("n{number}")) {
+            let [low, keeper] = ["low", "keeper"].map(|app| format!("{app}{}", &name[1..]));
+            harness.apply([
+                node(&name, "2"),
+                running(&low, &name, "1", 0),
+                running(&keeper, &name, "1", 200),
+            ]);
+        }
+        assert_eq!(
+            harness.apply([urgent("p", "1").with(json!({"spec": {"affinity": rules}}))]).evict(),
+            NOTHING
+        );
+        harness.messages()["p"].to_owned()
+    };
+    assert!(message_with(10_000).ends_with("the search was cut short, as it took too long."));
+    assert!(message_with(100_000).ends_with("20 node(s) didn't match pod anti-affinity rules."));
 }

@@ -62,7 +62,7 @@ fn the_room_comes_free_however_the_nomination_ends() {
 #[test]
 fn a_standby_follows_the_leaders_nominations() {
     let mut harness = Harness::new();
-    harness.scheduler.stand_by();
+    harness.scheduler.is_standby = true;
     for node in [None, Some("a"), Some("b"), None] {
         assert_eq!(harness.apply([pod("p", "1").with(nominated(node))]).room_kept_for("p"), node);
     }

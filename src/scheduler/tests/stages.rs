@@ -42,8 +42,8 @@ fn the_stages_run_in_order_and_the_weight_counts() {
 fn a_refusal_parks_the_pod_and_an_error_retries_it() {
     for (orders, message, cycles_after_back_off) in [
         (
-            json!({"prefilter": "refuse", "postfilter": "A remark."}),
-            "0/2 nodes are available: told to refuse. A remark.",
+            json!({"prefilter": "refuse", "postfilter": "A note."}),
+            "0/2 nodes are available: told to refuse. A note.",
             1,
         ),
         (json!({"prefilter": "fail"}), r#"running PreFilter plugin "Puppet": told to fail"#, 2),
@@ -117,4 +117,11 @@ fn no_bind_goes_to_a_node_that_was_deleted_during_prebind() {
     let task = harness.apply([told("p", "1", json!({"prebind": "yes"}))]).run().pre_binds.remove(0);
     assert_eq!(harness.delete(&node("n", "1")).finish(task, Ok(())).settle(), NOTHING);
     assert_eq!(harness.messages()["p"], "node n was deleted before the pod could be bound");
+}
+
+#[test]
+fn an_outside_plugins_prebinds_count_against_the_limit_on_outstanding_binds() {
+    let mut harness = theatre();
+    harness.apply((0..100).map(|number| told(&format!("p{number}"), "0", json!({"prebind": "yes"})))).run();
+    assert_eq!(harness.pre_binds.len(), crate::scheduler::MOST_BINDS_OUTSTANDING);
 }

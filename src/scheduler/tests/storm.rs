@@ -7,7 +7,7 @@ use rand::seq::IndexedRandom;
 use serde_json::{Value, json};
 
 use crate::config::ALL_PLUGINS;
-use crate::scheduler::Effort;
+use crate::planner::Effort;
 use crate::testing::disks::{check_disks, disks_of};
 use crate::testing::gangs::{CURRENT, group, joining};
 use crate::testing::volumes::{

@@ -12,10 +12,13 @@ use foldhash::{HashMap, HashSet};
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 
-use crate::cache::{SelectorIndex, Snapshot};
-use crate::framework::{Effects, Ledger, Standing};
+use crate::cache::SelectorIndex;
+use crate::model::Selector;
 use crate::model::wire::LabelSelector;
-use crate::model::{ApiKind, CustomObject, Moment, ObjectRef, Pod, Selector, Uid};
+use crate::{
+    ApiKind, CustomObject, Effects, FieldError, FollowSnapshot, Hooks, Listings, Moment, ObjectRef,
+    PluginCache, Pod, Setup, Snapshot, Tick, Uid, WatchObjects, WatchPods,
+};
 
 static BUDGETS: ApiKind = ApiKind::namespaced("policy", "v1", "PodDisruptionBudget", "poddisruptionbudgets");
 
@@ -55,8 +58,9 @@ struct Debit {
     until: Moment,
 }
 
+#[derive(Default)]
 pub(crate) struct Budgets {
-    pub(super) unavailable: Option<String>,
+    listings: Listings,
     by_uid: HashMap<Uid, Rc<Budget>>,
     index: SelectorIndex<Rc<Budget>>,
     /// By victim.
@@ -65,20 +69,12 @@ pub(crate) struct Budgets {
     expiries: BTreeSet<(Moment, Uid)>,
 }
 
-impl Default for Budgets {
-    fn default() -> Self {
-        Self {
-            unavailable: Some("they have not been listed yet".to_owned()),
-            by_uid: HashMap::default(),
-            index: SelectorIndex::default(),
-            debits: HashMap::default(),
-            victims_by_budget: HashMap::default(),
-            expiries: BTreeSet::new(),
-        }
-    }
-}
-
 impl Budgets {
+    /// Why they are not known, if they are not.
+    pub(super) fn problem(&self) -> Option<String> {
+        self.listings.problem(&BUDGETS)
+    }
+
     /// The budgets that evicting the pod would draw on.
     pub(super) fn covering<'a>(&'a self, pod: &'a Pod) -> impl Iterator<Item = &'a Rc<Budget>> {
         self.index.candidates(&pod.labels).filter(|budget| {
@@ -116,17 +112,24 @@ impl Budgets {
     }
 }
 
-impl Ledger for Budgets {
+impl PluginCache for Budgets {
+    fn new(setup: &mut Setup) -> Result<Self, FieldError> {
+        Ok(Self { listings: setup.listings(), ..Self::default() })
+    }
+
+    fn hooks(hooks: Hooks<Self>) -> Hooks<Self> {
+        hooks.watch_objects().watch_pods().follow_snapshot().tick()
+    }
+}
+
+impl WatchObjects for Budgets {
     fn kinds(&self) -> Vec<&'static ApiKind> {
         vec![&BUDGETS]
     }
 
-    fn availability(&mut self, _: &'static ApiKind, listed: Result<(), &str>, _: &mut Effects) {
-        self.unavailable = listed.err().map(str::to_owned);
-    }
-
-    fn applied(&mut self, object: &CustomObject, _: &mut Effects) {
-        self.unindex(&object.id.uid);
+    fn set(&mut self, id: &ObjectRef, object: Option<&CustomObject>, _: &mut Effects) {
+        self.unindex(&id.uid);
+        let Some(object) = object else { return drop(self.victims_by_budget.remove(&id.uid)) };
         if let Some(victims) = self.victims_by_budget.get_mut(&object.id.uid) {
             victims.retain(|victim| self.debits.get(victim).is_some_and(|debit| !debit.is_leaving));
         }
@@ -141,30 +144,25 @@ impl Ledger for Budgets {
             self.by_uid.insert(object.id.uid.clone(), budget);
         }
     }
+}
 
-    fn deleted(&mut self, id: &ObjectRef, _: &mut Effects) {
-        self.unindex(&id.uid);
-        self.victims_by_budget.remove(&id.uid);
-    }
-
-    fn pod_seen(&mut self, pod: &Arc<Pod>, _: bool, _: &mut Effects) {
+impl WatchPods for Budgets {
+    fn pod_applied(&mut self, pod: &Arc<Pod>, _: bool, _: &mut Effects) {
         if pod.terminating || pod.is_finished() {
             self.see_leave(&pod.uid);
         }
     }
 
-    fn pod_gone(&mut self, uid: &Uid, _: &mut Effects) {
+    fn pod_deleted(&mut self, uid: &Uid, _: &mut Effects) {
         self.see_leave(uid);
     }
+}
 
-    fn standing(&mut self, pod: &Pod, standing: Standing, now: Moment) {
-        if matches!(standing, Standing::Doomed | Standing::Spared) {
-            self.cancel_debit(&pod.uid);
-        }
-        let budgets: Vec<Uid> = match standing {
-            Standing::Doomed => self.covering(pod).map(|budget| budget.id.uid.clone()).collect(),
-            _ => return,
-        };
+impl FollowSnapshot for Budgets {
+    fn evicting(&mut self, pod: &Pod, is_evicting: bool, now: Moment) {
+        self.cancel_debit(&pod.uid);
+        let budgets: Vec<Uid> =
+            self.covering(pod).filter(|_| is_evicting).map(|it| it.id.uid.clone()).collect();
         for budget in &budgets {
             self.victims_by_budget.entry(budget.clone()).or_default().insert(pod.uid.clone());
         }
@@ -174,7 +172,9 @@ impl Ledger for Budgets {
                 .insert(pod.uid.clone(), Debit { budgets, is_leaving: false, until: now + LONGEST_DEBIT });
         }
     }
+}
 
+impl Tick for Budgets {
     fn next_timer(&self) -> Option<Moment> {
         self.expiries.first().map(|(due, _)| *due)
     }

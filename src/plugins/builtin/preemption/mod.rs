@@ -8,13 +8,14 @@ use std::rc::Rc;
 
 use serde::Deserialize;
 
+use crate::cache::NodeSet;
 use crate::document::{FieldError, within};
-use crate::framework::{Cycle, Diagnosis, Plugin, Preempt, Reason, Remedy, Setup, Stages, Trial, sentence};
+use crate::framework::{Cycle, DryRun, Plugin, Preempt, Preemption, Reason, Setup, Stages, sentence};
 use crate::model::{Change, Changes, NodeId};
 use budgets::Budgets;
 
 #[derive(Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
+#[serde(default, deny_unknown_fields, rename_all = "camelCase")]
 pub(crate) struct Args {
     min_candidate_nodes_percentage: Option<i32>,
     min_candidate_nodes_absolute: Option<i32>,
@@ -43,7 +44,11 @@ impl Plugin for DefaultPreemption {
             args.min_candidate_nodes_absolute.unwrap_or(100),
             lowest..=i32::MAX.into(),
         )?;
-        Ok(Self { percentage: percentage as usize, at_least: at_least as usize, budgets: setup.ledger() })
+        setup.needs_rights(
+            "manifests/components/preemption/rbac.yaml",
+            include_str!("../../../../manifests/components/preemption/rbac.yaml"),
+        );
+        Ok(Self { percentage: percentage as usize, at_least: at_least as usize, budgets: setup.cache()? })
     }
 
     fn stages(stages: Stages<Self>) -> Stages<Self> {
@@ -67,20 +72,22 @@ impl Plugin for DefaultPreemption {
 impl Preempt for DefaultPreemption {
     fn preempt(
         &self,
-        trial: &mut Trial,
-        diagnosis: &Diagnosis,
+        dry_run: &mut dyn DryRun,
+        curable: &NodeSet,
         nominated: Option<NodeId>,
         random: usize,
-    ) -> Remedy {
-        let (pod, snapshot, curable) = (trial.pod, trial.snapshot(), diagnosis.curable());
+    ) -> Preemption {
+        let (pod, snapshot) = (dry_run.pod(), dry_run.snapshot());
         if pod.spec.never_preempts {
-            return Remedy::Wait("preemption: not eligible due to preemptionPolicy=Never.".to_owned());
+            return Preemption::Wait("preemption: not eligible due to preemptionPolicy=Never.".to_owned());
         }
         let has_victims_leaving = |node: NodeId| {
-            snapshot.pods_on(node).any(|other| other.priority() < pod.priority() && snapshot.is_doomed(other))
+            snapshot
+                .pods_on(node)
+                .any(|other| other.priority() < pod.priority() && snapshot.is_evicting(other))
         };
         if nominated.is_some_and(|node| curable.contains(node) && has_victims_leaving(node)) {
-            return Remedy::Wait(
+            return Preemption::Wait(
                 "preemption: not eligible due to a terminating pod on the nominated node.".to_owned(),
             );
         }
@@ -91,7 +98,7 @@ impl Preempt for DefaultPreemption {
             node_count - curable_count,
         )];
         let hopeless = |obstacles: &[(Reason, usize)]| {
-            Remedy::Hopeless(format!(
+            Preemption::Impossible(format!(
                 "preemption: {}",
                 sentence(node_count, obstacles.iter().map(|(reason, count)| (reason, *count)))
             ))
@@ -100,17 +107,24 @@ impl Preempt for DefaultPreemption {
             obstacles.push((victims::none_found(), curable_count));
             return hopeless(&obstacles);
         }
-        let budgets = self.budgets.borrow();
-        if let Some(why) = &budgets.unavailable {
-            return Remedy::Wait(format!("preemption: not tried without PodDisruptionBudgets: {why}."));
+        if let Some(why) = self.budgets.borrow().problem() {
+            return Preemption::Wait(format!("preemption: not tried without PodDisruptionBudgets: {why}."));
         }
 
         let enough = (curable_count * self.percentage / 100).max(self.at_least);
-        let own_gang = trial.ledgers.gang_id_of(pod);
-        let (mut clearing, mut best, mut found) = (trial.clearing(&curable), None, 0);
+        let own_gang = dry_run.caches().gang_id_of(pod);
+        let (mut best, mut found) = (None, 0);
         let start = random % curable_count;
         for node in curable.iter().skip(start).chain(curable.iter().take(start)) {
-            match victims::on_node(&mut clearing, &budgets, own_gang.as_ref(), node) {
+            if !dry_run.may_visit(node, found > 0) {
+                if found > 0 {
+                    break;
+                }
+                return Preemption::Wait(
+                    "preemption: the search was cut short, as it took too long.".to_owned(),
+                );
+            }
+            match victims::on_node(dry_run, &self.budgets, own_gang.as_ref(), node) {
                 Ok((cost, victims)) => {
                     found += 1;
                     let (lowest, ..) = match best.take() {
@@ -131,6 +145,6 @@ impl Preempt for DefaultPreemption {
                 }),
             }
         }
-        best.map_or_else(|| hopeless(&obstacles), |(_, node, victims)| Remedy::Evict { node, victims })
+        best.map_or_else(|| hopeless(&obstacles), |(_, node, victims)| Preemption::Evict { node, victims })
     }
 }

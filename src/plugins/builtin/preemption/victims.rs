@@ -1,12 +1,13 @@
 //! Who would have to leave one node, and what that would cost.
 
+use std::cell::RefCell;
 use std::cmp::Reverse;
 use std::sync::Arc;
 
 use smallvec::SmallVec;
 
 use super::budgets::Budgets;
-use crate::framework::{Clearing, Gang, Reason, Trial};
+use crate::framework::{DryRun, Gang, Reason};
 use crate::model::{Changes, GangId, Moment, NodeId, Pod, Uid};
 
 /// Lower is better, field by field.
@@ -41,11 +42,11 @@ fn started(pod: &Pod) -> Moment {
 }
 
 /// `pods` go from the most important to the least.
-fn assess(trial: &Trial, budgets: &Budgets, pods: Vec<Arc<Pod>>) -> Vec<(Arc<Pod>, Harm)> {
+fn assess(dry_run: &dyn DryRun, budgets: &Budgets, pods: Vec<Arc<Pod>>) -> Vec<(Arc<Pod>, Harm)> {
     let mut assessed: Vec<(Arc<Pod>, Harm)> = pods
         .into_iter()
         .map(|pod| {
-            let is_leaving_anyway = trial.snapshot().is_doomed(&pod);
+            let is_leaving_anyway = dry_run.snapshot().is_evicting(&pod);
             (pod, Harm { is_leaving_anyway, ..Harm::default() })
         })
         .collect();
@@ -65,7 +66,7 @@ fn assess(trial: &Trial, budgets: &Budgets, pods: Vec<Arc<Pod>>) -> Vec<(Arc<Pod
     // The members that a gang can spare are its least important. One that is short has nothing to lose.
     let mut gangs: Vec<Gang> = Vec::new();
     for (pod, harm) in assessed.iter_mut().rev().filter(|(_, harm)| !harm.is_leaving_anyway) {
-        let Some(mut gang) = trial.ledgers.gang_of(pod).filter(|gang| gang.missing.is_met()) else {
+        let Some(mut gang) = dry_run.caches().gang_of(pod).filter(|gang| gang.missing.is_met()) else {
             continue;
         };
         if let Some(at) = gangs.iter().position(|known| known.id == gang.id) {
@@ -83,18 +84,17 @@ fn assess(trial: &Trial, budgets: &Budgets, pods: Vec<Arc<Pod>>) -> Vec<(Arc<Pod
 
 /// The fewest and least important pods whose eviction lets the pod fit, or why none would.
 pub(super) fn on_node(
-    clearing: &mut Clearing,
-    budgets: &Budgets,
+    dry_run: &mut dyn DryRun,
+    budgets: &RefCell<Budgets>,
     own_gang: Option<&GangId>,
     node: NodeId,
 ) -> Result<(Cost, Vec<Arc<Pod>>), Vec<Reason>> {
-    let trial = &*clearing.trial;
     let is_fair_game = |pod: &&Arc<Pod>| {
-        pod.priority() < trial.pod.priority()
-            && own_gang.is_none_or(|own| trial.ledgers.gang_id_of(pod).as_ref() != Some(own))
+        pod.priority() < dry_run.pod().priority()
+            && own_gang.is_none_or(|own| dry_run.caches().gang_id_of(pod).as_ref() != Some(own))
     };
     let mut pods: Vec<Arc<Pod>> =
-        trial.snapshot().shared_pods_on(node).filter(is_fair_game).cloned().collect();
+        dry_run.snapshot().shared_pods_on(node).filter(is_fair_game).cloned().collect();
     if pods.is_empty() {
         return Err(vec![none_found()]);
     }
@@ -102,12 +102,12 @@ pub(super) fn on_node(
         let importance = |pod: &Pod| (Reverse(pod.priority()), started(pod));
         importance(left).cmp(&importance(right)).then_with(|| left.uid.cmp(&right.uid))
     });
-    let mut assessed = assess(trial, budgets, pods);
+    let mut assessed = assess(dry_run, &budgets.borrow(), pods);
     assessed
         .sort_by_key(|(_, harm)| (harm.is_leaving_anyway, !harm.breaks_budget, harm.breaks_gang.is_none()));
     let (pods, harms): (Vec<Arc<Pod>>, Vec<Harm>) = assessed.into_iter().unzip();
 
-    let must_go = clearing.make_room(node, &pods)?;
+    let must_go = dry_run.victims_on(node, &pods)?;
     let victims: Vec<Arc<Pod>> = must_go.iter().map(|position| Arc::clone(&pods[*position])).collect();
     let mut gangs: Vec<&GangId> =
         must_go.iter().filter_map(|position| harms[*position].breaks_gang.as_ref()).collect();

@@ -2,8 +2,8 @@
 
 use serde::Deserialize;
 
+use super::Memo;
 use super::load::Load;
-use super::memo::Memo;
 use super::{WeightedResource, is_scored, or_defaults};
 use crate::cache::{BLOCK, lanes};
 use crate::document::FieldError;
@@ -12,7 +12,7 @@ use crate::model::Symbol;
 use crate::plugins::builtin::floats::{Lanes, at_least, floor_to_integer};
 
 #[derive(Default, Deserialize)]
-#[serde(default)]
+#[serde(default, deny_unknown_fields)]
 pub(crate) struct Args {
     resources: Vec<WeightedResource>,
 }

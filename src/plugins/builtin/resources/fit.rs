@@ -6,7 +6,7 @@ use super::strategy::{Strategy, StrategyArgs};
 use crate::cache::{NodeSet, Seniority};
 use crate::document::FieldError;
 use crate::framework::{
-    Candidates, Cycle, Dependence, Explain, Filter, Fix, Hindrance, Need, Plugin, Reason, Score, Scores,
+    Candidates, Cycle, Dependence, Explain, Filter, Fix, Need, Obstacle, Plugin, Reason, Score, Scores,
     Setup, Stages,
 };
 use crate::model::{Change, Changes, MEMORY, Node, NodeId, PODS, Pod, Symbol, format_roughly, is_extended};
@@ -18,7 +18,7 @@ fn shortage(resource: &Symbol) -> Reason {
 }
 
 #[derive(Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
+#[serde(default, deny_unknown_fields, rename_all = "camelCase")]
 pub(crate) struct Args {
     ignored_resources: Vec<Symbol>,
     ignored_resource_groups: Vec<String>,
@@ -135,10 +135,10 @@ impl Filter for NodeResourcesFit {
 }
 
 impl Explain for NodeResourcesFit {
-    fn explain(&self, cycle: &Cycle, (): &(), node: NodeId) -> Vec<Hindrance> {
+    fn explain(&self, cycle: &Cycle, (): &(), node: NodeId) -> Vec<Obstacle> {
         const MI: i64 = 1 << 20;
         let snapshot = cycle.snapshot();
-        let hindrance = |(resource, amount): (&Symbol, i64)| {
+        let obstacle = |(resource, amount): (&Symbol, i64)| {
             let (free, all) =
                 (snapshot.column(resource).free_on(node), snapshot.node(node)?.allocatable.get(resource));
             let [needs, left, of] = [amount, free, all].map(|amount| format_roughly(resource, amount.into()));
@@ -162,9 +162,9 @@ impl Explain for NodeResourcesFit {
                 Some(victim) => Some(Fix::Delete(victim.clone())),
                 None => (*resource != *PODS).then(|| Fix::LowerRequest { resource: resource.clone(), to }),
             };
-            Some(Hindrance::new(detail, fix))
+            Some(Obstacle::fixable(detail, fix))
         };
-        self.needs(cycle.pod()).filter_map(hindrance).collect()
+        self.needs(cycle.pod()).filter_map(obstacle).collect()
     }
 }
 

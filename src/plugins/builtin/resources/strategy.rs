@@ -2,8 +2,8 @@
 
 use serde::Deserialize;
 
+use super::Memo;
 use super::load::Load;
-use super::memo::Memo;
 use super::{WeightedResource, is_scored, or_defaults};
 use crate::cache::{BLOCK, Block, Column, lanes};
 use crate::document::{FieldError, within};
@@ -19,7 +19,7 @@ enum Kind {
 }
 
 #[derive(Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
+#[serde(default, deny_unknown_fields, rename_all = "camelCase")]
 pub(super) struct StrategyArgs {
     r#type: Kind,
     resources: Vec<WeightedResource>,
@@ -27,13 +27,13 @@ pub(super) struct StrategyArgs {
 }
 
 #[derive(Default, Deserialize)]
-#[serde(default)]
+#[serde(default, deny_unknown_fields)]
 struct RatioArgs {
     shape: Vec<Point>,
 }
 
 #[derive(Default, Deserialize)]
-#[serde(default)]
+#[serde(default, deny_unknown_fields)]
 struct Point {
     utilization: i64,
     score: i64,

@@ -9,9 +9,7 @@ use smallvec::SmallVec;
 
 use crate::cache::NodeSet;
 use crate::document::{FieldError, within};
-use crate::framework::{
-    Candidates, Cycle, Dependence, Explain, Filter, Fix, Hindrance, Plugin, Reason, Setup, Stages,
-};
+use crate::framework::{Candidates, Cycle, Explain, Filter, Fix, Obstacle, Plugin, Reason, Setup, Stages};
 use crate::model::wire::WireSpread;
 use crate::model::{
     Change, Changes, HOSTNAME_LABEL, Node, NodeId, Requirement, Selector, Spread, SpreadRule, Symbol,
@@ -35,7 +33,7 @@ enum Defaulting {
 }
 
 #[derive(Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
+#[serde(default, deny_unknown_fields, rename_all = "camelCase")]
 pub(crate) struct Args {
     default_constraints: Vec<WireSpread>,
     defaulting_type: Defaulting,
@@ -72,7 +70,7 @@ impl Plugin for PodTopologySpread {
             .explain()
             .score()
             .hinting_by_template()
-            .depending_on(|plugin, cycle| Dependence::only_if(!plugin.constraints(cycle, true).is_empty()))
+            .reading_other_pods_if(|plugin, cycle| !plugin.constraints(cycle, true).is_empty())
     }
 
     fn may_help(&self, cycle: &Cycle, change: &Change) -> bool {
@@ -203,12 +201,12 @@ fn counts_and_floor(cycle: &Cycle, spread: &Spread, all: &[Cow<Spread>]) -> (Vec
 }
 
 impl Explain for PodTopologySpread {
-    fn explain(&self, cycle: &Cycle, _: &ScoreRange, node: NodeId) -> Vec<Hindrance> {
+    fn explain(&self, cycle: &Cycle, _: &ScoreRange, node: NodeId) -> Vec<Obstacle> {
         let (snapshot, constraints) = (cycle.snapshot(), self.constraints(cycle, true));
-        let hindrance = |spread: &Spread| {
+        let obstacle = |spread: &Spread| {
             let SpreadRule { topology_key: key, max_skew, .. } = &spread.rule;
             let Some(value) = snapshot.node(node)?.labels.get(key) else {
-                return Some(Hindrance::new(format!("has no label {key} to spread by"), None));
+                return Some(Obstacle::new(format!("has no label {key} to spread by")));
             };
             let (counts, floor) = counts_and_floor(cycle, spread, &constraints);
             let count = counts[snapshot.topology(key).domain(node)];
@@ -217,9 +215,9 @@ impl Explain for PodTopologySpread {
                 "{key}={value} has {count} matching pods against a minimum of {floor}, so the skew would be {skew}; maxSkew is {max_skew}"
             );
             let fix = i32::try_from(skew).ok().map(|to| Fix::RaiseMaxSkew { topology_key: key.clone(), to });
-            (skew > i64::from(*max_skew)).then(|| Hindrance::new(detail, fix))
+            (skew > i64::from(*max_skew)).then(|| Obstacle::fixable(detail, fix))
         };
-        constraints.iter().filter_map(|spread| hindrance(spread)).collect()
+        constraints.iter().filter_map(|spread| obstacle(spread)).collect()
     }
 }
 

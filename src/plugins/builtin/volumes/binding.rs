@@ -13,11 +13,11 @@ use super::{not_found, refuse};
 use crate::cache::{NodeSet, Snapshot};
 use crate::document::{FieldError, within};
 use crate::framework::{
-    Candidates, Cycle, Diagnosis, Filter, Plugin, PostFilter, PreFilter, Prepare, Reason, Rejection, Reserve,
-    Setup, Stage, Stages, Step,
+    Candidates, Cycle, Diagnosis, Filter, Plugin, PostFilter, PreBind, PreFilter, Reason, Rejection, Reserve,
+    Setup, Stage, Stages, Task,
 };
 use crate::model::{Change, Changes, Moment, Node, Pod, Symbol, Volume, VolumeSource};
-use crate::plugins::storage::{
+use crate::storage::{
     CAPACITIES, CLAIMS, CLASSES, CSI_DRIVERS, CSI_NODES, Claim, Matches, Phase, Progress, Storage,
     Unconfirmed, VOLUMES, claim_of, claims_of,
 };
@@ -25,7 +25,7 @@ use crate::plugins::storage::{
 const NO_PROVISIONER: &str = "kubernetes.io/no-provisioner";
 
 #[derive(Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
+#[serde(default, deny_unknown_fields, rename_all = "camelCase")]
 pub(crate) struct Args {
     bind_timeout_seconds: Option<i64>,
     shape: Vec<Value>,
@@ -55,11 +55,11 @@ impl Plugin for VolumeBinding {
             setup
                 .warn(FieldError::new("shape", "is ignored: berth does not score nodes by storage capacity"));
         }
-        Ok(Self { storage: setup.observer(), timeout: Duration::from_secs(seconds.unsigned_abs()) })
+        Ok(Self { storage: setup.cache()?, timeout: Duration::from_secs(seconds.unsigned_abs()) })
     }
 
     fn stages(stages: Stages<Self>) -> Stages<Self> {
-        let stages = stages.pre_filter().filter().post_filter().reserve().prepare();
+        let stages = stages.pre_filter().filter().post_filter().reserve().pre_bind();
         stages.blind_to_other_pods().idle_at(&[Stage::PreScore, Stage::Score])
     }
 
@@ -268,33 +268,34 @@ impl Reserve for VolumeBinding {
     }
 }
 
-impl Prepare for VolumeBinding {
-    fn prepare(&self, cycle: &Cycle, claims: &mut Claims, node: &Node) -> Step {
+impl PreBind for VolumeBinding {
+    fn pre_bind(&self, cycle: &Cycle, claims: &mut Claims, node: &Node) -> Option<Task> {
         let mut storage = self.storage.borrow_mut();
-        if storage.is_simulated {
-            return Step::Done;
+        // No controller binds claims there, so a promise stands for the binding.
+        if cycle.is_simulated {
+            return None;
         }
-        if let Some(job) = Unconfirmed::confirm(cycle) {
-            return Step::Run(job);
+        if let Some(task) = Unconfirmed::confirm(cycle) {
+            return Some(task.again());
         }
         let (deadline, mut awaited) = (*claims.deadline.get_or_insert(cycle.now + self.timeout), None);
         for claim in &claims.unbound {
             match storage.advance(&claim.id, node) {
                 Ok(Progress::Bound) => {}
                 Ok(Progress::Waiting) => awaited = awaited.or(Some(&claim.id.name)),
-                Ok(Progress::Writing(job)) => return Step::Run(job),
-                Err(message) => return Step::Fail(format!("binding volumes: {message}")),
+                Ok(Progress::Writing(task)) => return Some(task.again()),
+                Err(message) => return Some(Task::fail(format!("binding volumes: {message}"))),
             }
         }
         match awaited {
-            Some(_) if cycle.now < deadline => Step::Wait(deadline),
-            Some(name) => Step::Fail(format!(
+            Some(_) if cycle.now < deadline => Some(Task::wait(deadline)),
+            Some(name) => Some(Task::fail(format!(
                 "binding volumes: persistentvolumeclaim {name:?} was not bound within {:?}",
                 self.timeout
-            )),
+            ))),
             None => {
                 claims.unbound.iter().for_each(|claim| storage.let_go(&cycle.pod().uid, &claim.id.uid));
-                Step::Done
+                None
             }
         }
     }

@@ -5,11 +5,9 @@ use std::collections::BTreeSet;
 use std::rc::Rc;
 
 use crate::document::FieldError;
-use crate::framework::{
-    Candidates, Cycle, Dependence, Filter, Plugin, PreFilter, Reason, Rejection, Setup, Stages,
-};
+use crate::framework::{Candidates, Cycle, Filter, Plugin, PreFilter, Reason, Rejection, Setup, Stages};
 use crate::model::{Change, Changes, Disk, DiskKind, Pod, Symbol, Volume, VolumeSource};
-use crate::plugins::storage::{
+use crate::storage::{
     ATTACHMENTS, CLAIMS, CLASSES, CSI_NODES, ClaimKey, Drivers, MIGRATIONS, Migration, Storage, VOLUMES,
     claim_of,
 };
@@ -81,12 +79,12 @@ impl Plugin for NodeVolumeLimits {
     type State = Vec<Attachable>;
 
     fn new((): (), setup: &mut Setup) -> Result<Self, FieldError> {
-        Ok(Self(setup.observer()))
+        Ok(Self(setup.cache()?))
     }
 
     fn stages(stages: Stages<Self>) -> Stages<Self> {
-        stages.pre_filter().filter().depending_on(|plugin, cycle| {
-            Dependence::only_if(Attachable::all_of(&plugin.0.borrow(), cycle.pod()).next().is_some())
+        stages.pre_filter().filter().reading_other_pods_if(|plugin, cycle| {
+            Attachable::all_of(&plugin.0.borrow(), cycle.pod()).next().is_some()
         })
     }
 

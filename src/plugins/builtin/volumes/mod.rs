@@ -14,7 +14,7 @@ pub(crate) use zone::VolumeZone;
 
 use crate::framework::{Reason, Rejection};
 use crate::model::Changes;
-use crate::plugins::storage::ClaimKey;
+use crate::storage::ClaimKey;
 
 fn refuse(message: String) -> Rejection {
     Rejection::Unschedulable(Reason::new(message, Changes::STORAGE))

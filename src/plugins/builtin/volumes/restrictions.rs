@@ -5,11 +5,9 @@ use std::rc::Rc;
 
 use super::not_found;
 use crate::document::FieldError;
-use crate::framework::{
-    Candidates, Cycle, Dependence, Filter, Plugin, PreFilter, Reason, Rejection, Setup, Stages,
-};
+use crate::framework::{Candidates, Cycle, Filter, Plugin, PreFilter, Reason, Rejection, Setup, Stages};
 use crate::model::{Change, Changes, Disk, DiskKind, Pod, VolumeSource};
-use crate::plugins::storage::{CLAIMS, ClaimKey, Storage, named_claims_of};
+use crate::storage::{CLAIMS, ClaimKey, Storage, named_claims_of};
 
 const IN_USE: &str = "node(s) unavailable due to PersistentVolumeClaim with ReadWriteOncePod access mode \
                       already in-use by another pod";
@@ -22,15 +20,13 @@ impl Plugin for VolumeRestrictions {
     type State = ();
 
     fn new((): (), setup: &mut Setup) -> Result<Self, FieldError> {
-        Ok(Self(setup.observer()))
+        Ok(Self(setup.cache()?))
     }
 
     fn stages(stages: Stages<Self>) -> Stages<Self> {
-        stages.pre_filter().filter().depending_on(|plugin, cycle| {
+        stages.pre_filter().filter().reading_other_pods_if(|plugin, cycle| {
             let (storage, pod) = (plugin.0.borrow(), cycle.pod());
-            Dependence::only_if(
-                disks_of(pod).next().is_some() || exclusive_claims(&storage, pod).next().is_some(),
-            )
+            disks_of(pod).next().is_some() || exclusive_claims(&storage, pod).next().is_some()
         })
     }
 

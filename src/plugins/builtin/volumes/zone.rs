@@ -8,7 +8,7 @@ use crate::cache::NodeSet;
 use crate::document::FieldError;
 use crate::framework::{Candidates, Cycle, Filter, Plugin, PreFilter, Reason, Rejection, Setup, Stages};
 use crate::model::{Change, Changes, Requirement, Symbol, Test};
-use crate::plugins::storage::{CLAIMS, Storage, VOLUMES, named_claims_of};
+use crate::storage::{CLAIMS, Storage, VOLUMES, named_claims_of};
 
 /// Each label of a volume, and the one that stands in for it on a node that lacks it.
 const KEYS: [(&str, &str); 4] = [
@@ -32,7 +32,7 @@ impl Plugin for VolumeZone {
     type State = Vec<Area>;
 
     fn new((): (), setup: &mut Setup) -> Result<Self, FieldError> {
-        Ok(Self(setup.observer()))
+        Ok(Self(setup.cache()?))
     }
 
     fn stages(stages: Stages<Self>) -> Stages<Self> {

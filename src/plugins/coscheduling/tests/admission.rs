@@ -161,7 +161,7 @@ fn a_malformed_group_gives_an_event_and_affects_no_other_pod() {
             ["other@n"]
         );
         assert!(harness.messages()["g0"].contains(complaint), "{}", harness.messages()["g0"]);
-        assert_eq!(harness.advance(300).remarks(), ["InvalidPodGroup"]);
+        assert_eq!(harness.advance(300).other_events(), ["InvalidPodGroup"]);
     }
 }
 

@@ -100,7 +100,7 @@ fn a_gang_that_has_waited_long_gets_freed_room_held_for_it() {
         let mut harness = full(args);
         harness.apply([group("g", 2)]).apply(members("g", 2)).run().advance(waited).run();
         assert_eq!(churn(&mut harness, waited), bound);
-        assert_eq!(harness.remarks().len(), bound / 2);
+        assert_eq!(harness.other_events().len(), bound / 2);
         assert!(harness.conditions.iter().all(|write| write.status.nominated_node.is_none()));
     }
 }
@@ -114,7 +114,7 @@ fn holding() -> Harness {
         .run()
         .advance(30)
         .delete(&pod("a", "1"));
-    assert_eq!(harness.remarks(), ["CapacityHeld"]);
+    assert_eq!(harness.other_events(), ["CapacityHeld"]);
     harness
 }
 
@@ -133,12 +133,12 @@ fn a_hold_ends_when_the_gang_can_no_longer_fit() {
     let mut harness = holding();
     harness.apply([pod("later", "1")]).run();
     assert_eq!(harness.delete(&node("c", "1")).settle(), ["later@a"]);
-    assert_eq!(harness.remarks(), ["CapacityHeld", "CapacityReleased"]);
+    assert_eq!(harness.other_events(), ["CapacityHeld", "CapacityReleased"]);
 
     let mut harness = holding();
     harness.apply([pod("later", "1")]).run();
     assert_eq!(harness.delete(&member("g", 1)).settle(), ["later@a"]);
-    assert_eq!(harness.remarks(), ["CapacityHeld", "CapacityReleased"]);
+    assert_eq!(harness.other_events(), ["CapacityHeld", "CapacityReleased"]);
 }
 
 #[test]
@@ -180,7 +180,7 @@ fn a_gang_that_could_fit_only_in_a_daemon_sets_place_holds_nothing() {
         .apply([filler("a", "a")
             .with(json!({"metadata": {"ownerReferences": [{"kind": "DaemonSet", "name": "d"}]}}))]);
     harness.apply([group("g", 3)]).apply(members("g", 3)).run().advance(900).run();
-    assert_eq!((harness.remarks(), harness.room_kept_for("g0")), (vec![], None));
+    assert_eq!((harness.other_events(), harness.room_kept_for("g0")), (vec![], None));
 }
 
 #[test]

@@ -120,7 +120,7 @@ fn a_slow_member_that_the_quorum_does_not_need_holds_nobody_and_outlives_the_dea
 
 #[test]
 fn whatever_makes_the_quorum_impossible_unreserves_all() {
-    let setbacks: [fn(&mut Harness); 5] = [
+    let failures: [fn(&mut Harness); 5] = [
         |harness| {
             let last = harness.pre_binds.remove(0);
             harness.finish(last, Err(IoError::new("no disk")));
@@ -133,10 +133,10 @@ fn whatever_makes_the_quorum_impossible_unreserves_all() {
             harness.finish(last, Ok(()));
         },
     ];
-    for (number, setback) in setbacks.into_iter().enumerate() {
+    for (number, failure) in failures.into_iter().enumerate() {
         let mut harness = preparing(json!({}), group("g", 3), 3);
-        setback(&mut harness);
-        assert_eq!((reserved(&harness), harness.settle().len()), (0, 0), "setback {number}");
+        failure(&mut harness);
+        assert_eq!((reserved(&harness), harness.settle().len()), (0, 0), "failure {number}");
     }
 }
 

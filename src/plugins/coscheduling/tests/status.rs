@@ -9,12 +9,7 @@ use crate::testing::{Harness, With, node, on, phase, pod};
 
 /// Lets status writes settle and succeed, and returns them.
 fn writes(harness: &mut Harness) -> Vec<Value> {
-    let pending = std::mem::take(&mut harness.advance(1).run().status_writes);
-    let answer = |(errand, mut patch): (_, Value)| {
-        harness.finish(errand, Ok(()));
-        patch["status"].take()
-    };
-    pending.into_iter().map(answer).collect()
+    harness.advance(1).write_statuses(Ok(()))
 }
 
 /// Members in these states: `-` is pending, `b` is bound, and the capitals are pod phases.
@@ -82,8 +77,8 @@ fn only_changes_are_written_and_a_failed_write_is_repeated() {
     let mut harness = room_for(9);
     let owners = json!({"metadata": {"ownerReferences": [{"name": "job"}, {"name": "app"}]}});
     harness.apply([group("g", 1), member("g", 0).with(on("n")).with(owners)]);
-    let (errand, _) = harness.advance(1).run().status_writes.remove(0);
-    let written = writes(harness.finish(errand, Err(IoError::unanswered("timed out"))).advance(5));
+    assert_eq!(harness.advance(1).write_statuses(Err(IoError::unanswered("timed out"))).len(), 1);
+    let written = writes(harness.advance(5));
     assert_eq!(written[0]["occupiedBy"], "default/app,default/job");
     assert!(writes(&mut harness).is_empty());
     assert!(

@@ -6,13 +6,13 @@ use std::sync::Arc;
 use compact_str::CompactString;
 use serde::Serialize;
 
+use super::super::ipam::Ipam;
+use super::super::key::{DEPLOYMENT, Key, STATEFUL_SET, kind_in_key};
+use super::super::layout::Layout;
+use super::super::ranges::{Ip, IpSet};
+use super::super::resource::Record;
 use super::paging::{Column, Page, Paging};
-use crate::model::{Phase, Pod};
-use crate::plugins::floating_ip::key::{DEPLOYMENT, Key, STATEFUL_SET, kind_in_key};
-use crate::plugins::floating_ip::layout::Layout;
-use crate::plugins::floating_ip::ledger::Ipam;
-use crate::plugins::floating_ip::ranges::{Ip, IpSet};
-use crate::plugins::floating_ip::resource::Record;
+use crate::{Phase, Pod};
 
 /// What Go writes for a time that is not set.
 const NEVER_UPDATED: &str = "0001-01-01T00:00:00Z";

@@ -23,12 +23,10 @@ use prometheus::TextEncoder;
 use tokio::net::TcpListener;
 use tokio::sync::Semaphore;
 
-use super::ledger::Ipam;
+use super::ipam::Ipam;
 use super::metrics::{Latencies, count_ips};
-use crate::framework::{Mailbox, Service, Surroundings};
-use crate::metrics::Samples;
-use crate::server::serve_plain;
-pub(super) use routes::{Outcome, Reply, Routes};
+use crate::{Handle, Samples, Service, serve_plain};
+pub(super) use routes::{Answer, Reply, Routes};
 
 const BODY_LIMIT: usize = 1 << 20;
 const MOST_REQUESTS_AT_ONCE: usize = 32;
@@ -38,18 +36,18 @@ const DEADLINE: Duration = Duration::from_secs(120);
 type Name = Result<Path<String>, PathRejection>;
 type Body = Result<Bytes, BytesRejection>;
 
-pub(super) fn router(surroundings: &Surroundings) -> Router {
+pub(super) fn router(handle: &Handle) -> Router {
     Router::new()
         .route("/v1/ip", get(list).post(release))
         .route("/v1/pool", post(put_pool))
         .route("/v1/pool/{name}", get(get_pool).delete(delete_pool))
         .route_layer(DefaultBodyLimit::max(BODY_LIMIT))
         .route_layer(from_fn_with_state(Arc::new(Semaphore::new(MOST_REQUESTS_AT_ONCE)), admit))
-        .with_state(Routes { io: surroundings.io.clone(), mailbox: surroundings.mailbox.clone() })
+        .with_state(Routes(handle.clone()))
 }
 
-pub(super) fn service((address, latencies): (SocketAddr, Latencies)) -> Service {
-    Service::new("the floating IP API", move |surroundings| async move {
+pub(super) fn service(address: SocketAddr, latencies: Latencies, handle: Handle) -> Service {
+    Service::new("the floating IP API", async move {
         // Scheduling must go on while the port is busy, as it is until an earlier leader on this host has left.
         let listener = (|| TcpListener::bind(address))
             .retry(ExponentialBuilder::new().without_max_times())
@@ -58,9 +56,8 @@ pub(super) fn service((address, latencies): (SocketAddr, Latencies)) -> Service 
             })
             .await?;
         tracing::info!(address = %listener.local_addr()?, "serving the floating IP API");
-        let mailbox = surroundings.mailbox.clone();
-        let router = router(&surroundings)
-            .route("/metrics", get(async move || metrics(&mailbox, &latencies).await))
+        let router = router(&handle)
+            .route("/metrics", get(async move || metrics(&handle, &latencies).await))
             .fallback(async || Reply::new(404, "no such route"));
         match serve_plain(listener, router).await {}
     })
@@ -100,36 +97,36 @@ fn body_of(body: Body) -> Result<Bytes, Reply> {
 async fn list(
     State(routes): State<Routes>,
     query: Result<Query<BTreeMap<String, String>>, QueryRejection>,
-) -> Outcome {
+) -> Answer {
     routes.list(&query.map_err(|rejection| Reply::new(400, rejection))?.0).await
 }
 
-async fn release(State(routes): State<Routes>, body: Body) -> Outcome {
+async fn release(State(routes): State<Routes>, body: Body) -> Answer {
     routes.release(&body_of(body)?).await
 }
 
-async fn put_pool(State(routes): State<Routes>, body: Body) -> Outcome {
+async fn put_pool(State(routes): State<Routes>, body: Body) -> Answer {
     routes.put_pool(&body_of(body)?).await
 }
 
-async fn get_pool(State(routes): State<Routes>, name: Name) -> Outcome {
+async fn get_pool(State(routes): State<Routes>, name: Name) -> Answer {
     routes.get_pool(&name.map_err(|rejection| Reply::new(400, rejection))?.0).await
 }
 
-async fn delete_pool(State(routes): State<Routes>, name: Name) -> Outcome {
+async fn delete_pool(State(routes): State<Routes>, name: Name) -> Answer {
     routes.delete_pool(&name.map_err(|rejection| Reply::new(400, rejection))?.0).await
 }
 
 /// The plugin's own metrics, where galaxy-ipam serves them. berth's `/metrics` has them too.
-async fn metrics(mailbox: &Mailbox, latencies: &Latencies) -> Result<Response, Reply> {
-    let counts = mailbox.ask(|ipam: &mut Ipam, _, _| {
+async fn metrics(handle: &Handle, latencies: &Latencies) -> Result<Response, Reply> {
+    let counts = handle.ask(|ipam: &mut Ipam, _| {
         let mut samples = Samples::default();
         count_ips(&ipam.book, &mut samples);
         samples
     });
     let counts = counts.await.unwrap_or_default();
     let text = counts.into_registry().and_then(|registry| {
-        latencies.collectors().into_iter().try_for_each(|collector| registry.register(collector))?;
+        latencies.families().into_iter().try_for_each(|it| registry.register(Box::new(it)))?;
         TextEncoder::new().encode_to_string(&registry.gather())
     });
     let text = text.map_err(|error| Reply::new(500, error))?;

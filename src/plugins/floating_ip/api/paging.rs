@@ -4,7 +4,7 @@ use std::sync::LazyLock;
 
 use serde::Serialize;
 
-use crate::plugins::floating_ip::ranges::{Ip, IpSet, Range};
+use super::super::ranges::{Ip, IpSet, Range};
 
 /// The values of an octet, sorted as text. Addresses sort as text octet by octet, as `.` precedes `0`.
 static OCTETS: LazyLock<Vec<u32>> = LazyLock::new(|| {

@@ -5,25 +5,22 @@ use std::net::IpAddr;
 
 use serde_json::{Value, json};
 
+use super::super::fields::Fields;
+use super::super::ipam::{Ipam, LISTING, State};
+use super::super::key::{Key, check_pool_name};
+use super::super::ranges::Ip;
+use super::super::remote::fetch_as;
+use super::super::resource::{NAMESPACE, POOLS, Pool, RECORDS};
+use super::super::settings::is_object_name;
 use super::listing::{Inventory, Selection, spell_key};
 use super::paging::Paging;
-use crate::document::FieldError;
-use crate::framework::Mailbox;
-use crate::io::{Io, IoError, Request};
-use crate::plugins::floating_ip::fields::Fields;
-use crate::plugins::floating_ip::gate::{LISTING, State};
-use crate::plugins::floating_ip::key::{Key, check_pool_name};
-use crate::plugins::floating_ip::ledger::Ipam;
-use crate::plugins::floating_ip::ranges::Ip;
-use crate::plugins::floating_ip::remote::fetch_as;
-use crate::plugins::floating_ip::resource::{NAMESPACE, POOLS, Pool, RECORDS};
-use crate::plugins::floating_ip::settings::is_object_name;
+use crate::{FieldError, Handle, IoError, Request};
 
 /// A status, and the JSON that goes with it.
 #[derive(Debug, PartialEq)]
 pub(crate) struct Reply(pub u16, pub Value);
 
-pub(crate) type Outcome = Result<Reply, Reply>;
+pub(crate) type Answer = Result<Reply, Reply>;
 
 impl Reply {
     pub(super) fn new(code: u16, message: impl std::fmt::Display) -> Self {
@@ -72,10 +69,7 @@ fn no_such_pool(name: &str) -> Reply {
 }
 
 #[derive(Clone)]
-pub(crate) struct Routes {
-    pub io: Io,
-    pub mailbox: Mailbox,
-}
+pub(crate) struct Routes(pub Handle);
 
 impl Routes {
     /// Has `act` run on the scheduling thread, if the plugin may write.
@@ -83,7 +77,7 @@ impl Routes {
         &self,
         act: impl FnOnce(&mut Ipam) -> R + Send + 'static,
     ) -> Result<R, Reply> {
-        let answer = self.mailbox.ask(|ipam: &mut Ipam, _, out| match &ipam.gate.state {
+        let answer = self.0.ask(|ipam: &mut Ipam, out| match &ipam.gate.state {
             State::Open if out.is_synced => Ok(act(ipam)),
             State::Open | State::Listing => Err(Reply::new(500, LISTING)),
             State::Shut(why) => Err(Reply::new(500, why)),
@@ -92,8 +86,8 @@ impl Routes {
     }
 
     /// It works while galaxy-ipam runs, so that the two can be compared.
-    pub(crate) async fn list(&self, query: &BTreeMap<String, String>) -> Outcome {
-        let inventory = self.mailbox.ask(|ipam: &mut Ipam, _, out| {
+    pub(crate) async fn list(&self, query: &BTreeMap<String, String>) -> Answer {
+        let inventory = self.0.ask(|ipam: &mut Ipam, out| {
             (out.is_synced && ipam.listings.is_listed(&RECORDS)).then(|| Inventory::of(ipam))
         });
         let inventory = inventory.await.ok_or_else(stopping)?;
@@ -104,7 +98,7 @@ impl Routes {
         Ok(Reply(200, json!(inventory.list(&Selection::of(query), paging))))
     }
 
-    pub(crate) async fn release(&self, body: &[u8]) -> Outcome {
+    pub(crate) async fn release(&self, body: &[u8]) -> Answer {
         let mut items: Vec<(Ip, Key)> = Vec::new();
         for item in Fields::of(&parse(body)?)?.get::<Vec<Value>>("ips")? {
             let fields = Fields::of(&item).map_err(|error| error.under("ips"))?;
@@ -140,15 +134,15 @@ impl Routes {
         Ok(Reply::new(202, message).with("unreleased", json!(unreleased)).with("reasons", json!(reasons)))
     }
 
-    pub(crate) async fn get_pool(&self, name: &str) -> Outcome {
+    pub(crate) async fn get_pool(&self, name: &str) -> Answer {
         let path = pool_path(name).ok_or_else(|| no_such_pool(name))?;
-        let pool: Pool = fetch_as(&self.io, path).await?.ok_or_else(|| no_such_pool(name))?;
+        let pool: Pool = fetch_as(&self.0.io, path).await?.ok_or_else(|| no_such_pool(name))?;
         let mut pool = json!(pool);
         pool["name"] = name.into();
         Ok(Reply::new(200, "").with("pool", pool))
     }
 
-    pub(crate) async fn put_pool(&self, body: &[u8]) -> Outcome {
+    pub(crate) async fn put_pool(&self, body: &[u8]) -> Answer {
         let body = parse(body)?;
         let fields = Fields::of(&body)?;
         let name: String = fields.get("name")?;
@@ -167,8 +161,8 @@ impl Routes {
         object["apiVersion"] = POOLS.api_version().into();
         object["kind"] = POOLS.kind.into();
         object["metadata"] = json!({"name": name});
-        match self.io.send(Request::create(POOLS.collection(NAMESPACE), object.to_string())).await {
-            Err(error) if error.status() == Some(409) => self.io.send(patch).await?,
+        match self.0.io.send(Request::create(POOLS.collection(NAMESPACE), object.to_string())).await {
+            Err(error) if error.status() == Some(409) => self.0.io.send(patch).await?,
             created => created?,
         };
         if !pool.pre_allocates {
@@ -180,10 +174,10 @@ impl Routes {
         Ok(reply.with("realPoolSize", records.into()))
     }
 
-    pub(crate) async fn delete_pool(&self, name: &str) -> Outcome {
+    pub(crate) async fn delete_pool(&self, name: &str) -> Answer {
         let path = pool_path(name).ok_or_else(|| no_such_pool(name))?;
         self.if_open(|_| ()).await?;
-        match self.io.send(Request::delete(path, String::new())).await {
+        match self.0.io.send(Request::delete(path, String::new())).await {
             Ok(_) => Ok(Reply::new(200, "")),
             Err(error) if error.status() == Some(404) => Err(no_such_pool(name)),
             Err(error) => Err(error.into()),

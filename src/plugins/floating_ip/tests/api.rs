@@ -4,10 +4,10 @@ use serde_json::{Value, json};
 
 use super::objects::*;
 use super::site::{Mishap, Site};
-use crate::plugins::floating_ip::api::{Outcome, Reply};
+use crate::plugins::floating_ip::api::{Answer, Reply};
 use crate::testing::{With, phase};
 
-fn body(outcome: Outcome) -> Value {
+fn body(outcome: Answer) -> Value {
     let (Ok(Reply(status, body)) | Err(Reply(status, body))) = outcome;
     assert_eq!(body.get("code").unwrap_or(&json!(200)), status);
     body

@@ -46,7 +46,7 @@ fn the_record_comes_first_then_the_provider_then_the_binding() {
 
 #[test]
 fn a_failure_at_any_step_undoes_every_ip() {
-    let parked = record("10.0.80.3", "NULL_ns1_NULL_p-0", 2);
+    let spare = record("10.0.80.3", "NULL_ns1_NULL_p-0", 2);
     for (step, complaint, provider_calls) in [
         (CREATE, "cannot take ip 10.0.80.2: refused", 0),
         ("PATCH /apis/galaxy.k8s.io", "cannot take ip 10.0.80.3: refused", 0),
@@ -56,7 +56,7 @@ fn a_failure_at_any_step_undoes_every_ip() {
         let mut site = Site::new();
         site.fail(step, Mishap::Refused(403));
         let pod = on_c("p-0").with(policy("never")).with(asking(json!([[IP], ["10.0.80.3"]])));
-        site.put([parked.clone(), pod]).settle();
+        site.put([spare.clone(), pod]).settle();
         site.assert_refused("p-0", complaint);
         assert_eq!(site.record(IP), None, "{step}");
         assert_eq!(attribute_of(site.record("10.0.80.3").unwrap()), Default::default(), "{step}");
@@ -68,7 +68,7 @@ fn a_failure_at_any_step_undoes_every_ip() {
 }
 
 #[test]
-fn a_parked_ip_is_parked_again_when_the_bind_fails() {
+fn a_spare_ip_is_spare_again_when_the_bind_fails() {
     let mut site = Site::new();
     site.fail("/binding", Mishap::Refused(403));
     site.put([

@@ -6,7 +6,7 @@ use super::objects::*;
 use super::site::{Mishap, Site, config_with};
 use crate::config::Config;
 use crate::framework::Registry;
-use crate::plugins::floating_ip::ledger::Ipam;
+use crate::plugins::floating_ip::ipam::Ipam;
 use crate::simulate::Simulation;
 use crate::testing::{With, config_of};
 

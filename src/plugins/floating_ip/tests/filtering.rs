@@ -163,13 +163,13 @@ fn a_pool_with_no_object_limits_each_deployment_by_its_own_replicas() {
 }
 
 #[test]
-fn every_subnet_with_a_parked_ip_is_offered_and_the_latest_there_is_taken() {
-    let parked = |ip, time: &str| record(ip, "dp_ns1_dp_", 2).with(json!({"spec": {"updateTime": time}}));
+fn every_subnet_with_a_spare_ip_is_offered_and_the_latest_there_is_taken() {
+    let spare = |ip, time: &str| record(ip, "dp_ns1_dp_", 2).with(json!({"spec": {"updateTime": time}}));
     let fixtures = [
         workload("Deployment", "dp", 3),
-        parked("10.49.27.205", "2020-01-03T00:00:00Z"),
-        parked("10.0.81.2", "2020-01-02T00:00:00Z"),
-        parked("10.0.81.3", "2020-01-01T00:00:00Z"),
+        spare("10.49.27.205", "2020-01-03T00:00:00Z"),
+        spare("10.0.81.2", "2020-01-02T00:00:00Z"),
+        spare("10.0.81.3", "2020-01-01T00:00:00Z"),
     ];
     let pod = pod_of("ReplicaSet", "dp-x-a", "never");
     assert_eq!(verdicts(&fixtures, &pod), ["a", "b", "NoFIPLeft", "NoFIPConfigNode"]);
@@ -220,7 +220,7 @@ fn a_rollout_that_can_stop_no_pod_is_explained() {
         site.add([workload("Deployment", "dp", 1).with(change)]);
         site.wait(15);
         site.assert_refused("dp-new-a", "wait for releasing");
-        let is_warning = |kind: &EventKind| matches!(kind, EventKind::Remark(it) if it.reason == "FloatingIPRolloutStalled");
+        let is_warning = |kind: &EventKind| matches!(kind, EventKind::Other(it) if it.reason == "FloatingIPRolloutStalled");
         assert_eq!(site.events.iter().filter(|event| is_warning(&event.kind)).count(), warnings);
     }
 }

@@ -8,8 +8,8 @@ use serde_json::{Value, json};
 
 use super::objects::*;
 use super::site::Site;
+use crate::plugins::floating_ip::ipam::Ipam;
 use crate::plugins::floating_ip::key::Key;
-use crate::plugins::floating_ip::ledger::Ipam;
 use crate::testing::{Faults, With, for_each_seed, phase};
 
 const SEEDS: u64 = 40;

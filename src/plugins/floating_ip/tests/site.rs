@@ -13,7 +13,7 @@ use serde_json::{Value, json};
 use super::objects::{config_map, entries, ips_in, node, pod, record};
 use crate::io::{IoError, Request};
 use crate::plugins::floating_ip::api::Routes;
-use crate::plugins::floating_ip::provider::{Call, Reply};
+use crate::plugins::floating_ip::remote::{Call, Reply};
 use crate::testing::{Store, With, World, config};
 
 pub const NODES: [(&str, &str); 4] =
@@ -211,10 +211,10 @@ impl Site {
 
     /// The notes of the Events with this reason, other than those on pending pods.
     pub fn notes(&self, reason: &str) -> Vec<&str> {
-        self.bulletins.iter().filter(|it| it.reason == reason).map(|it| it.note.as_str()).collect()
+        self.plugin_events.iter().filter(|it| it.reason == reason).map(|it| it.note.as_str()).collect()
     }
 
     pub fn routes(&self) -> Routes {
-        Routes { io: self.io(), mailbox: self.mailbox() }
+        Routes(self.handle())
     }
 }

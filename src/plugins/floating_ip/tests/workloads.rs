@@ -24,7 +24,7 @@ fn cases_12_and_13_a_deployments_new_pod_waits_for_the_old_pods_ip() {
 }
 
 #[test]
-fn case_14_at_no_replicas_an_immutable_ip_is_freed_and_a_never_one_parked() {
+fn case_14_at_no_replicas_an_immutable_ip_is_freed_and_a_never_one_spare() {
     for (policy, left) in [("immutable", vec![]), ("never", vec!["dp_ns1_dp_"])] {
         let mut site = Site::new();
         site.add([workload("Deployment", "dp", 1), pod_of("ReplicaSet", "dp-x-a", policy)]);
@@ -36,7 +36,7 @@ fn case_14_at_no_replicas_an_immutable_ip_is_freed_and_a_never_one_parked() {
 }
 
 #[test]
-fn pods_that_end_together_free_only_the_surplus_and_parked_ips_follow_the_replicas() {
+fn pods_that_end_together_free_only_the_surplus_and_spare_ips_follow_the_replicas() {
     for seed in 0..10 {
         let mut site = Site::with(json!({}), seed);
         let pods =

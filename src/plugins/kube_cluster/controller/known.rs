@@ -3,18 +3,19 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use foldhash::{HashMap, HashSet};
+use foldhash::HashMap;
 use serde_json::Value;
 
-use super::memory::Memory;
-use crate::model::{ApiKind, CustomEvent, CustomObject, Moment, ObjectRef, Scope, Symbol, Uid};
-use crate::plugins::coscheduling::PRIORITY_CLASSES;
-use crate::plugins::kube_cluster::child::{Child, Children, Key, Kind};
-use crate::plugins::kube_cluster::labels;
-use crate::plugins::kube_cluster::requests::Classes;
-use crate::plugins::kube_cluster::resource::KUBE_CLUSTERS;
-use crate::plugins::kube_cluster::settings::Settings;
+use super::super::child::{Child, Children, Key, Kind};
+use super::super::gang::Classes;
+use super::super::labels;
+use super::super::resource::KUBE_CLUSTERS;
+use super::super::settings::Settings;
+use super::pass::Memory;
+use crate::{ApiKind, CustomEvent, CustomObject, Moment, ObjectRef, Scope, Symbol, Uid};
 
+static PRIORITY_CLASSES: ApiKind =
+    ApiKind::cluster_wide("scheduling.k8s.io", "v1", "PriorityClass", "priorityclasses");
 static RUNTIME_CLASSES: ApiKind =
     ApiKind::cluster_wide("node.k8s.io", "v1", "RuntimeClass", "runtimeclasses");
 
@@ -30,10 +31,7 @@ pub(crate) enum Concern {
 struct Listing {
     /// `None` for the kinds that no cluster owns.
     of_children: Option<Kind>,
-    /// The objects of the kind that are kept.
-    present: HashMap<Uid, ObjectRef>,
-    /// While a list is under way, what it has shown.
-    shown: Option<HashSet<Uid>>,
+    is_under_way: bool,
     problem: Option<String>,
 }
 
@@ -42,6 +40,7 @@ pub(crate) struct Known {
     children: HashMap<ClusterName, Children>,
     filed_under: HashMap<Uid, ClusterName>,
     pub(super) classes: Arc<Classes>,
+    class_uids: HashMap<(&'static ApiKind, Symbol), Uid>,
     /// For the KubeClusters that exist.
     memories: HashMap<Uid, Memory>,
     uids: HashMap<ClusterName, Uid>,
@@ -57,19 +56,11 @@ impl Known {
         let owned =
             [Kind::Pod, Kind::Service, Kind::ConfigMap, Kind::Secret, Kind::Budget].into_iter().chain(group);
         let others = [&KUBE_CLUSTERS, &PRIORITY_CLASSES, &RUNTIME_CLASSES].map(|kind| (kind, None));
-        let listings = owned.map(|kind| (kind.api(), Some(kind))).chain(others).map(|(kind, of_children)| {
-            (
-                kind,
-                Listing {
-                    of_children,
-                    present: HashMap::default(),
-                    shown: Some(HashSet::default()),
-                    problem: None,
-                },
-            )
-        });
-        let (children, filed_under, classes, memories, uids) = Default::default();
-        Self { listings: listings.collect(), children, filed_under, classes, memories, uids }
+        let listing =
+            |(kind, of_children)| (kind, Listing { of_children, is_under_way: true, problem: None });
+        let listings = owned.map(|kind| (kind.api(), Some(kind))).chain(others).map(listing);
+        let (children, filed_under, classes, class_uids, memories, uids) = Default::default();
+        Self { listings: listings.collect(), children, filed_under, classes, class_uids, memories, uids }
     }
 
     /// The label keeps everyone else's ConfigMaps and Secrets out of berth.
@@ -84,14 +75,14 @@ impl Known {
     }
 
     pub(super) fn is_listing(&self, kind: &ApiKind) -> bool {
-        self.listings.get(kind).is_some_and(|listing| listing.shown.is_some())
+        self.listings.get(kind).is_some_and(|listing| listing.is_under_way)
     }
 
     /// Whether every kind is listed, or why one cannot be.
     pub(super) fn is_complete(&self) -> Result<bool, String> {
         match self.listings.values().find_map(|listing| listing.problem.clone()) {
             Some(problem) => Err(problem),
-            None => Ok(self.listings.values().all(|listing| listing.shown.is_none())),
+            None => Ok(self.listings.values().all(|listing| !listing.is_under_way)),
         }
     }
 
@@ -123,7 +114,7 @@ impl Known {
         let Some(listing) = self.listings.get_mut(kind) else { return nothing };
         match event {
             CustomEvent::ListStarted => {
-                listing.shown = Some(HashSet::default());
+                listing.is_under_way = true;
                 nothing
             }
             CustomEvent::Unavailable(why) => {
@@ -134,17 +125,11 @@ impl Known {
                 }
             }
             CustomEvent::ListEnded => {
-                let shown = listing.shown.take().unwrap_or_default();
-                listing.problem = None;
-                let gone: Vec<_> =
-                    listing.present.values().filter(|id| !shown.contains(&id.uid)).cloned().collect();
-                gone.iter().for_each(|id| drop(self.remove(id)));
+                (listing.is_under_way, listing.problem) = (false, None);
                 Concern::All
             }
             CustomEvent::Applied(object) => {
-                listing.shown.iter_mut().for_each(|shown| shown.extend([object.id.uid.clone()]));
-                let (of_children, is_listing) = (listing.of_children, listing.shown.is_some());
-                listing.present.insert(object.id.uid.clone(), object.id.clone());
+                let (of_children, is_listing) = (listing.of_children, listing.is_under_way);
                 let concern = self.apply(object, of_children);
                 if is_listing { nothing } else { concern }
             }
@@ -161,6 +146,7 @@ impl Known {
         }
         let json: Value = serde_json::from_str(&object.json).unwrap_or_default();
         let Some(kind) = of_children else {
+            self.class_uids.insert((id.kind, id.name.clone()), id.uid.clone());
             let (classes, name) = (Arc::make_mut(&mut self.classes), id.name.to_string());
             if *id.kind == PRIORITY_CLASSES {
                 classes.priorities.insert(name, Classes::read_priority(&json));
@@ -189,8 +175,7 @@ impl Known {
 
     /// After a relist, the name may have passed to another object already.
     fn remove(&mut self, id: &ObjectRef) -> Concern {
-        let Some(listing) = self.listings.get_mut(id.kind) else { return Concern::Some(Vec::new()) };
-        listing.present.remove(&id.uid);
+        let Some(listing) = self.listings.get(id.kind) else { return Concern::Some(Vec::new()) };
         if let Some(kind) = listing.of_children {
             return Concern::Some(self.unfile(id, kind).into_iter().collect());
         }
@@ -201,7 +186,8 @@ impl Known {
             }
             return Concern::Some(Vec::new());
         }
-        if !listing.present.values().any(|other| other.name == id.name) {
+        if self.class_uids.get(&(id.kind, id.name.clone())) == Some(&id.uid) {
+            self.class_uids.remove(&(id.kind, id.name.clone()));
             let classes = Arc::make_mut(&mut self.classes);
             if *id.kind == PRIORITY_CLASSES {
                 classes.priorities.remove(id.name.as_str());

@@ -1,8 +1,6 @@
 //! The controller: it runs on the leader, and carries out each cluster's plan.
 
-mod counters;
 mod known;
-mod memory;
 mod pass;
 mod writer;
 
@@ -15,17 +13,15 @@ use kube::core::{NamespaceResourceScope, ObjectMeta};
 use kube_runtime::controller::{Action, Config, Controller};
 use kube_runtime::reflector::{ObjectRef, store};
 use kube_runtime::watcher::Event;
+use prometheus::{IntCounter, IntCounterVec, Opts};
 use serde::{Deserialize, Deserializer};
 use serde_json::value::RawValue;
 
-pub(super) use counters::Counters;
-pub(super) use known::Concern;
-pub(super) use pass::Reconciler;
-
 use super::resource::{KUBE_CLUSTERS, Stored};
 use super::settings::Settings;
-use crate::framework::Surroundings;
-use crate::model::{ApiKind, Clock, CustomEvent, SystemClock, wire};
+use crate::{ApiKind, CustomEvent, CustomObject, Handle, Moment, Setup};
+pub(super) use known::Concern;
+pub(super) use pass::Reconciler;
 
 /// With the writes that each pass has in flight, this leaves the API server room for binds.
 const MOST_PASSES_AT_ONCE: u16 = 4;
@@ -34,13 +30,9 @@ const SETTLING_TIME: Duration = Duration::from_millis(20);
 /// A timer beyond this is set again when it goes off.
 const LONGEST_SLEEP: Duration = Duration::from_secs(3600);
 
-pub(super) async fn run(
-    surroundings: Surroundings,
-    settings: Settings,
-    counters: Counters,
-) -> anyhow::Result<()> {
-    let reconciler = Arc::new(Reconciler::new(surroundings.io, surroundings.mailbox, settings, counters));
-    let events = (surroundings.watch)(reconciler.known().watches());
+pub(super) async fn run(handle: Handle, settings: Settings, counters: Counters) -> anyhow::Result<()> {
+    let reconciler = Arc::new(Reconciler::new(handle, settings, counters));
+    let events = reconciler.handle.watch(reconciler.known().watches());
     let (reader, mut writer) = store();
     let shared = Arc::clone(&reconciler);
     let concerned =
@@ -52,10 +44,8 @@ pub(super) async fn run(
         .with_config(Config::default().concurrency(MOST_PASSES_AT_ONCE).debounce(SETTLING_TIME))
         .run(
             async |stored: Arc<Stored>, reconciler: Arc<Reconciler>| {
-                // A new clock each time, since deadlines are times of day.
-                let clock = SystemClock::new();
-                let wake_at = reconciler.reconcile(&stored, clock.now()).await;
-                let sleep = wake_at.map(|at| at.since(clock.now()).min(LONGEST_SLEEP));
+                let wake_at = reconciler.reconcile(&stored, Moment::now()).await;
+                let sleep = wake_at.map(|at| at.since(Moment::now()).min(LONGEST_SLEEP));
                 Ok::<_, std::convert::Infallible>(sleep.map_or_else(Action::await_change, Action::requeue))
             },
             |_, never, _| match *never {},
@@ -99,7 +89,7 @@ fn take_in(
 /// `Controller` asks for this, though it is given its objects.
 impl<'de> Deserialize<'de> for Stored {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        Ok(Self::read(&wire::decode_custom(
+        Ok(Self::read(&CustomObject::from_json(
             &KUBE_CLUSTERS,
             Box::<RawValue>::deserialize(deserializer)?.into(),
         )))
@@ -132,5 +122,40 @@ impl kube::Resource for Stored {
 
     fn meta_mut(&mut self) -> &mut ObjectMeta {
         &mut self.metadata
+    }
+}
+
+#[derive(Clone)]
+pub(crate) struct Counters {
+    passes: IntCounterVec,
+    writes: IntCounterVec,
+    replacements: IntCounter,
+}
+
+impl Counters {
+    pub(crate) fn new() -> prometheus::Result<Self> {
+        Ok(Self {
+            passes: IntCounterVec::new(
+                Opts::new(
+                    "berth_kube_cluster_reconciles_total",
+                    "Looks at a KubeCluster, by how they ended.",
+                ),
+                &["result"],
+            )?,
+            writes: IntCounterVec::new(
+                Opts::new("berth_kube_cluster_writes_total", "Writes to KubeClusters and their objects."),
+                &["kind", "verb", "result"],
+            )?,
+            replacements: IntCounter::new(
+                "berth_kube_cluster_replacements_total",
+                "Failed pods that a restart policy replaces.",
+            )?,
+        })
+    }
+
+    pub(crate) fn register(&self, setup: &mut Setup) {
+        setup.register(self.passes.clone());
+        setup.register(self.writes.clone());
+        setup.register(self.replacements.clone());
     }
 }

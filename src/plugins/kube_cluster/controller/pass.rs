@@ -1,31 +1,37 @@
 //! One look at one cluster.
 
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::collections::BTreeMap;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
 
 use futures::future::join_all;
 use serde_json::json;
 
-use super::counters::Counters;
+use super::super::child::{Child, Children, Key, Kind, REPLACEMENTS};
+use super::super::life_cycle::ClusterEvent;
+use super::super::objects::merge_patch;
+use super::super::plan::{Circumstances, Plan, plan};
+use super::super::resource::Stored;
+use super::super::roster::Replacements;
+use super::super::settings::Settings;
+use super::Counters;
 use super::known::Known;
-use super::memory::{Memory, REMINDER};
-use super::writer::Halt;
-use crate::framework::{Mailbox, Plugin};
-use crate::io::Io;
-use crate::model::{Bulletin, Moment};
-use crate::plugins::kube_cluster::KubeCluster;
-use crate::plugins::kube_cluster::child::{Children, Kind, REPLACEMENTS};
-use crate::plugins::kube_cluster::objects::merge_patch;
-use crate::plugins::kube_cluster::plan::{Circumstances, Notice, Plan, plan};
-use crate::plugins::kube_cluster::replacements::Replacements;
-use crate::plugins::kube_cluster::resource::Stored;
-use crate::plugins::kube_cluster::settings::Settings;
+use crate::{Backoff, Event, Handle, Moment};
 
 const MOST_WRITES_AT_ONCE: usize = 8;
 
+/// Why a pass ends early.
+pub(super) enum Halt {
+    /// A watch has yet to show something, and will start the next pass.
+    Behind,
+    Invalid(ClusterEvent),
+    NameTaken(ClusterEvent),
+    Failed(ClusterEvent),
+}
+
 pub(crate) struct Reconciler {
-    pub(super) io: Io,
     pub(super) counters: Counters,
-    mailbox: Mailbox,
+    pub(super) handle: Handle,
     settings: Settings,
     known: Mutex<Known>,
 }
@@ -37,8 +43,8 @@ pub(super) struct Pass<'a> {
 }
 
 impl Reconciler {
-    pub(crate) fn new(io: Io, mailbox: Mailbox, settings: Settings, counters: Counters) -> Self {
-        Self { io, counters, mailbox, known: Mutex::new(Known::new(&settings)), settings }
+    pub(crate) fn new(handle: Handle, settings: Settings, counters: Counters) -> Self {
+        Self { handle, counters, known: Mutex::new(Known::new(&settings)), settings }
     }
 
     pub(crate) fn known(&self) -> MutexGuard<'_, Known> {
@@ -55,12 +61,12 @@ impl Reconciler {
                 ("done", None)
             }
             Err(Halt::Behind) => ("waiting", None),
-            Err(Halt::Invalid(notice)) => {
-                pass.warn(notice).await;
+            Err(Halt::Invalid(event)) => {
+                pass.warn(event).await;
                 ("invalid", Some(now + REMINDER))
             }
-            Err(Halt::Failed(notice) | Halt::NameTaken(notice)) => {
-                pass.warn(notice).await;
+            Err(Halt::Failed(event) | Halt::NameTaken(event)) => {
+                pass.warn(event).await;
                 ("error", pass.remember(Memory::failed).map(|delay| now + delay))
             }
         };
@@ -92,7 +98,7 @@ impl Pass<'_> {
 
     fn check_that_watches_are_level(&self, known: &mut Known) -> Result<(), Halt> {
         let is_complete =
-            known.is_complete().map_err(|why| Halt::Failed(Notice::warning("FailedWatch", why)))?;
+            known.is_complete().map_err(|why| Halt::Failed(ClusterEvent::warning("FailedWatch", why)))?;
         let memory = known.memory_of(&self.stored.id).ok_or(Halt::Behind)?;
         let is_outdated = memory.outdated.iter().any(|version| version == self.stored.version());
         if !is_complete || is_outdated || memory.waits_until(self.now).is_some() {
@@ -125,11 +131,11 @@ impl Pass<'_> {
             self.try_out(sample).await?;
         }
         self.record(&plan).await?;
-        for notice in plan.news {
-            self.announce(notice).await;
+        for event in plan.news {
+            self.announce(event).await;
         }
-        for notice in plan.supply.warnings {
-            self.warn(notice).await;
+        for event in plan.supply.warnings {
+            self.warn(event).await;
         }
         for stray in plan.strays.iter().filter(|stray| self.is_news(format!("stray {}", stray.uid))) {
             let (cluster, kind) = (self.stored.id.path(), stray.kind.api().kind);
@@ -174,19 +180,18 @@ impl Pass<'_> {
         Ok(())
     }
 
-    fn is_news(&self, remark: String) -> bool {
-        self.remember(|memory| memory.is_news(remark, self.stored.metadata.generation, self.now))
-            == Some(true)
+    fn is_news(&self, note: String) -> bool {
+        self.remember(|memory| memory.is_news(note, self.stored.metadata.generation, self.now)) == Some(true)
     }
 
     /// For a problem that lasts, and that every pass finds again.
-    async fn warn(&self, notice: Notice) {
-        if self.is_news(notice.note.clone()) {
-            self.announce(notice).await;
+    async fn warn(&self, event: ClusterEvent) {
+        if self.is_news(event.note.clone()) {
+            self.announce(event).await;
         }
     }
 
-    async fn announce(&self, Notice { is_warning, reason, note }: Notice) {
+    async fn announce(&self, ClusterEvent { is_warning, reason, note }: ClusterEvent) {
         let about = self.stored.id.clone();
         let cluster = format!("{}/{}", about.namespace, about.name);
         if is_warning {
@@ -195,8 +200,8 @@ impl Pass<'_> {
             tracing::info!(cluster, note, "{reason}");
         }
         self.reconciler
-            .mailbox
-            .announce(Bulletin { about, source: KubeCluster::NAME, is_warning, reason, note })
+            .handle
+            .record(Event { regarding: about, action: "KubeCluster", is_warning, reason, note })
             .await;
     }
 }
@@ -223,4 +228,76 @@ fn worst(outcomes: impl IntoIterator<Item = Result<(), Halt>>) -> Result<(), Hal
         Halt::Behind => 2,
     };
     halts.min_by_key(rank).map_or(Ok(()), Err)
+}
+
+/// Names are fixed and every other write has a precondition, so giving up early can cost only a refusal.
+const LONGEST_WAIT_FOR_A_WATCH: Duration = Duration::from_secs(30);
+const RETRY: Backoff = Backoff { initial: Duration::from_millis(500), max: Duration::from_secs(60) };
+/// Events expire after an hour, so a problem that lasts is told again.
+pub(super) const REMINDER: Duration = Duration::from_secs(1800);
+const MOST_NOTES: usize = 64;
+
+#[derive(Default)]
+pub(super) struct Memory {
+    /// The objects that berth has written, each as it was before, until the watch shows it otherwise.
+    unseen: BTreeMap<Key, Option<Arc<Child>>>,
+    unseen_until: Moment,
+    /// Versions of the KubeCluster that are known not to be the latest.
+    pub outdated: Vec<String>,
+    /// Whether berth has looked for objects that its watches would miss.
+    pub is_surveyed: bool,
+    failures: u32,
+    /// What has been said of this generation of the spec, and when.
+    said: BTreeMap<String, Moment>,
+    generation: Option<i64>,
+}
+
+fn are_alike(left: Option<&Arc<Child>>, right: Option<&Arc<Child>>) -> bool {
+    let [left, right] = [left, right].map(|child| child.map(|it| (&it.uid, &it.version, it.is_terminating)));
+    left == right
+}
+
+impl Memory {
+    pub(super) fn expect_change(&mut self, key: &Key, before: Option<&Arc<Child>>, now: Moment) {
+        self.unseen.insert(key.clone(), before.cloned());
+        self.unseen_until = now + LONGEST_WAIT_FOR_A_WATCH;
+    }
+
+    pub(super) fn expect_nothing(&mut self, key: &Key) {
+        self.unseen.remove(key);
+    }
+
+    pub(super) fn saw(&mut self, key: &Key, child: Option<&Arc<Child>>) {
+        if self.unseen.get(key).is_some_and(|before| !are_alike(before.as_ref(), child)) {
+            self.unseen.remove(key);
+        }
+    }
+
+    /// Until when to wait for the watches to show berth's own writes, unless they have.
+    pub(super) fn waits_until(&mut self, now: Moment) -> Option<Moment> {
+        if now >= self.unseen_until {
+            self.unseen.clear();
+        }
+        (!self.unseen.is_empty()).then_some(self.unseen_until)
+    }
+
+    pub(super) fn succeeded(&mut self) {
+        self.failures = 0;
+    }
+
+    /// Returns how long to wait before the next try.
+    pub(super) fn failed(&mut self) -> Duration {
+        self.failures = self.failures.saturating_add(1);
+        RETRY.after(self.failures)
+    }
+
+    pub(super) fn is_news(&mut self, note: String, generation: Option<i64>, now: Moment) -> bool {
+        let is_same_spec = std::mem::replace(&mut self.generation, generation) == generation;
+        self.said.retain(|_, at| is_same_spec && now.since(*at) < REMINDER);
+        let is_news = self.said.len() < MOST_NOTES && !self.said.contains_key(&note);
+        if is_news {
+            self.said.insert(note, now);
+        }
+        is_news
+    }
 }

@@ -4,26 +4,17 @@ use std::sync::Arc;
 
 use serde_json::{Value, json};
 
-use super::pass::Pass;
-use crate::io::{IoError, Request};
-use crate::model::ApiKind;
-use crate::plugins::kube_cluster::child::{Child, Key, Kind};
-use crate::plugins::kube_cluster::labels;
-use crate::plugins::kube_cluster::plan::{FAILED_VALIDATION, Notice};
-use crate::plugins::kube_cluster::resource::KUBE_CLUSTERS;
-use crate::plugins::kube_cluster::supply::{Write, name_taken};
+use super::super::child::{Child, Key, Kind};
+use super::super::labels;
+use super::super::life_cycle::ClusterEvent;
+use super::super::plan::FAILED_VALIDATION;
+use super::super::resource::KUBE_CLUSTERS;
+use super::super::supply::{Write, name_taken};
+use super::pass::{Halt, Pass};
+use crate::{ApiKind, IoError, Request};
 
 /// The CRD lets any field through in a template, so a misspelt one would vanish in silence.
 const STRICTLY: &str = "?fieldValidation=Strict";
-
-/// Why a pass ends early.
-pub(super) enum Halt {
-    /// A watch has yet to show something, and will start the next pass.
-    Behind,
-    Invalid(Notice),
-    NameTaken(Notice),
-    Failed(Notice),
-}
 
 /// The object has changed or gone since the watch showed it.
 fn is_overtaken(error: &IoError) -> bool {
@@ -36,7 +27,10 @@ fn failed(reason: &'static str, action: &str, kind: &ApiKind, name: &str, error:
     } else {
         ""
     };
-    Halt::Failed(Notice::warning(reason, format!("cannot {action} {} {name}: {error}{hint}", kind.kind)))
+    Halt::Failed(ClusterEvent::warning(
+        reason,
+        format!("cannot {action} {} {name}: {error}{hint}", kind.kind),
+    ))
 }
 
 fn deletion(path: String, uid: &str) -> Request {
@@ -70,7 +64,7 @@ impl Pass<'_> {
     }
 
     async fn send(&self, kind: &ApiKind, verb: &str, request: Request) -> Result<Vec<u8>, IoError> {
-        let reply = self.reconciler.io.send(request).await;
+        let reply = self.reconciler.handle.io.send(request).await;
         let result = match &reply {
             Ok(_) => "ok",
             Err(error) if error.status() == Some(409) => "conflict",
@@ -82,7 +76,7 @@ impl Pass<'_> {
 
     async fn get(&self, kind: &ApiKind, name: &str) -> Result<Option<Value>, Halt> {
         let path = format!("{}/{name}", kind.collection(&self.stored.id.namespace));
-        match self.reconciler.io.send(Request::get(path)).await {
+        match self.reconciler.handle.io.send(Request::get(path)).await {
             Ok(reply) => Ok(Some(parse(&reply))),
             Err(error) if error.status() == Some(404) => Ok(None),
             Err(error) => Err(failed("FailedGet", "read", kind, name, &error)),
@@ -145,15 +139,14 @@ impl Pass<'_> {
     /// webhook may answer otherwise later.
     pub(super) async fn try_out(&self, pod: &Value) -> Result<(), Halt> {
         let path = format!("{}{STRICTLY}&dryRun=All", self.collection(Kind::Pod));
-        let Err(error) = self.reconciler.io.send(Request::create(path, pod.to_string())).await else {
+        let Err(error) = self.reconciler.handle.io.send(Request::create(path, pod.to_string())).await else {
             return Ok(());
         };
         let name = pod["metadata"]["name"].as_str().unwrap_or_default();
         match error.status() {
-            Some(400 | 422) if !error.to_string().contains("denied") => Err(Halt::Invalid(Notice::warning(
-                FAILED_VALIDATION,
-                format!("the template of {name}: {error}"),
-            ))),
+            Some(400 | 422) if !error.to_string().contains("denied") => Err(Halt::Invalid(
+                ClusterEvent::warning(FAILED_VALIDATION, format!("the template of {name}: {error}")),
+            )),
             Some(400..500) => Ok(()),
             _ => Err(failed("FailedCreate", "check", Kind::Pod.api(), name, &error)),
         }

@@ -6,10 +6,10 @@ mod slurm;
 use rand::rngs::StdRng;
 
 use super::child::Files;
-use super::cluster::{Cluster, ReplicaType};
+use super::cluster::{Cluster, Layout, ReplicaType};
 use super::roster::Roster;
 use super::template::{Port, Strings};
-use crate::document::FieldError;
+use crate::FieldError;
 
 pub(super) const SCHEMAS: [&dyn Schema; 2] = [&slurm::Slurm, &pbs::Pbs];
 
@@ -19,21 +19,10 @@ pub(super) const SECRET_PATH: &str = "/etc/kubecluster-secret";
 /// Where init containers can leave software for the main container.
 pub(super) const SHARE_PATH: &str = "/mnt/share";
 
-/// A schema's names and paths.
-pub(super) struct Layout {
-    /// The value of `spec.clusterType`.
-    pub cluster_type: &'static str,
-    pub head_type: &'static str,
-    /// Ends the name of the Secret, if there is one.
-    pub secret_suffix: Option<&'static str>,
-    /// Where the software looks for its configuration. The start script puts it there.
-    pub configuration_path: &'static str,
-    /// The emptyDir that init containers see at [`SHARE_PATH`].
-    pub share_volume: &'static str,
-    /// Where the main container sees it.
-    pub share_path: &'static str,
-    /// What the copying init container takes from its image.
-    pub software: &'static [&'static str],
+impl Cluster {
+    pub(super) fn schema(&self) -> &'static dyn Schema {
+        SCHEMAS[self.schema_index]
+    }
 }
 
 impl Layout {

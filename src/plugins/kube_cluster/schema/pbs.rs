@@ -2,12 +2,12 @@
 
 use rand::rngs::StdRng;
 
+use super::super::child::Files;
+use super::super::cluster::{Cluster, ReplicaType};
+use super::super::roster::Roster;
+use super::super::template::{Port, Strings};
 use super::{Layout, PodChanges, SHARE_PATH, Schema, Site, files};
-use crate::document::FieldError;
-use crate::plugins::kube_cluster::child::Files;
-use crate::plugins::kube_cluster::cluster::{Cluster, ReplicaType};
-use crate::plugins::kube_cluster::roster::Roster;
-use crate::plugins::kube_cluster::template::{Port, Strings};
+use crate::FieldError;
 
 const SCRIPT: &str = concat!(include_str!("preamble.sh"), "\n", include_str!("pbs.sh"));
 const SERVER_SCRIPT: &str = "entrypoint.sh";

@@ -7,14 +7,13 @@ use base64::prelude::BASE64_STANDARD;
 use rand::rngs::StdRng;
 use rand::{Rng, RngExt};
 
+use super::super::child::Files;
+use super::super::cluster::{Cluster, ReplicaType};
+use super::super::gang::running_requests;
+use super::super::roster::{Roster, Slot};
+use super::super::template::{Port, Strings};
 use super::{Layout, PodChanges, Schema, Site, files};
-use crate::document::FieldError;
-use crate::model::{CPU, MEMORY, Resources, format_amount};
-use crate::plugins::kube_cluster::child::Files;
-use crate::plugins::kube_cluster::cluster::{Cluster, ReplicaType};
-use crate::plugins::kube_cluster::requests::running_requests;
-use crate::plugins::kube_cluster::roster::{Roster, Slot};
-use crate::plugins::kube_cluster::template::{Port, Strings};
+use crate::{CPU, FieldError, MEMORY, Resources, format_amount};
 
 const SCRIPT: &str = concat!(include_str!("preamble.sh"), "\n", include_str!("slurm.sh"));
 const CONTROLLER_SCRIPT: &str = "controller-entrypoint";

@@ -14,14 +14,14 @@ use tokio::sync::mpsc;
 
 use super::demo;
 use crate::document;
-use crate::framework::{Effects, Ledgers, Letter, Mailbox};
+use crate::framework::{Effects, Outcome, PluginCaches};
 use crate::io::{Io, IoError, Request, Transport};
-use crate::model::{ApiKind, CustomEvent, Moment, Scope, wire};
+use crate::model::{ApiKind, CustomEvent, CustomObject, Moment, ObjectRef, Scope, Sweep};
 use crate::plugins::kube_cluster::controller::{Concern, Counters, Reconciler};
 use crate::plugins::kube_cluster::labels;
 use crate::plugins::kube_cluster::resource::{KUBE_CLUSTERS, Stored};
 use crate::plugins::kube_cluster::settings::Settings;
-use crate::testing::{Harness, Store, is_of};
+use crate::testing::{Store, handle, is_of};
 
 #[derive(Clone, Copy)]
 pub enum Fault {
@@ -78,8 +78,6 @@ pub struct Rig {
     server: Arc<Mutex<Server>>,
     settings: Settings,
     berth: Berth,
-    /// Any snapshot serves to open a letter.
-    core: Harness,
     pub now: Moment,
     /// The kinds whose watches deliver nothing.
     pub stalled: Vec<&'static str>,
@@ -90,27 +88,28 @@ pub struct Rig {
 /// What a restart loses.
 struct Berth {
     reconciler: Reconciler,
-    letters: mpsc::Receiver<Letter>,
+    updates: mpsc::Receiver<Outcome>,
     /// How much of the log each watch has delivered.
     cursors: BTreeMap<&'static ApiKind, (Scope, usize)>,
+    /// As in `Handle::watch`.
+    sweeps: BTreeMap<&'static ApiKind, Sweep<ObjectRef>>,
     stored: Option<Stored>,
     wake_at: Option<Moment>,
 }
 
 impl Berth {
     fn new(server: &Arc<Mutex<Server>>, settings: &Settings) -> Self {
-        let (mailbox, letters) = Mailbox::new();
-        let reconciler =
-            Reconciler::new(Io::new(server.clone()), mailbox, settings.clone(), Counters::new().unwrap());
+        let (handle, updates) = handle(Io::new(server.clone()));
+        let reconciler = Reconciler::new(handle, settings.clone(), Counters::new().unwrap());
         let cursors =
             reconciler.known().watches().into_iter().map(|(kind, scope)| (kind, (scope, 0))).collect();
-        Self { reconciler, letters, cursors, stored: None, wake_at: None }
+        Self { reconciler, updates, cursors, sweeps: BTreeMap::new(), stored: None, wake_at: None }
     }
 
     fn show(&mut self, kind: &'static ApiKind, object: &Value, is_deleted: bool) {
         let is_selected = self.cursors[kind].0.labels.is_none()
             || object["metadata"]["labels"][labels::CONTROLLER].is_string();
-        let object = wire::decode_custom(kind, object.to_string().into());
+        let object = CustomObject::from_json(kind, object.to_string().into());
         if *kind == KUBE_CLUSTERS {
             self.stored = (!is_deleted).then(|| Stored::read(&object));
         }
@@ -122,6 +121,9 @@ impl Berth {
     }
 
     fn tell(&mut self, kind: &'static ApiKind, event: CustomEvent) {
+        for missed in self.sweeps.entry(kind).or_default().follow(&event) {
+            self.tell(kind, CustomEvent::Deleted(missed));
+        }
         if !matches!(self.reconciler.known().take_in(kind, &event), Concern::Some(clusters) if clusters.is_empty())
         {
             self.wake_at = Some(Moment::default());
@@ -142,7 +144,6 @@ impl Rig {
             berth: Berth::new(&server, &Settings::default()),
             server,
             settings: Settings::default(),
-            core: Harness::new(),
             now: Moment::parse("2026-01-01T00:00:00Z").unwrap(),
             stalled: Vec::new(),
             events: Vec::new(),
@@ -217,10 +218,10 @@ impl Rig {
             };
             berth.wake_at = berth.reconciler.reconcile(stored, self.now).now_or_never().unwrap();
             let mut out = Effects::default();
-            while let Ok(letter) = berth.letters.try_recv() {
-                letter.deliver(&Ledgers::default(), self.core.scheduler.snapshot(), &mut out);
+            while let Ok(outcome) = berth.updates.try_recv() {
+                outcome.update.unwrap()(&PluginCaches::default(), &mut out);
             }
-            self.events.extend(out.bulletins.iter().map(|it| format!("{}: {}", it.reason, it.note)));
+            self.events.extend(out.events.iter().map(|it| format!("{}: {}", it.reason, it.note)));
         }
         panic!("the controller spins: {:?}", self.writes());
     }

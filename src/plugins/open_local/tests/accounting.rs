@@ -11,8 +11,8 @@ fn sized(size: i64) -> Value {
 }
 
 fn next_chore(world: &mut World) -> &mut World {
-    let chore: Chore = world.settle().store.storage_chores().remove(0);
-    world.store.carry_out(chore);
+    let work: Chore = world.settle().store.storage_chores().remove(0);
+    world.store.carry_out(work);
     world
 }
 

@@ -2,10 +2,10 @@
 
 use super::*;
 use crate::model::Object;
-use crate::plugins::open_local::args::{Policy, Strategy};
+use crate::plugins::open_local::cache::Pools;
 use crate::plugins::open_local::demand::Demand;
-use crate::plugins::open_local::ledger::Pools;
-use crate::plugins::open_local::plan::Planner;
+use crate::plugins::open_local::plan::Allocator;
+use crate::plugins::open_local::{Policy, Strategy};
 use crate::testing::decode;
 
 const BINPACK: Policy = Policy { strategy: Strategy::Binpack, device_weight: 0 };
@@ -23,13 +23,13 @@ fn plans(world: &mut World, policy: Policy, pod: &Value) -> Vec<String> {
     let Object::Pod(pod) = decode(pod) else { panic!("not a pod") };
     world.settle().inspect(move |pools: &mut Pools| {
         let demand = Demand::of(&pod, pools, &pools.storage.borrow()).unwrap();
-        let mut planner = Planner::new(&demand, policy);
+        let mut allocator = Allocator::new(&demand, policy);
         let plans = pools.books.rooms().filter_map(|(node, room)| {
-            planner.plan(room, &[], |_| true).ok()?;
-            let mut choices = planner.choices(room);
+            allocator.plan(room, &[], |_| true).ok()?;
+            let mut choices = allocator.choices(room);
             choices.sort_by_key(|(request, _)| request.claim.id.name.clone());
             let chosen: String = choices.iter().map(|(_, pool)| format!("{} ", pool.name)).collect();
-            Some(format!("{node}: {chosen}{}", planner.score(room)))
+            Some(format!("{node}: {chosen}{}", allocator.score(room)))
         });
         let mut plans: Vec<String> = plans.collect();
         plans.sort();

@@ -4,7 +4,7 @@ use rand::RngExt;
 use rand::seq::IndexedRandom;
 
 use super::*;
-use crate::plugins::open_local::ledger::Pools;
+use crate::plugins::open_local::cache::Pools;
 use crate::testing::disks::{check_disks, disks_of};
 use crate::testing::{Faults, for_each_seed, phase};
 
@@ -107,13 +107,13 @@ fn run(seed: u64) -> usize {
         world.store.list(kind).iter().for_each(|object| world.store.delete(object));
     }
     let left = world.wait(60).inspect(|pools: &mut Pools| {
-        let Pools { books, counted, claim_by_volume, holds, notices, blocked, .. } = pools;
+        let Pools { books, counted, claim_by_volume, holds, annotations, blocked, .. } = pools;
         [
             books.by_node.len(),
             counted.len(),
             claim_by_volume.len(),
             holds.len(),
-            notices.pods().len(),
+            annotations.by_pod.len(),
             blocked.len(),
         ]
     });

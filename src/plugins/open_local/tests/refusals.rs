@@ -116,6 +116,6 @@ fn a_malformed_pool_annotation_is_reported_and_replaced() {
         world
             .events
             .iter()
-            .any(|it| matches!(&it.kind, EventKind::Remark(remark) if remark.reason == "InvalidAnnotation"))
+            .any(|it| matches!(&it.kind, EventKind::Other(event) if event.reason == "InvalidAnnotation"))
     );
 }

@@ -1,0 +1,170 @@
+//! What the core says when it is asked. Routes send these as JSON, and commands print them.
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use crate::model::Symbol;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) enum Verdict {
+    #[default]
+    DoesNotFit,
+    Fits,
+    /// It has a node, and is on its way to being bound there.
+    Reserved,
+    Bound,
+    Finished,
+}
+
+#[derive(Debug, Default, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub(crate) struct Explanation {
+    pub namespace: Symbol,
+    pub name: String,
+    pub verdict: Verdict,
+    pub summary: String,
+    pub node: Option<Symbol>,
+    /// What the pod was told at its last attempt.
+    pub last_message: Option<Symbol>,
+    pub gang: Option<GangProgress>,
+    /// The rules that refuse the pod whatever the node.
+    pub everywhere: Vec<Rule>,
+    /// The nodes that are ruled out, the nearest to fitting first.
+    pub groups: Vec<NodeGroup>,
+    pub nearest: Vec<NearMiss>,
+    pub preemption: Option<Eviction>,
+    pub ranking: Option<NodeRanking>,
+    /// What limits this answer.
+    pub notes: Vec<String>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct GangProgress {
+    pub name: String,
+    pub quorum: i64,
+    /// The members that have a node, or found one in the dry run.
+    pub reached: i64,
+    /// The first that found none. The groups and the nearest misses are then about that member.
+    pub stuck: Option<String>,
+    pub is_held: bool,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) struct Rule {
+    pub plugin: Option<String>,
+    pub text: String,
+}
+
+/// Nodes that fail the same rules.
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) struct NodeGroup {
+    pub causes: Vec<Rule>,
+    pub nodes: Vec<Symbol>,
+    /// For the first of `nodes`, or for all of them.
+    pub details: Vec<NodeDetail>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) struct NodeDetail {
+    pub node: Symbol,
+    pub rules: Vec<Rule>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) struct NearMiss {
+    pub node: Symbol,
+    /// Together they make the pod fit. Each has an `action`, that action's fields, and a `text`.
+    pub changes: Vec<Value>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) struct Eviction {
+    pub node: Symbol,
+    pub victims: Vec<String>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) struct NodeRanking {
+    pub feasible: usize,
+    /// The nodes with the top total. The winner is drawn from them.
+    pub tied: usize,
+    pub nodes: Vec<RankedNode>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) struct RankedNode {
+    pub node: Symbol,
+    pub total: i64,
+    pub scores: Vec<PluginScore>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) struct PluginScore {
+    pub plugin: String,
+    /// Times the plugin's weight.
+    pub score: i64,
+}
+
+#[derive(Debug, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct Overview {
+    pub is_leader: bool,
+    pub pending_count: usize,
+    /// The largest groups first. Small ones may be left out.
+    pub pending: Vec<PendingGroup>,
+    pub gangs: Vec<GangSummary>,
+    pub utilization: Utilization,
+    pub pools: Vec<Pool>,
+}
+
+/// Pods that were told the same.
+#[derive(Debug, Serialize)]
+pub(crate) struct PendingGroup {
+    pub message: Symbol,
+    pub count: usize,
+    /// Some of them, as `namespace/name`.
+    pub pods: Vec<String>,
+}
+
+/// A gang's row in the overview.
+#[derive(Debug, Serialize)]
+#[serde(rename_all = "camelCase")]
+#[allow(missing_docs, reason = "they are the overview's columns")]
+pub struct GangSummary {
+    pub namespace: Symbol,
+    pub name: Symbol,
+    pub state: &'static str,
+    /// `None` if its group is missing or malformed.
+    pub quorum: Option<i64>,
+    pub members: i64,
+    pub placed: i64,
+    pub waiting_member: Option<String>,
+}
+
+#[derive(Debug, Serialize)]
+pub(crate) struct Utilization {
+    pub nodes: Vec<Symbol>,
+    pub resources: Vec<ResourceUsage>,
+}
+
+/// Amounts are in the order of the nodes: millicores for CPU, and otherwise whole units.
+#[derive(Debug, Serialize)]
+pub(crate) struct ResourceUsage {
+    pub resource: Symbol,
+    pub allocatable: Vec<i64>,
+    pub requested: Vec<i64>,
+}
+
+/// Something other than a node's own resources that a plugin gives out.
+#[derive(Debug, Serialize)]
+#[allow(missing_docs, reason = "they are the overview's columns")]
+pub struct Pool {
+    pub kind: &'static str,
+    /// A node or a subnet.
+    pub place: Symbol,
+    pub name: Symbol,
+    pub unit: &'static str,
+    pub used: i64,
+    pub total: i64,
+}

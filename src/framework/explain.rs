@@ -1,0 +1,148 @@
+//! Explaining: every rule on every node, where a cycle stops at a node's first, and figures for one node.
+
+use std::sync::Arc;
+
+use super::candidates::Refusal;
+use super::{Candidates, Cycle, CycleState, Plugin, Run, Stage};
+use crate::cache::NodeSet;
+use crate::model::{NodeId, Pod, Symbol, Taint};
+
+/// Of the pods that are in the way, this many are named. With more, none is worth deleting.
+const MOST_PODS_NAMED: usize = 3;
+
+/// A change that may lift an obstacle. It is suggested only once a dry run has shown that it works.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) enum Fix {
+    LowerRequest {
+        resource: Symbol,
+        to: i64,
+    },
+    Tolerate(Taint),
+    /// Takes every requirement on this label out of the node selector and the required node affinity.
+    DropNodeRequirement(Symbol),
+    RaiseMaxSkew {
+        topology_key: Symbol,
+        to: i32,
+    },
+    Uncordon,
+    Delete(Arc<Pod>),
+}
+
+/// What keeps a pod off one node, in figures.
+pub struct Obstacle {
+    pub(crate) detail: String,
+    pub(crate) fixes: Vec<Fix>,
+}
+
+impl Obstacle {
+    /// `detail` follows the node's name, as in `has 0 of 4 seats free`.
+    pub fn new(detail: String) -> Self {
+        Self::fixable(detail, None)
+    }
+
+    pub(crate) fn fixable(detail: String, fixes: impl IntoIterator<Item = Fix>) -> Self {
+        Self { detail, fixes: fixes.into_iter().collect() }
+    }
+
+    /// Reads `{what}: ns/a, ns/b`. `None` if there are no such pods.
+    pub(crate) fn of_pods<'a>(what: &str, pods: impl Iterator<Item = &'a Arc<Pod>>) -> Option<Self> {
+        let pods: Vec<&Arc<Pod>> = pods.take(MOST_PODS_NAMED + 1).collect();
+        let mut names: Vec<String> = pods.iter().take(MOST_PODS_NAMED).map(ToString::to_string).collect();
+        names.sort();
+        let is_all = pods.len() == names.len();
+        let detail = format!("{what}: {}{}", names.join(", "), if is_all { "" } else { " and more" });
+        (!pods.is_empty())
+            .then(|| Self::fixable(detail, pods.into_iter().filter(|_| is_all).cloned().map(Fix::Delete)))
+    }
+}
+
+/// Says more about a node that the plugin has dropped. Without it, the plugin's reason stands alone.
+pub trait Explain: Plugin {
+    /// Called for `berth explain`, after the filter.
+    fn explain(&self, cycle: &Cycle, state: &Self::State, node: NodeId) -> Vec<Obstacle>;
+}
+
+/// The nodes that one plugin drops for one reason.
+pub(crate) struct Cause {
+    pub plugin: usize,
+    pub reason: String,
+    pub nodes: NodeSet,
+}
+
+#[derive(Default)]
+pub(crate) struct Examination {
+    pub state: CycleState,
+    /// The plugins that refuse the pod as a whole, and why.
+    pub everywhere: Vec<(usize, String)>,
+    pub causes: Vec<Cause>,
+    /// The nodes that no cause covers.
+    pub passing: NodeSet,
+}
+
+impl Examination {
+    pub(crate) fn note(&mut self, refusals: Vec<Refusal>) {
+        for Refusal { plugin, reason, nodes } in refusals {
+            let reason = reason.to_string();
+            self.passing = std::mem::take(&mut self.passing).without(&nodes);
+            match self.causes.iter_mut().find(|known| (known.plugin, &known.reason) == (plugin, &reason)) {
+                Some(known) => known.nodes.add_all(&nodes),
+                None => self.causes.push(Cause { plugin, reason, nodes }),
+            }
+        }
+    }
+
+    pub(crate) fn finds_room(&self) -> bool {
+        self.everywhere.is_empty() && !self.passing.is_empty()
+    }
+}
+
+impl Run<'_> {
+    pub(crate) fn examine(&self, among: &NodeSet) -> Examination {
+        let mut found = Examination { passing: among.clone(), ..Examination::default() };
+        let Examination { state: CycleState { slots, shared, .. }, everywhere, .. } = &mut found;
+        let mut nodes = Candidates { keeps_all: true, ..Candidates::new(among.clone()) };
+        for (index, cycle, admits) in self.each(Stage::PreEnqueue, |plugin| &plugin.pre_enqueue, None) {
+            everywhere.extend((!admits(&cycle)).then(|| (index, "the pod is gated".to_owned())));
+        }
+        for (index, cycle, pre_filter) in
+            self.each(Stage::PreFilter, |plugin| &plugin.pre_filter, Some(shared))
+        {
+            nodes.plugin = index;
+            let outcome = pre_filter(&cycle, slots.of(index), &mut nodes);
+            shared.prefiltered(index);
+            if let Err(no) = outcome {
+                everywhere.push((
+                    index,
+                    self.profile.failure(Stage::PreFilter, index, no).into_reason().to_string(),
+                ));
+            }
+        }
+        for (index, cycle, filter) in self.each(Stage::Filter, |plugin| &plugin.filter, Some(shared)) {
+            if everywhere.iter().all(|(refuser, _)| *refuser != index) {
+                nodes.plugin = index;
+                filter(&cycle, slots.of(index), &mut nodes);
+            }
+        }
+        found.note(nodes.refusals);
+        found
+    }
+
+    /// What the plugins that dropped the node say of it, each with its plugin.
+    pub(crate) fn obstacles(&self, found: &mut Examination, node: NodeId) -> Vec<(usize, Obstacle)> {
+        let CycleState { slots, shared, .. } = &mut found.state;
+        let mut causes: Vec<&Cause> = found.causes.iter().filter(|it| it.nodes.contains(node)).collect();
+        causes.sort_by_key(|cause| cause.plugin);
+        let mut all = Vec::new();
+        for causes in causes.chunk_by(|left, right| left.plugin == right.plugin) {
+            let (index, plugin) = (causes[0].plugin, &self.profile.plugins[causes[0].plugin]);
+            let cycle = Cycle { shared: Some(shared), ..self.cycle(plugin) };
+            let mut own =
+                plugin.explain.as_ref().map_or_else(Vec::new, |it| it(&cycle, slots.of(index), node));
+            if own.is_empty() {
+                own.extend(causes.iter().map(|cause| Obstacle::new(cause.reason.clone())));
+            }
+            all.extend(own.into_iter().map(|obstacle| (index, obstacle)));
+        }
+        all
+    }
+}

@@ -1,0 +1,158 @@
+//! Choosing a node for one pod: prefilter, filter and score.
+
+use std::sync::Arc;
+
+use super::dry_run::total;
+use super::other_schedulers::YIELDING;
+use super::{Failure, Planner, QueuedPod, Status, Txn};
+use crate::cache::{NodeSet, Nomination};
+use crate::framework::{Candidates, Choice, CycleState, Diagnosis, Need, Reason, Rejected};
+use crate::model::{Changes, NodeId, Pod};
+
+pub(super) enum NoNode {
+    /// By the prefilters and filters.
+    Refused(Diagnosis),
+    Other(Failure),
+}
+
+/// The nominated pods whose room this one has to leave alone.
+fn rivals<'a>(queued: &QueuedPod, nominations: &'a [Nomination]) -> impl Iterator<Item = &'a Arc<Pod>> {
+    nominations.iter().filter(|it| it.outranks(&queued.pod, &queued.seniority)).map(|it| &it.pod)
+}
+
+impl Planner {
+    pub(super) fn rivals_on(&self, queued: &QueuedPod, node: NodeId) -> impl Iterator<Item = &Arc<Pod>> {
+        let snapshot = self.snapshot();
+        rivals(queued, snapshot.node(node).map_or(&[], |node| snapshot.nominations().on(&node.name)))
+    }
+
+    pub(super) fn cannot_honour(&self, queued: &QueuedPod) -> Option<String> {
+        self.profiles[queued.profile].cannot_honour(&queued.pod, &self.caches)
+    }
+
+    /// Why a pod that is on its way to a node no longer fits there.
+    pub(crate) fn recheck(
+        &mut self,
+        QueuedPod { pod, profile, .. }: &QueuedPod,
+        node: NodeId,
+    ) -> Option<Reason> {
+        let mut txn = self.begin();
+        txn.remove(&pod.uid);
+        txn.run(*profile, pod, txn.now()).recheck(node)
+    }
+}
+
+impl Txn<'_> {
+    pub(super) fn choose(&mut self, queued: &QueuedPod, state: &mut CycleState) -> Result<NodeId, NoNode> {
+        if let Some(message) = self.cannot_honour(queued) {
+            return Err(NoNode::Other(Failure::unsupported(message)));
+        }
+        if let Some(node) = self.nominated_if_ready(queued, state) {
+            return Ok(node);
+        }
+        let no_nodes = || NoNode::Other(Failure::no_nodes());
+        if self.snapshot().nodes().is_empty() {
+            return Err(no_nodes());
+        }
+
+        let (mut nodes, mut started) = (Candidates::new(self.snapshot().nodes().clone()), self.now());
+        let prepared = self.cycle(queued).pre_filter(state, &mut nodes);
+        self.time_stage(queued.profile, "PreFilter", Status::of(&prepared), &mut started);
+        match prepared {
+            Ok(()) => self.filter(queued, state, &mut nodes),
+            Err(Rejected::Unschedulable { plugin, reason }) => {
+                return Err(NoNode::Refused(self.cycle(queued).diagnose(nodes, Some((plugin, reason)))));
+            }
+            Err(rejected) => return Err(NoNode::Other(rejected.into())),
+        }
+
+        let run = self.cycle(queued);
+        if !nodes.nodes().is_empty() {
+            if queued.yields {
+                let contested = self.others.contested(&queued.pod, nodes.nodes(), run.snapshot);
+                nodes.reject(&contested, Reason::new(YIELDING, Changes::empty()));
+                if nodes.nodes().is_empty() {
+                    return Err(NoNode::Other(Failure::yielding()));
+                }
+            }
+            let failed = self.failed_nodes.to_avoid(&queued.pod, nodes.nodes(), run.snapshot, queued.started);
+            nodes.reject(&failed, Reason::new("node(s) refused the pod before", Changes::empty()));
+            run.narrow(state, &mut nodes);
+        }
+        self.time_stage(queued.profile, "Filter", Status::Success, &mut started);
+
+        let best = match nodes.nodes().len() {
+            0 => return Err(NoNode::Refused(run.diagnose(nodes, None))),
+            1 => nodes.nodes().nth(0).map(|node| (node, Choice::UNOPPOSED)),
+            _ => {
+                let mut ranking = self.ranking.borrow_mut();
+                let scored = run.score(state, nodes.nodes(), &mut ranking);
+                let status = if scored.is_ok() { Status::Success } else { Status::Error };
+                self.time_stage(queued.profile, "Score", status, &mut started);
+                scored.map_err(|message| NoNode::Other(Failure::error(message)))?;
+                ranking.best(nodes.nodes(), run.snapshot, &mut *self.rng.borrow_mut())
+            }
+        };
+        let (node, choice) = best.ok_or_else(no_nodes)?;
+        state.choice = Some(choice);
+        Ok(node)
+    }
+
+    pub(super) fn nominated_if_ready(
+        &mut self,
+        queued: &QueuedPod,
+        state: &mut CycleState,
+    ) -> Option<NodeId> {
+        let name = queued.nominated.as_ref().filter(|_| self.cannot_honour(queued).is_none())?;
+        let mut only = Candidates::new(self.snapshot().named(std::slice::from_ref(name)));
+        self.cycle(queued).pre_filter(state, &mut only).ok()?;
+        self.filter(queued, state, &mut only);
+        let is_contested = || !self.others.contested(&queued.pod, only.nodes(), self.snapshot()).is_empty();
+        only.nodes().nth(0).filter(|_| !(queued.yields_on(name) && is_contested()))
+    }
+
+    /// A node must pass twice: as it is, and with the nominated pods that this pod has to respect. The
+    /// first keeps the pod from counting on a partner that may never come.
+    fn filter(&mut self, queued: &QueuedPod, state: &mut CycleState, nodes: &mut Candidates) {
+        self.cycle(queued).filter(state, nodes, None);
+        self.filter_with_rivals(queued, nodes);
+    }
+
+    pub(super) fn filter_with_rivals(&mut self, queued: &QueuedPod, nodes: &mut Candidates) {
+        if nodes.left.is_empty() {
+            return;
+        }
+        let snapshot = self.snapshot();
+        let named =
+            snapshot.nominations().by_node().filter_map(|(name, on)| Some((snapshot.node_named(name)?, on)));
+        let contested = named.filter(|(id, _)| nodes.left.contains(*id));
+        let all: Vec<(NodeId, &Arc<Pod>)> =
+            contested.flat_map(|(id, on)| rivals(queued, on).map(move |pod| (id, pod))).collect();
+        if all.is_empty() {
+            return;
+        }
+        if let Some((fit, needs)) = self.cycle(queued).needs()
+            && all.iter().all(|(_, pod)| pod.spec.affinity_terms.is_empty())
+        {
+            let short_of = |need: &Need| -> NodeSet {
+                let left = |on: &[(NodeId, &Arc<Pod>)]| {
+                    snapshot.headroom(on[0].0, &need.resource) - total(on.iter().map(|it| it.1), need)
+                };
+                let by_node = all.chunk_by(|one, next| one.0 == next.0);
+                by_node.filter(|on| left(on) < need.amount.into()).map(|on| on[0].0).collect()
+            };
+            let shortages: Vec<NodeSet> = needs.iter().map(short_of).collect();
+            nodes.plugin = fit;
+            return nodes.reject_for_each(shortages.iter().zip(needs.into_iter().map(|need| need.reason)));
+        }
+        let all: Vec<(NodeId, Arc<Pod>)> = all.into_iter().map(|(id, pod)| (id, Arc::clone(pod))).collect();
+        let mut txn = self.nested();
+        all.iter().for_each(|(id, pod)| txn.add(pod, *id));
+        let mut contested = Candidates::new(all.iter().map(|(id, _)| *id).collect());
+        let (run, mut state) = (txn.cycle(queued), CycleState::default());
+        if run.pre_filter(&mut state, &mut contested).is_ok() {
+            run.filter(&mut state, &mut contested, None);
+        }
+        nodes.absorb(contested);
+    }
+}

@@ -1,0 +1,109 @@
+//! Deciding: a [`Unit`] and the cache in, a [`Plan`] out. Nothing here queues, writes or wakes a pod.
+
+mod choose;
+mod dry_run;
+mod explain;
+mod failed_nodes;
+mod failure;
+mod other_schedulers;
+mod place;
+mod plan;
+mod txn;
+mod unit;
+
+use std::cell::RefCell;
+use std::rc::Rc;
+use std::sync::Arc;
+
+use rand::SeedableRng;
+use rand::rngs::Xoshiro256PlusPlus;
+
+pub(crate) use explain::{Effort, Inquiry, node_ranking};
+use failed_nodes::FailedNodes;
+pub(crate) use failure::{Failure, Status};
+use other_schedulers::OtherSchedulers;
+#[cfg(test)]
+pub(crate) use other_schedulers::YIELDING;
+pub(crate) use plan::{Plan, Room, Unschedulable};
+pub(crate) use txn::Reservation;
+use txn::{Txn, Undo};
+pub(crate) use unit::{QueuedPod, Unit};
+
+use crate::cache::{Cache, Snapshot};
+use crate::framework::{PluginCaches, Profile, Ranking, Run, Signals};
+use crate::metrics::Metrics;
+use crate::model::{Clock, Moment, Pod};
+
+/// The cluster and the plugins: all that it takes to decide.
+pub(crate) struct Planner {
+    pub profiles: Vec<Profile>,
+    pub caches: PluginCaches,
+    pub cache: Cache,
+    pub others: OtherSchedulers,
+    pub failed_nodes: FailedNodes,
+    /// What plugins have said through their `Cycle`, until the scheduler acts on it.
+    pub signals: Signals,
+    pub metrics: Arc<Metrics>,
+    clock: Rc<dyn Clock>,
+    rng: RefCell<Xoshiro256PlusPlus>,
+    ranking: RefCell<Ranking>,
+    /// For the transactions that are open, the oldest change first.
+    undo_log: Vec<Undo>,
+    /// The steps that each decision starts with.
+    pub budget: i64,
+    steps_left: i64,
+}
+
+impl Planner {
+    pub(crate) fn new(
+        profiles: Vec<Profile>,
+        caches: PluginCaches,
+        clock: Rc<dyn Clock>,
+        seed: u64,
+        metrics: Arc<Metrics>,
+    ) -> Self {
+        let cache = Cache::followed_by(caches.follow_snapshot.clone());
+        let rng = RefCell::new(Xoshiro256PlusPlus::seed_from_u64(seed));
+        let (others, failed_nodes, signals, ranking, undo_log, steps_left) = Default::default();
+        Self {
+            profiles,
+            caches,
+            cache,
+            others,
+            failed_nodes,
+            signals,
+            metrics,
+            clock,
+            rng,
+            ranking,
+            undo_log,
+            budget: txn::BUDGET,
+            steps_left,
+        }
+    }
+
+    pub(crate) fn now(&self) -> Moment {
+        self.clock.now()
+    }
+
+    pub(crate) fn snapshot(&self) -> &Snapshot {
+        self.cache.snapshot()
+    }
+
+    /// A profile at work on a pod outside its scheduling cycle.
+    pub(crate) fn run<'a>(&'a self, profile: usize, pod: &'a Pod, now: Moment) -> Run<'a> {
+        let (profile, snapshot) = (&self.profiles[profile], self.snapshot());
+        Run { profile, pod, snapshot, signals: &self.signals, now, first_queued: Moment::default() }
+    }
+
+    fn cycle<'a>(&'a self, queued: &'a QueuedPod) -> Run<'a> {
+        Run { first_queued: queued.first_queued, ..self.run(queued.profile, &queued.pod, queued.started) }
+    }
+
+    /// Records how long a stage has taken since `started`, which then moves on for the next stage.
+    pub(crate) fn time_stage(&self, profile: usize, stage: &str, status: Status, started: &mut Moment) {
+        let (labels, now) = ([stage, status.stage_label(), &self.profiles[profile].name], self.now());
+        let taken = now.since(std::mem::replace(started, now));
+        self.metrics.stage_duration.with_label_values(&labels).observe(taken.as_secs_f64());
+    }
+}

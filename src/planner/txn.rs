@@ -1,0 +1,177 @@
+//! A transaction: changes to the cache and to the plugins' caches that are undone unless they are kept.
+
+use std::ops::Deref;
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::{Failure, Plan, Planner, QueuedPod, Status};
+use crate::cache::Nomination;
+use crate::framework::CycleState;
+use crate::model::{Change, Node, NodeId, Object, Pod, Uid};
+
+/// For all the searches of one decision. A step is about a look at one pod, so these take about a second.
+pub(super) const BUDGET: i64 = 5_000_000;
+
+/// A node that is taken for a pod, with what the plugins have booked there.
+pub(crate) struct Reservation {
+    pub queued: QueuedPod,
+    pub node: Arc<Node>,
+    pub state: CycleState,
+    /// The permit plugins that make the pod wait, and for how long.
+    pub waits: Vec<(&'static str, Duration)>,
+    /// Unschedulable pods hear of it only when the plan is applied. Otherwise two that fail at reserve
+    /// would wake each other without end.
+    pub change: Option<Change>,
+}
+
+pub(super) enum Undo {
+    Remove(Uid),
+    Add(Arc<Pod>, NodeId),
+    Restore(Arc<Node>),
+    Spare(Arc<Pod>),
+    Nominate(Nomination),
+    Unreserve(Box<Reservation>),
+}
+
+/// It reads as the planner does. Dropping it rolls back.
+pub(super) struct Txn<'a> {
+    planner: &'a mut Planner,
+    /// Its first entry in the undo log.
+    start: usize,
+}
+
+impl Planner {
+    pub(super) fn begin(&mut self) -> Txn<'_> {
+        self.steps_left = self.budget;
+        Txn { start: self.undo_log.len(), planner: self }
+    }
+
+    /// Has the plugins give back what they booked. The pod still takes room.
+    pub(crate) fn unreserve(&self, Reservation { queued, node, state, .. }: &mut Reservation) {
+        let mut started = self.now();
+        self.run(queued.profile, &queued.pod, started).unreserve(state, node);
+        self.cache.tell(|it| it.reserved(&queued.pod, false));
+        self.time_stage(queued.profile, "Unreserve", Status::Success, &mut started);
+    }
+}
+
+impl Txn<'_> {
+    /// A transaction within this one.
+    pub(super) fn nested(&mut self) -> Txn<'_> {
+        Txn { start: self.undo_log.len(), planner: self.planner }
+    }
+
+    /// Ends a nested transaction, and leaves its changes to the one around it.
+    pub(super) fn keep(mut self) {
+        self.start = self.undo_log.len();
+    }
+
+    /// Keeps the reservations, which are to be bound, and leaves the nominations that were taken gone.
+    pub(super) fn into_plan(self, mut plan: Plan) -> Plan {
+        for undo in self.planner.undo_log.split_off(self.start) {
+            match undo {
+                Undo::Unreserve(reservation) => plan.binds.push(reservation),
+                Undo::Nominate(nomination) => plan.earlier_nominations.push(nomination),
+                other => self.planner.undo_log.push(other),
+            }
+        }
+        plan
+    }
+
+    pub(super) fn spend(&mut self, steps: usize) {
+        self.planner.steps_left -= steps as i64;
+    }
+
+    /// Has a pod take room on a node. No plugin books anything for it.
+    pub(super) fn add(&mut self, pod: &Arc<Pod>, node: NodeId) {
+        self.remove(&pod.uid);
+        self.planner.cache.place(Arc::clone(pod), node);
+        self.planner.undo_log.push(Undo::Remove(pod.uid.clone()));
+    }
+
+    pub(super) fn remove(&mut self, uid: &Uid) {
+        if let Some(placed) = self.snapshot().placed(uid).cloned() {
+            self.planner.cache.unplace(uid);
+            self.planner.undo_log.push(Undo::Add(placed.pod, placed.node));
+        }
+    }
+
+    /// Removes a pod, and counts it against its disruption budgets and its gang's quorum.
+    pub(super) fn evict(&mut self, pod: &Arc<Pod>) {
+        self.remove(&pod.uid);
+        if !self.snapshot().is_evicting(pod) {
+            let now = self.now();
+            self.planner.cache.set_evicting(pod, true, now);
+            self.planner.undo_log.push(Undo::Spare(Arc::clone(pod)));
+        }
+    }
+
+    pub(super) fn replace_node(&mut self, old: &Arc<Node>, new: Node) {
+        self.planner.cache.apply(Object::Node(Arc::new(new)));
+        self.planner.undo_log.push(Undo::Restore(Arc::clone(old)));
+    }
+
+    pub(super) fn take_nomination(&mut self, uid: &Uid) -> Option<Nomination> {
+        let nomination = self.planner.cache.nominations().take(uid)?;
+        self.planner.undo_log.push(Undo::Nominate(nomination.clone()));
+        Some(nomination)
+    }
+
+    /// Places the pod, and runs the reserve stage and if asked the permit stage. A failure leaves no trace.
+    pub(super) fn reserve(
+        &mut self,
+        queued: QueuedPod,
+        id: NodeId,
+        state: CycleState,
+        asks_permit: bool,
+    ) -> Result<(), Failure> {
+        let node = self.snapshot().shared_node(id).cloned();
+        let node =
+            node.ok_or_else(|| Failure::error("a plugin chose a node that does not exist".to_owned()))?;
+        let txn = self.nested();
+        let change = txn.planner.cache.place(Arc::clone(&queued.pod), id);
+        txn.cache.tell(|it| it.reserved(&queued.pod, true));
+        let mut reservation = Box::new(Reservation { queued, node, state, waits: Vec::new(), change });
+
+        let (Reservation { queued, node, state, waits, .. }, mut started) = (&mut *reservation, txn.now());
+        let run = txn.run(queued.profile, &queued.pod, started);
+        let mut outcome = run.reserve(state, node);
+        txn.time_stage(queued.profile, "Reserve", Status::of(&outcome), &mut started);
+        if asks_permit && outcome.is_ok() {
+            outcome = run.permit(state, node).map(|asked| *waits = asked);
+            let status = if waits.is_empty() { Status::of(&outcome) } else { Status::Wait };
+            txn.time_stage(queued.profile, "Permit", status, &mut started);
+        }
+        txn.planner.undo_log.push(Undo::Unreserve(reservation));
+        outcome.map(|()| txn.keep()).map_err(Failure::from)
+    }
+}
+
+impl Deref for Txn<'_> {
+    type Target = Planner;
+
+    fn deref(&self) -> &Planner {
+        self.planner
+    }
+}
+
+impl Drop for Txn<'_> {
+    fn drop(&mut self) {
+        let planner = &mut *self.planner;
+        while planner.undo_log.len() > self.start
+            && let Some(undo) = planner.undo_log.pop()
+        {
+            match undo {
+                Undo::Remove(uid) => drop(planner.cache.unplace(&uid)),
+                Undo::Add(pod, node) => drop(planner.cache.place(pod, node)),
+                Undo::Restore(node) => drop(planner.cache.apply(Object::Node(node))),
+                Undo::Spare(pod) => planner.cache.set_evicting(&pod, false, planner.clock.now()),
+                Undo::Nominate(nomination) => planner.cache.nominations().insert(nomination),
+                Undo::Unreserve(mut reservation) => {
+                    planner.unreserve(&mut reservation);
+                    planner.cache.unplace(&reservation.queued.pod.uid);
+                }
+            }
+        }
+    }
+}

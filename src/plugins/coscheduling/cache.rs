@@ -1,0 +1,266 @@
+//! Keeping the groups up, from the watches and from what the core decides, and naming gangs to the core.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::FutureExt;
+use serde::Deserialize;
+
+use super::capacity::resource_gap;
+use super::group::{Are, Group, Member};
+use super::groups::{Groups, STATES, Work};
+use super::resource::PodGroup;
+use super::resource::{Flavour, group_named_by, role_of};
+use super::status;
+use crate::{
+    ApiKind, Change, Changes, CustomObject, Effects, Family, FieldError, FollowSnapshot, Gang, GangId,
+    GangOutcome, GangSummary, Gangs, Hooks, IoError, Moment, ObjectRef, Outcome, PluginCache, Pod, Reason,
+    Report, Samples, Setup, Snapshot, Symbol, Task, Tick, Uid, WatchObjects, WatchPods,
+};
+
+static PRIORITY_CLASSES: ApiKind =
+    ApiKind::cluster_wide("scheduling.k8s.io", "v1", "PriorityClass", "priorityclasses");
+static GANGS: Family =
+    Family::new("berth_gangs", &["state"], "Gangs with unfinished members that name berth.");
+
+impl PluginCache for Groups {
+    fn new(setup: &mut Setup) -> Result<Self, FieldError> {
+        Ok(Self { listings: setup.listings(), ..Self::default() })
+    }
+
+    fn hooks(hooks: Hooks<Self>) -> Hooks<Self> {
+        hooks.watch_objects().watch_pods().follow_snapshot().tick().report().gangs()
+    }
+}
+
+impl WatchObjects for Groups {
+    fn kinds(&self) -> Vec<&'static ApiKind> {
+        Flavour::ALL.into_iter().map(Flavour::kind).chain([&PRIORITY_CLASSES]).collect()
+    }
+
+    fn set(&mut self, object: &ObjectRef, version: Option<&CustomObject>, out: &mut Effects) {
+        #[derive(Deserialize)]
+        struct PriorityClass {
+            value: i32,
+        }
+        let ObjectRef { kind, namespace, name, uid } = object.clone();
+        if let Some(flavour) = Flavour::of(kind) {
+            let id = GangId { namespace, name, kind };
+            let known = self.groups.get(&id).and_then(|group| group.object.as_ref());
+            if version.is_some() || known.is_some_and(|known| known.id == *object) {
+                self.set_object(&id, version.map(|it| PodGroup::read(flavour, it)), out);
+            }
+        } else if version.is_some() || self.priority_classes.get(&name).is_some_and(|known| known.0 == uid) {
+            let class = version.and_then(|it| serde_json::from_str(&it.json).ok());
+            self.set_priority_class(&name, class.map(|PriorityClass { value }| (uid, value)), out);
+        }
+    }
+
+    fn listing_changed(&mut self, kind: &'static ApiKind, out: &mut Effects) {
+        self.wake_groups(|group| group.flavour.kind() == kind, out);
+    }
+}
+
+impl WatchPods for Groups {
+    fn wants_finished_pods(&self) -> bool {
+        true
+    }
+
+    fn pod_applied(&mut self, pod: &Arc<Pod>, is_ours: bool, out: &mut Effects) {
+        let earlier = self.group_of(pod).and_then(|(_, group)| group.members.get(&pod.uid));
+        let (is_reserved, is_evicting) =
+            earlier.map_or((false, false), |earlier| (earlier.is_reserved, earlier.is_evicting));
+        let id = group_named_by(pod);
+        if self.membership.get(&pod.uid) != id.as_ref() {
+            self.pod_deleted(&pod.uid, out);
+        }
+        if let Some(id) = id {
+            self.set_member(
+                &id,
+                &pod.uid,
+                Some(Member { pod: Arc::clone(pod), is_ours, is_reserved, is_evicting }),
+                out,
+            );
+            self.membership.insert(pod.uid.clone(), id);
+        }
+    }
+
+    fn pod_deleted(&mut self, uid: &Uid, out: &mut Effects) {
+        if let Some(id) = self.membership.remove(uid) {
+            self.set_member(&id, uid, None, out);
+        }
+    }
+}
+
+impl Groups {
+    fn edit_member(&mut self, pod: &Pod, edit: impl FnOnce(&mut Member)) {
+        let Some(id) = self.membership.get(&pod.uid).cloned() else { return };
+        self.edit(&id, |group| {
+            let Some(mut member) = group.remove(&pod.uid) else { return };
+            edit(&mut member);
+            group.insert(member);
+        });
+    }
+}
+
+impl FollowSnapshot for Groups {
+    fn reserved(&mut self, pod: &Pod, is_reserved: bool) {
+        self.edit_member(pod, |member| member.is_reserved = is_reserved);
+    }
+
+    fn evicting(&mut self, pod: &Pod, is_evicting: bool, _: Moment) {
+        self.edit_member(pod, |member| member.is_evicting = is_evicting);
+    }
+
+    fn changed(&mut self, change: &Change, now: Moment) {
+        if change.kinds().intersects(Changes::ROOM_FREED | Changes::ANY_TO_A_NODE) {
+            self.room_freed(now);
+        }
+    }
+}
+
+impl Report for Groups {
+    fn sample(&self, samples: &mut Samples) {
+        STATES
+            .iter()
+            .zip(self.in_state)
+            .for_each(|(state, count)| samples.add(&GANGS, &[&Symbol::new(state)], count));
+    }
+}
+
+impl Gangs for Groups {
+    fn id_of(&self, pod: &Pod) -> Option<GangId> {
+        group_named_by(pod)
+    }
+
+    fn gang_of(&self, pod: &Pod) -> Option<Gang> {
+        let id = group_named_by(pod)?;
+        let group = self.groups.get(&id)?;
+        let (object, quorum) = (group.object.as_ref()?.id.clone(), group.rules()?.quorum.total);
+        Some(Gang {
+            id,
+            object,
+            role: role_of(pod),
+            quorum,
+            missing: group.short_of(Are::Assigned)?,
+            timeout: group.rules()?.timeout,
+            is_broken: group.is_broken(),
+            is_held: group.history.is_held,
+            rests_until: group.history.rests_until,
+        })
+    }
+
+    fn waiting(&self, gang: &GangId) -> Vec<Uid> {
+        self.groups
+            .get(gang)
+            .into_iter()
+            .flat_map(|group| &group.waiting)
+            .map(|(_, uid)| uid.clone())
+            .collect()
+    }
+
+    fn resource_gap(&self, gang: &GangId, snapshot: &Snapshot, evicts_below: Option<i32>) -> Option<Reason> {
+        resource_gap(self.groups.get(gang)?, snapshot, evicts_below)
+    }
+
+    fn summaries(&self) -> Vec<GangSummary> {
+        let summary = |(id, group): (&GangId, &Group)| {
+            Some(GangSummary {
+                namespace: id.namespace.clone(),
+                name: id.name.clone(),
+                state: STATES[group.state()?],
+                quorum: group.rules().map(|rules| rules.quorum.total),
+                members: group.census[Are::Unfinished],
+                placed: group.census[Are::Assigned],
+                waiting_member: group.waiting.first().map(|(name, _)| name.to_string()),
+            })
+        };
+        self.groups.iter().filter_map(summary).collect()
+    }
+
+    fn attempted(&mut self, gang: &GangId, outcome: GangOutcome, now: Moment) {
+        self.edit(gang, |Group { history, .. }| match outcome {
+            GangOutcome::Released => (history.last_failure, history.is_held) = (None, false),
+            GangOutcome::Rejected { message, is_held, backoff, rest } => {
+                (history.last_failure, history.is_held) = (Some((now, message.to_owned())), is_held);
+                (history.backoff_until, history.rests_until) = (now + backoff, now + rest);
+            }
+        });
+        self.touch(gang, now);
+    }
+}
+
+const AFTER_A_FAILED_WRITE: Duration = Duration::from_secs(5);
+const MOST_WRITES_OUTSTANDING: usize = 8;
+
+impl Tick for Groups {
+    fn next_timer(&self) -> Option<Moment> {
+        self.work_queue.next_timer()
+    }
+
+    fn tick(&mut self, snapshot: &Snapshot, out: &mut Effects) {
+        if self.work_queue.admission.take_if(|due| *due <= out.now).is_some() {
+            let (admitted, some_wait) = self.admissible(snapshot);
+            self.work_queue.admission_awaits_room = some_wait;
+            for id in admitted {
+                self.groups.entry(id.clone()).and_modify(|group| group.history.is_admitted = true);
+                self.work_queue.plan(&id, Work::WriteStatus, out.now);
+            }
+        }
+        while let Some((id, work)) = self.work_queue.pop_due(out.now) {
+            let Some(group) = self.groups.get_mut(&id) else { continue };
+            let waiting = group.waiting.iter().map(|(_, uid)| uid.clone());
+            match work {
+                Work::Recount if !group.has_enough_members() => out.activate.extend(waiting),
+                Work::Recount => {}
+                Work::EndBackoff => out.activate.extend(waiting.take(1)),
+                Work::WriteStatus if group.history.is_writing => {}
+                Work::WriteStatus => {
+                    group.history.is_writing = true;
+                    self.work_queue.to_write.push_back(id);
+                }
+            }
+        }
+        self.issue_writes(out);
+    }
+}
+
+impl Groups {
+    fn issue_writes(&mut self, out: &mut Effects) {
+        while self.work_queue.writes_outstanding < MOST_WRITES_OUTSTANDING
+            && let Some(id) = self.work_queue.to_write.pop_front()
+        {
+            let flaw = self.groups.get(&id).and_then(|group| self.flaw(&id, group));
+            let Some(group) = self.groups.get_mut(&id) else { continue };
+            let wanted = group.object.as_ref().zip(status::wanted(group, flaw.as_deref(), out.now));
+            let news = wanted.filter(|(object, wanted)| {
+                !status::are_alike(wanted, group.history.sent.as_ref().unwrap_or(&object.status))
+            });
+            group.history.is_writing = news.is_some();
+            if let Some((object, wanted)) = news {
+                let (object, status) = (object.id.clone(), wanted.clone());
+                let then = |result| {
+                    Outcome::update(move |groups: &mut Self, out| groups.status_written(&id, result, out))
+                };
+                out.status_writes.push(Task::with_outcome(|io| status::write(io, object, status).map(then)));
+                group.history.sent = Some(wanted);
+                self.work_queue.writes_outstanding += 1;
+            }
+        }
+    }
+
+    fn status_written(&mut self, id: &GangId, result: Result<(), IoError>, out: &mut Effects) {
+        self.work_queue.writes_outstanding = self.work_queue.writes_outstanding.saturating_sub(1);
+        if let Some(group) = self.groups.get_mut(id) {
+            group.history.is_writing = false;
+            if let Err(error) = result {
+                tracing::warn!(group = %id, error = error.to_string(), "cannot write the status");
+                group.history.sent = None;
+                self.work_queue.plan(id, Work::WriteStatus, out.now + AFTER_A_FAILED_WRITE);
+            }
+        }
+        // The members may have changed while the write was under way.
+        self.touch(id, out.now);
+        self.issue_writes(out);
+    }
+}

@@ -1,0 +1,235 @@
+//! Every group and its members, and the work that is due for each.
+
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::time::Duration;
+
+use foldhash::HashMap;
+
+use super::group::{Are, Group, History, Member};
+use super::resource::Flavour;
+use super::resource::PodGroup;
+use crate::{Effects, GangId, Headcount, Listings, Moment, Pod, Symbol, Uid};
+
+/// Members bind and start in bursts, and one write can tell of a whole burst.
+const SETTLING_TIME: Duration = Duration::from_millis(250);
+
+/// The values of the `state` label of `berth_gangs`.
+pub(super) const STATES: [&str; 4] = ["incomplete", "waiting", "held", "scheduled"];
+
+/// Telling an incomplete group's members its size costs a write each, so it is spaced out by that size.
+const RECOUNTS_PER_SECOND: u64 = 16;
+
+#[derive(Default)]
+pub(crate) struct Groups {
+    pub(super) groups: HashMap<GangId, Group>,
+    pub(super) membership: HashMap<Uid, GangId>,
+    pub(super) listings: Listings,
+    pub(super) priority_classes: HashMap<Symbol, (Uid, i32)>,
+    pub(super) work_queue: WorkQueue,
+    pub(super) in_state: [i64; STATES.len()],
+    /// The process-wide args, where a profile has set them.
+    pub(super) writes_status: Option<bool>,
+    pub(super) manages_volcano: Option<bool>,
+    pub(super) ignores_volcano_policies: Option<bool>,
+}
+
+/// Everything about a group that bears on whether to try it again.
+#[derive(PartialEq)]
+struct Outlook {
+    missing: Option<Headcount>,
+    ungated: i64,
+    is_broken: bool,
+}
+
+impl Group {
+    fn outlook(&self) -> Outlook {
+        Outlook {
+            missing: self.short_of(Are::Assigned),
+            ungated: self.strength() - self.census[Are::Gated],
+            is_broken: self.is_broken(),
+        }
+    }
+
+    pub(super) fn state(&self) -> Option<usize> {
+        let holds = [
+            !self.has_enough_members(),
+            !self.history.is_held && !self.has_quorum(),
+            !self.has_quorum(),
+            true,
+        ];
+        holds.iter().position(|holds| *holds).filter(|_| self.census[Are::Ours] > 0)
+    }
+
+    fn wake_all(&self, out: &mut Effects) {
+        out.activate.extend(self.waiting.iter().map(|(_, uid)| uid.clone()));
+    }
+}
+
+impl Groups {
+    pub(super) fn group_of(&self, pod: &Pod) -> Option<(&GangId, &Group)> {
+        self.groups.get_key_value(self.membership.get(&pod.uid)?)
+    }
+
+    /// What in a group's own spec keeps it from being scheduled.
+    pub(super) fn flaw(&self, id: &GangId, group: &Group) -> Option<String> {
+        match &group.object.as_ref()?.rules {
+            Err(defect) => Some(format!("{id} is malformed: {defect}")),
+            Ok(rules) => rules.foreign_policy.as_ref().filter(|_| self.ignores_volcano_policies != Some(true)).map(|policy| {
+                format!("{id} uses {policy}, which berth does not enforce; set ignoreVolcanoPolicies to schedule it anyway")
+            }),
+        }
+    }
+
+    pub(super) fn class_priority(&self, group: &Group) -> Option<i32> {
+        self.priority_classes.get(group.rules()?.priority_class.as_ref()?).map(|(_, priority)| *priority)
+    }
+
+    /// The one way to change a group. It exists while it has an object or a member.
+    pub(super) fn edit<R>(&mut self, id: &GangId, edit: impl FnOnce(&mut Group) -> R) -> Option<R> {
+        let flavour = Flavour::of(id.kind)?;
+        let group = self.groups.entry(id.clone()).or_insert_with(|| Group::new(flavour));
+        group.state().into_iter().for_each(|state| self.in_state[state] -= 1);
+        let result = edit(group);
+        group.state().into_iter().for_each(|state| self.in_state[state] += 1);
+        if group.object.is_none() && group.members.is_empty() {
+            self.groups.remove(id);
+        }
+        Some(result)
+    }
+
+    /// Adds, replaces or removes a member, and wakes whoever has to know.
+    pub(super) fn set_member(
+        &mut self,
+        id: &GangId,
+        uid: &Uid,
+        member: Option<Member>,
+        out: &mut Effects,
+    ) -> Option<Member> {
+        let mut recount_in = None;
+        let earlier = self.edit(id, |group| {
+            let (before, had_quorum, waiting_before) =
+                (group.outlook(), group.has_quorum(), group.waiting.len());
+            let earlier = group.remove(uid);
+            member.into_iter().for_each(|member| group.insert(member));
+            match () {
+                () if group.outlook() == before => {}
+                () if group.has_quorum() && !had_quorum => group.wake_all(out),
+                () if group.has_quorum() => {}
+                // A member that has just become ready is tried anyway, and brings the others.
+                () if group.waiting.len() > waiting_before => {}
+                () => out.activate.extend(group.waiting.first().map(|(_, uid)| uid.clone())),
+            }
+            if group.outlook() != before
+                && group.rules().is_some()
+                && !group.has_enough_members()
+                && group.waiting.len() > 1
+            {
+                recount_in = Some(Duration::from_secs(1 + group.waiting.len() as u64 / RECOUNTS_PER_SECOND));
+            }
+            earlier
+        });
+        recount_in.into_iter().for_each(|delay| self.work_queue.plan(id, Work::Recount, out.now + delay));
+        self.touch(id, out.now);
+        earlier.flatten()
+    }
+
+    pub(super) fn set_object(&mut self, id: &GangId, object: Option<PodGroup>, out: &mut Effects) {
+        self.edit(id, |group| {
+            let (old, new) = (group.object.as_ref(), object.as_ref());
+            let is_same = old.map(|old| &old.id) == new.map(|new| &new.id);
+            let [old_terms, new_terms] = [old, new].map(|it| it.map(|it| (&it.spec, it.is_a_cluster())));
+            let is_edited = !is_same || old_terms != new_terms;
+            if !is_same {
+                group.history = History {
+                    was_ours: group.members.values().any(|member| member.is_ours),
+                    ..History::default()
+                };
+            }
+            // Once the stored phase says so, that is what counts.
+            group.history.is_admitted &=
+                new.is_some_and(|new| matches!(new.status.phase.as_deref(), None | Some("" | "Pending")));
+            group.history.sent = None;
+            group.object = object;
+            if is_edited {
+                group.wake_all(out);
+            }
+        });
+        self.room_freed(out.now);
+        self.touch(id, out.now);
+    }
+
+    pub(super) fn set_priority_class(&mut self, name: &Symbol, class: Option<(Uid, i32)>, out: &mut Effects) {
+        match class {
+            Some(class) => self.priority_classes.insert(name.clone(), class),
+            None => self.priority_classes.remove(name),
+        };
+        self.wake_groups(
+            |group| group.rules().is_some_and(|rules| rules.priority_class.as_ref() == Some(name)),
+            out,
+        );
+    }
+
+    pub(super) fn wake_groups(&self, is_affected: impl Fn(&Group) -> bool, out: &mut Effects) {
+        self.groups.values().filter(|group| is_affected(group)).for_each(|group| group.wake_all(out));
+    }
+
+    /// Plans to bring a group's status up to date, if it is berth's to write.
+    pub(super) fn touch(&mut self, id: &GangId, now: Moment) {
+        let Some(group) = self.groups.get(id).filter(|group| group.object.is_some()) else { return };
+        let is_volcano = group.flavour == Flavour::Volcano;
+        let is_managed = if is_volcano { self.manages_volcano == Some(true) } else { group.history.was_ours };
+        if is_managed && is_volcano {
+            self.work_queue.admission.get_or_insert(now + SETTLING_TIME);
+        }
+        if is_managed && (is_volcano || self.writes_status != Some(false)) {
+            self.work_queue.plan(id, Work::WriteStatus, now + SETTLING_TIME);
+        }
+    }
+
+    /// There may be room for a Volcano group that awaits admission.
+    pub(super) fn room_freed(&mut self, now: Moment) {
+        if self.work_queue.admission_awaits_room {
+            self.work_queue.admission.get_or_insert(now + SETTLING_TIME);
+        }
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Work {
+    /// Tell the members of an incomplete group its present size.
+    Recount,
+    EndBackoff,
+    WriteStatus,
+}
+
+#[derive(Default)]
+pub(super) struct WorkQueue {
+    due: BTreeMap<(GangId, Work), Moment>,
+    by_time: BTreeSet<(Moment, GangId, Work)>,
+    pub to_write: VecDeque<GangId>,
+    pub writes_outstanding: usize,
+    pub admission: Option<Moment>,
+    /// Whether some Volcano group waits for room before it is admitted.
+    pub admission_awaits_room: bool,
+}
+
+impl WorkQueue {
+    /// Does nothing if the work is already planned.
+    pub(super) fn plan(&mut self, id: &GangId, work: Work, at: Moment) {
+        self.due.entry((id.clone(), work)).or_insert_with(|| {
+            self.by_time.insert((at, id.clone(), work));
+            at
+        });
+    }
+
+    pub(super) fn next_timer(&self) -> Option<Moment> {
+        self.by_time.first().map(|(due, ..)| *due).into_iter().chain(self.admission).min()
+    }
+
+    pub(super) fn pop_due(&mut self, now: Moment) -> Option<(GangId, Work)> {
+        self.by_time.first().filter(|(due, ..)| *due <= now)?;
+        let (_, id, work) = self.by_time.pop_first()?;
+        self.due.remove(&(id.clone(), work));
+        Some((id, work))
+    }
+}
