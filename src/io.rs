@@ -51,7 +51,8 @@ impl Request {
         Self::new(Method::DELETE, path, "application/json", options)
     }
 
-    pub(crate) fn strategic_patch(path: String, json: String) -> Self {
+    /// A strategic merge patch, which only Kubernetes' own kinds take.
+    pub fn strategic_patch(path: String, json: String) -> Self {
         Self::new(Method::PATCH, path, "application/strategic-merge-patch+json", json)
     }
 }

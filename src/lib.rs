@@ -33,18 +33,18 @@ pub use cache::{FollowSnapshot, NodeCounts, NodeSet, Snapshot, Topology};
 pub use cli::run_cli;
 pub use document::{FieldError, from_value, unknown, within};
 pub use framework::{
-    Approval, Bind, Candidates, Cycle, Diagnosis, Effects, Expand, Explain, Filter, Gang, GangOutcome,
-    GangPolicy, Gangs, Handle, Hooks, Listings, MAX_SCORE, Make, Narrow, Obstacle, Outcome, Permit, Plugin,
-    PluginCache, PluginCaches, PostBind, PostFilter, PreBind, PreEnqueue, PreFilter, QueueSort, Reason,
-    Registry, Rejection, Report, Reserve, Score, Scores, Serve, Service, Setup, Stage, Stages, Task, Tick,
-    WatchObjects, WatchPods,
+    Approval, Bind, Candidates, Cycle, Diagnosis, DisruptionMode, Effects, Expand, Explain, Filter, Gang,
+    GangOutcome, GangPolicy, Gangs, Handle, Hooks, Level, Listings, MAX_SCORE, Make, Narrow, Obstacle,
+    Outcome, Permit, Plugin, PluginCache, PluginCaches, PodSet, PostBind, PostFilter, PreBind, PreEnqueue,
+    PreFilter, QueueSort, Reason, Registry, Rejection, Report, Reserve, Score, Scores, Serve, Service, Setup,
+    Stage, Stages, Task, Tick, TopologyRule, WatchObjects, WatchPods,
 };
 pub use io::{Io, IoError, Request};
 pub use metrics::{Family, Samples};
 pub use model::{
     ApiKind, Backoff, CPU, Change, Changes, CustomEvent, CustomObject, Event, FirstOwner, GangId, Headcount,
     Labels, MEMORY, Moment, Node, NodeId, ObjectRef, PODS, Phase, Pod, PodSpec, Quantity, Rank, Resources,
-    Scope, Shared, Symbol, Table, Uid, Volumes, Workload, format_amount,
+    Scope, Selector, Shared, Symbol, Table, Uid, Volumes, Workload, format_amount,
 };
 pub use server::serve_plain;
 #[cfg(fuzzing)]

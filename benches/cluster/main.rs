@@ -8,6 +8,7 @@ mod churn;
 #[allow(dead_code, reason = "the tests use the rest")]
 #[path = "../../tests/integration/support/control_plane.rs"]
 mod control_plane;
+mod gangs;
 mod latency;
 mod measure;
 #[allow(dead_code, reason = "the tests use the rest")]
@@ -56,7 +57,7 @@ struct Options {
     /// Pods that wait when the scheduler starts
     #[arg(long, default_value_t = 10_000)]
     pods: usize,
-    /// Run this workload; may be repeated [default: all, and then `churn` and `scale`]
+    /// Run this workload; may be repeated [default: all, and then `churn`, `gangs` and `scale`]
     #[arg(long)]
     workload: Vec<Workload>,
     /// Measure only this; may be repeated [default: all]
@@ -82,6 +83,8 @@ enum Other {
     Dumps,
     /// What idle plugins and hopeless pods add to the core's work
     Churn,
+    /// What topology rules, evicting gangs and holds cost the core
+    Gangs,
     /// The core on ten times the nodes, with 20 pods for each
     Scale,
     /// The core's memory while ever-new pods come and go
@@ -103,6 +106,7 @@ async fn main() -> Result<()> {
         Some(Other::Answers) => answers::time_explanations(options.nodes, options.pods).await,
         Some(Other::Dumps) => answers::time_dumps(options.nodes).await,
         Some(Other::Churn) => churn::run(options.nodes, options.pods),
+        Some(Other::Gangs) => gangs::run(options.nodes),
         Some(Other::Scale) => scale::run(&chosen(&options.workload), options.nodes, options.pods),
         Some(Other::Soak { pods }) => soak::run(pods as usize),
         None => compare(&options).await,
@@ -131,7 +135,7 @@ async fn compare(options: &Options) -> Result<()> {
     }
     if options.workload.is_empty() && options.only.is_empty() {
         // Each in a process of its own, whose peak memory is then its own.
-        for other in ["churn", "scale"] {
+        for other in ["churn", "gangs", "scale"] {
             let status = Command::new(std::env::current_exe()?)
                 .args(std::env::args_os().skip(1))
                 .arg(other)

@@ -4,6 +4,7 @@ kind: Node
 metadata:
   name: worker-a1
   labels:
+    example.com/rack: rack-1
     kubernetes.io/hostname: worker-a1
     topology.kubernetes.io/zone: zone-a
 status:
@@ -14,6 +15,7 @@ kind: Node
 metadata:
   name: worker-a2
   labels:
+    example.com/rack: rack-1
     kubernetes.io/hostname: worker-a2
     topology.kubernetes.io/zone: zone-a
 status:
@@ -24,6 +26,7 @@ kind: Node
 metadata:
   name: worker-b1
   labels:
+    example.com/rack: rack-2
     kubernetes.io/hostname: worker-b1
     topology.kubernetes.io/zone: zone-b
 status:
@@ -34,6 +37,7 @@ kind: Node
 metadata:
   name: worker-c1
   labels:
+    example.com/rack: rack-3
     kubernetes.io/hostname: worker-c1
     topology.kubernetes.io/zone: zone-c
 status:
@@ -44,6 +48,7 @@ kind: Node
 metadata:
   name: gpu-b1
   labels:
+    example.com/rack: rack-2
     kubernetes.io/hostname: gpu-b1
     topology.kubernetes.io/zone: zone-b
 spec:

@@ -35,6 +35,9 @@ spec:
     - jsonPath: .metadata.creationTimestamp
       name: Age
       type: date
+    - jsonPath: .status.message
+      name: Message
+      type: string
     name: v1alpha1
     schema:
       openAPIV3Schema:
@@ -69,6 +72,10 @@ spec:
                 format: int32
                 nullable: true
                 type: integer
+              message:
+                description: Why the group waits.
+                nullable: true
+                type: string
               occupiedBy:
                 description: The owners of one member, as namespace/name.
                 nullable: true

@@ -268,7 +268,7 @@ impl<T: From<WatchEvent> + Send + 'static> Informer<T> {
         let message = match code {
             401 => format!("the API server at {host} does not accept berth's credentials"),
             403 => format!("missing RBAC rights: berth must list and watch {}: {message}", kind.resource()),
-            404 => format!("{} is not installed", kind.resource()),
+            404 => kind.not_installed(),
             _ => error.describe(host),
         };
         // Too old a version, or one from the future after etcd was restored.

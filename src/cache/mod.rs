@@ -29,7 +29,7 @@ pub use node_counts::NodeCounts;
 pub(crate) use node_group::NodeGroup;
 pub use node_labels::Topology;
 pub use node_set::NodeSet;
-pub(crate) use nominations::{Basis, Nomination, Nominations, Seniority};
+pub(crate) use nominations::{Basis, Nomination, Nominations, Progress, Seniority};
 use pods::Placed;
 pub(crate) use selector_index::SelectorIndex;
 pub use snapshot::Snapshot;

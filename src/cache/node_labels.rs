@@ -49,6 +49,11 @@ impl Topology {
         self.empty_valued
     }
 
+    /// Whether no two nodes share a domain, as with a hostname.
+    pub(crate) fn is_by_node(&self) -> bool {
+        self.in_company.is_empty()
+    }
+
     /// Whether the label has more than one value.
     pub fn has_several_domains(&self) -> bool {
         self.domains().nth(1).is_some()

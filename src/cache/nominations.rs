@@ -27,9 +27,23 @@ pub(crate) struct Nomination {
     pub node: Symbol,
     pub basis: Basis,
     pub gang: Option<GangId>,
+    pub progress: Progress,
+}
+
+/// How a gang's hold has fared. All its members have the same.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Progress {
+    pub shortfall: u64,
+    pub gained_at: Moment,
+    /// The hold has moved away from pods that began before this, as they did not end.
+    pub outlasted: Option<Moment>,
 }
 
 impl Nomination {
+    pub(crate) fn new(pod: Arc<Pod>, node: Symbol, basis: Basis, gang: Option<GangId>) -> Self {
+        Self { pod, node, basis, gang, progress: Progress::default() }
+    }
+
     /// Whether `other` has to leave this room alone.
     pub(crate) fn outranks(&self, other: &Pod, seniority: &Seniority) -> bool {
         let wins_a_tie = match &self.basis {

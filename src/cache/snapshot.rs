@@ -183,7 +183,8 @@ impl Snapshot {
         self.nodes.labels.topology(key)
     }
 
-    pub(crate) fn selected(&self, among: NodeSet, selector: &Selector) -> NodeSet {
+    /// The nodes of `among` whose labels match.
+    pub fn selected(&self, among: NodeSet, selector: &Selector) -> NodeSet {
         selector
             .requirements()
             .iter()

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::Reason;
+use super::{PodSet, Reason};
 use crate::answers::GangSummary;
 use crate::cache::Snapshot;
 use crate::model::{GangId, Headcount, Moment, ObjectRef, Pod, Symbol, Uid};
@@ -18,6 +18,13 @@ pub trait Gangs {
     /// The members that berth could try, by name.
     fn waiting(&self, gang: &GangId) -> Vec<Uid>;
 
+    /// The members that are reserved or bound, and are not leaving.
+    fn placed(&self, gang: &GangId) -> Vec<Uid>;
+
+    /// For a gang that [has a topology](Gang::has_topology): its sets, which name members by their
+    /// positions in `waiting`. The error says why it cannot be placed, and follows its name.
+    fn pod_set(&self, gang: &GangId, waiting: &[&Pod], snapshot: &Snapshot) -> Result<PodSet, String>;
+
     /// What the cluster as a whole lacks for the gang, counting pods under some priority as free room.
     fn resource_gap(&self, gang: &GangId, snapshot: &Snapshot, evicts_below: Option<i32>) -> Option<Reason>;
 
@@ -32,8 +39,8 @@ pub trait Gangs {
 pub struct Gang {
     /// Which gang it is.
     pub id: GangId,
-    /// The object that gets its Events.
-    pub object: ObjectRef,
+    /// The object that gets its Events. Without one, a member does.
+    pub object: Option<ObjectRef>,
     /// That member's role.
     pub role: Symbol,
     /// How many members must get nodes together.
@@ -48,6 +55,26 @@ pub struct Gang {
     pub is_held: bool,
     /// The end of its latest outcome's `rest`.
     pub rests_until: Moment,
+    /// Whether it has topology rules or subgroups.
+    pub has_topology: bool,
+    /// Whether the members of one attempt must all be bound, also those that the quorum could spare.
+    pub has_subgroups: bool,
+    /// Whether it evicts nobody, whatever its members say.
+    pub never_preempts: bool,
+    /// What evicting that member means for the others.
+    pub disruption: DisruptionMode,
+}
+
+/// Who else has to go when a member is evicted.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum DisruptionMode {
+    /// Nobody.
+    Single,
+    /// All, unless the quorum can spare the member.
+    #[default]
+    Quorum,
+    /// All.
+    All,
 }
 
 impl Gang {

@@ -92,6 +92,7 @@ pub(crate) struct Instance {
     pub(super) score: OnScores,
     pub(super) reserve: OnNode<Result<(), Rejection>>,
     pub(super) unreserve: OnNode<()>,
+    pub(super) books_for: OnPod<bool>,
     pub(super) permit: OnNode<Result<Approval, Rejection>>,
     pub(super) pre_bind: OnNode<Option<Task>>,
     pub(super) bind: OnNode<Option<Task>>,
@@ -144,15 +145,15 @@ pub struct Stages<P> {
     hooks: Instance,
 }
 
-/// Defines a method that hooks up stages whose trait methods take the cycle, the state and one more thing.
+/// Defines a method that hooks up a stage whose trait method takes the cycle, the state and one more thing.
 macro_rules! stage {
-    ($trait:ident: $method:ident $(, $also:ident)?) => {
+    ($trait:ident: $method:ident) => {
         #[doc = concat!("Takes part as [`", stringify!($trait), "`].")]
         pub fn $method(self) -> Self
         where
             P: $trait,
         {
-            self.hook(stage!(@closure $method))$(.hook(stage!(@closure $also)))?
+            self.hook(stage!(@closure $method))
         }
     };
     (@closure $method:ident) => {
@@ -213,6 +214,16 @@ impl<P: Plugin> Stages<P> {
                 });
             }));
         })
+    }
+
+    /// Takes part as [`Reserve`].
+    pub fn reserve(self) -> Self
+    where
+        P: Reserve,
+    {
+        self.hook(stage!(@closure reserve))
+            .hook(stage!(@closure unreserve))
+            .hook(|hooks, plugin| hooks.books_for = Some(Box::new(move |cycle| plugin.books_for(cycle))))
     }
 
     pub(crate) fn idle_at(self, stages: &'static [Stage]) -> Self {
@@ -286,7 +297,6 @@ impl<P: Plugin> Stages<P> {
     stage!(PreBind: pre_bind);
     stage!(Filter: filter);
     stage!(PostFilter: post_filter);
-    stage!(Reserve: reserve, unreserve);
     stage!(Permit: permit);
     stage!(Bind: bind);
     stage!(PostBind: post_bind);

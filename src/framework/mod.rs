@@ -14,6 +14,7 @@ mod registry;
 mod scores;
 mod stages;
 mod task;
+mod topology;
 mod verdict;
 
 pub(crate) use candidates::sentence;
@@ -22,14 +23,14 @@ pub use cycle::Cycle;
 pub(crate) use cycle::{CycleState, Signal, Signals};
 pub(crate) use explain::{Examination, Fix};
 pub use explain::{Explain, Obstacle};
-pub use gang::{Gang, GangOutcome, GangPolicy, Gangs};
+pub use gang::{DisruptionMode, Gang, GangOutcome, GangPolicy, Gangs};
 pub(crate) use hooks::{Instance, Precedence};
 pub use hooks::{Stage, Stages};
 pub use plugin_cache::{
     Effects, Expand, Hooks, Listings, Make, PluginCache, PluginCaches, Report, Serve, Tick, WatchObjects,
     WatchPods,
 };
-pub(crate) use preemption::{Dependence, DryRun, Need, Preempt, Preemption};
+pub(crate) use preemption::{Cost, Dependence, DryRun, Need, Preempt, Preemption, Shortlist, Victims};
 pub(crate) use profile::{Profile, Rejected, Run};
 pub(crate) use ranking::{Choice, Ranking};
 pub(crate) use registry::{NeededBy, Prerequisites};
@@ -42,4 +43,5 @@ pub use stages::{
 };
 pub use task::{Handle, Outcome, Service, Task};
 pub(crate) use task::{Step, Watcher};
+pub use topology::{Level, PodSet, TopologyRule};
 pub use verdict::{Approval, Reason, Rejection};

@@ -246,6 +246,11 @@ impl Listings {
         self.0.borrow().get(kind) == Some(&Listing::Listed)
     }
 
+    /// Whether the API server has said that it does not serve the kind.
+    pub fn is_absent(&self, kind: &ApiKind) -> bool {
+        matches!(self.0.borrow().get(kind), Some(Listing::Unavailable(why)) if *why == kind.not_installed())
+    }
+
     /// Why nothing is known of the kind's objects. During a relist something still is.
     pub fn problem(&self, kind: &ApiKind) -> Option<String> {
         match self.0.borrow().get(kind) {

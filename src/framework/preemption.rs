@@ -1,10 +1,12 @@
 //! What the plugin that picks victims and the planner know of each other.
 
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::{Plugin, PluginCaches, Reason};
 use crate::cache::{NodeSet, Snapshot};
-use crate::model::{NodeId, Pod, Symbol};
+use crate::model::{GangId, Moment, NodeId, Pod, Symbol};
 
 /// Looks for pods to evict. It runs where the plugin is enabled as a postfilter.
 pub(crate) trait Preempt: Plugin {
@@ -22,11 +24,66 @@ pub(crate) trait Preempt: Plugin {
 pub(crate) enum Preemption {
     Evict {
         node: NodeId,
-        victims: Vec<Arc<Pod>>,
+        victims: Victims,
     },
     /// Nothing for now, and the pod keeps its nomination.
     Wait(String),
     Impossible(String),
+}
+
+/// The pods that have to leave for another to fit on a node.
+#[derive(Clone, Default)]
+pub(crate) struct Victims {
+    pub pods: Vec<Arc<Pod>>,
+    /// The gangs that go whole. `pods` has their members on other nodes too.
+    pub gangs: Vec<GangId>,
+    pub cost: Cost,
+}
+
+/// Lower is better, field by field.
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Cost {
+    /// For a hold, which evicts nobody: how much has yet to come free.
+    pub shortfall: u64,
+    pub budgets_broken: usize,
+    pub gangs_broken: usize,
+    pub top_priority: Option<i32>,
+    /// Each priority is shifted to be positive, so that another victim never lowers the sum.
+    pub priority_sum: i64,
+    pub victims: usize,
+    /// Of the victims with the top priority, when the one that has run longest started.
+    pub earliest_start: Reverse<Moment>,
+}
+
+impl Cost {
+    pub(crate) fn plus(self, other: Self) -> Self {
+        let top = |cost: Self| (cost.top_priority, cost.earliest_start);
+        let (top_priority, earliest_start) = top(self).max(top(other));
+        Self {
+            shortfall: self.shortfall + other.shortfall,
+            budgets_broken: self.budgets_broken + other.budgets_broken,
+            gangs_broken: self.gangs_broken + other.gangs_broken,
+            top_priority,
+            priority_sum: self.priority_sum + other.priority_sum,
+            victims: self.victims + other.victims,
+            earliest_start,
+        }
+    }
+
+    pub(crate) fn breaks_nothing(&self) -> bool {
+        self.budgets_broken == 0 && self.gangs_broken == 0
+    }
+}
+
+/// What one search leaves to the next for a like pod, so that a gang looks at each node about once.
+#[derive(Default)]
+pub(crate) struct Shortlist {
+    /// By cost, and then in the order in which they were found. A cost may have risen since.
+    pub candidates: BTreeMap<(Cost, usize), NodeId>,
+    pub found: usize,
+    pub visited: NodeSet,
+    /// The nodes that have lost or gained pods since their visit.
+    pub changed: Vec<NodeId>,
 }
 
 /// The planner's side of a search for victims. It leaves the cluster as it was.
@@ -36,6 +93,10 @@ pub(crate) trait DryRun {
     fn snapshot(&self) -> &Snapshot;
 
     fn caches(&self) -> &PluginCaches;
+
+    fn shortlist(&mut self) -> &mut Shortlist;
+
+    fn spend(&mut self, steps: usize);
 
     /// Whether the budget of steps allows a look at this node. A search that has a candidate gets fewer.
     fn may_visit(&mut self, node: NodeId, has_candidate: bool) -> bool;

@@ -181,6 +181,22 @@ impl Run<'_> {
         found
     }
 
+    /// What the pod must find free on a node.
+    pub(crate) fn requests(&self) -> Vec<Need> {
+        let mut plugins = self.each(Stage::Filter, |plugin| &plugin.dependence, None);
+        let needs = plugins.find_map(|(_, cycle, dependence)| match dependence(&cycle) {
+            Dependence::Requests(needs) => Some(needs),
+            Dependence::Nothing | Dependence::Anything => None,
+        });
+        needs.unwrap_or_default()
+    }
+
+    /// The plugins that would book something for the pod.
+    pub(crate) fn bookers(&self) -> impl Iterator<Item = &'static str> {
+        let plugins = self.each(Stage::Reserve, |plugin| &plugin.books_for, None);
+        plugins.filter(|(_, cycle, books_for)| books_for(cycle)).map(|(_, cycle, _)| cycle.plugin)
+    }
+
     pub(crate) fn narrow(&self, state: &mut CycleState, nodes: &mut Candidates) {
         for (index, cycle, narrow) in self.active(Stage::Filter, |plugin| &plugin.narrow, &state.shared) {
             nodes.plugin = index;

@@ -19,6 +19,8 @@ pub(crate) struct Choice {
 }
 
 impl Choice {
+    /// The node followed from where the rest of the pod's gang went.
+    pub(crate) const ARRANGED: Self = Self { feasible: 0, tied: 0, leaders: Vec::new() };
     pub(crate) const UNOPPOSED: Self = Self { feasible: 1, tied: 1, leaders: Vec::new() };
 }
 

@@ -86,6 +86,12 @@ pub trait Score: Plugin {
 
 /// Books whatever else the pod needs on the chosen node.
 pub trait Reserve: Plugin {
+    /// Whether the pod needs something that `reserve` books. If room is being made for such a pod, its
+    /// prefilter and `reserve` also run, and are undone, around the cycles of those that it outranks.
+    fn books_for(&self, _cycle: &Cycle) -> bool {
+        false
+    }
+
     /// Called once the pod counts as placed on `node`.
     fn reserve(&self, cycle: &Cycle, state: &mut Self::State, node: &Node) -> Result<(), Rejection>;
 

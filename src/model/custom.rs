@@ -59,6 +59,11 @@ impl ApiKind {
         if group.is_empty() { version.to_owned() } else { format!("{group}/{version}") }
     }
 
+    /// Why it is unavailable, if the API server does not serve it.
+    pub(crate) fn not_installed(&self) -> String {
+        format!("{} is not installed", self.resource())
+    }
+
     /// The name that kubectl and RBAC messages use, such as `deployments.apps`.
     pub fn resource(&self) -> String {
         if self.group.is_empty() { self.plural.to_owned() } else { format!("{}.{}", self.plural, self.group) }

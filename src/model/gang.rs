@@ -52,6 +52,12 @@ impl Headcount {
         self.total <= supply.total && self.roles.iter().all(|(role, count)| *count <= supply.of(role))
     }
 
+    /// For a count of missing members: whether one more of this role would help. A role that is short
+    /// comes first, so a place in the total may be spoken for.
+    pub(crate) fn has_place_for(&self, role: &Symbol) -> bool {
+        self.of(role) > 0 || self.total > self.roles.iter().map(|(_, count)| count.max(&0)).sum()
+    }
+
     /// For a count of missing members: whether none is missing.
     pub fn is_met(&self) -> bool {
         self.is_met_by(&Self::default())

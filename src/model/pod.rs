@@ -89,7 +89,10 @@ pub struct Pod {
     pub owner_names: Symbol,
     /// Whether it stays for as long as its node does, as a DaemonSet's or a static pod does.
     pub(crate) is_fixture: bool,
-    pub(crate) created: Option<Moment>,
+    /// Whether a controller keeps it running until someone says otherwise, as a Deployment does.
+    pub(crate) never_ends: bool,
+    /// Its `creationTimestamp`.
+    pub created: Option<Moment>,
     pub(crate) started: Option<Moment>,
     /// Its scheduling rules.
     pub spec: Shared<PodSpec>,
@@ -206,6 +209,8 @@ pub struct PodSpec {
     pub(crate) never_preempts: bool,
     /// Whether it has scheduling gates.
     pub gated: bool,
+    /// The PodGroup of Kubernetes' own API that it names.
+    pub scheduling_group: Option<Symbol>,
     /// Why berth must not bind this pod, if it needs something that berth lacks.
     pub(crate) unsupported: Option<String>,
     pub(crate) requests: Resources,

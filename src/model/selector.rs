@@ -44,15 +44,18 @@ impl Requirement {
 }
 
 /// Requirements that must all hold, in canonical order. The empty selector matches everything.
-#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub(crate) struct Selector(Vec<Requirement>);
+/// It is read from a `LabelSelector`.
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, serde::Deserialize)]
+#[serde(from = "super::wire::LabelSelector")]
+pub struct Selector(Vec<Requirement>);
 
 impl Selector {
     pub(crate) fn nothing() -> Self {
         Self(vec![Requirement { key: Symbol::default(), test: Test::In(Vec::new()) }])
     }
 
-    pub(crate) fn is_empty(&self) -> bool {
+    /// Whether it has no requirement.
+    pub fn is_empty(&self) -> bool {
         self.0.is_empty()
     }
 
@@ -60,7 +63,8 @@ impl Selector {
         &self.0
     }
 
-    pub(crate) fn matches(&self, labels: &Labels) -> bool {
+    /// Whether the labels meet every requirement.
+    pub fn matches(&self, labels: &Labels) -> bool {
         self.0.iter().all(|requirement| requirement.test.passes(labels.get(&requirement.key)))
     }
 

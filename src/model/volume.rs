@@ -45,7 +45,7 @@ pub(crate) struct Volume {
 }
 
 /// Kept apart from the pod's spec, which a StatefulSet's pods could not share otherwise.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Volumes(Option<Shared<Vec<Volume>>>);
 
 impl Volumes {

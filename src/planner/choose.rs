@@ -1,5 +1,6 @@
 //! Choosing a node for one pod: prefilter, filter and score.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use super::dry_run::total;
@@ -43,11 +44,16 @@ impl Planner {
 }
 
 impl Txn<'_> {
-    pub(super) fn choose(&mut self, queued: &QueuedPod, state: &mut CycleState) -> Result<NodeId, NoNode> {
+    pub(super) fn choose(
+        &mut self,
+        queued: &QueuedPod,
+        within: &NodeSet,
+        state: &mut CycleState,
+    ) -> Result<NodeId, NoNode> {
         if let Some(message) = self.cannot_honour(queued) {
             return Err(NoNode::Other(Failure::unsupported(message)));
         }
-        if let Some(node) = self.nominated_if_ready(queued, state) {
+        if let Some(node) = self.nominated_if_ready(queued, within, state) {
             return Ok(node);
         }
         let no_nodes = || NoNode::Other(Failure::no_nodes());
@@ -55,7 +61,7 @@ impl Txn<'_> {
             return Err(no_nodes());
         }
 
-        let (mut nodes, mut started) = (Candidates::new(self.snapshot().nodes().clone()), self.now());
+        let (mut nodes, mut started) = (Candidates::new(within.clone()), self.now());
         let prepared = self.cycle(queued).pre_filter(state, &mut nodes);
         self.time_stage(queued.profile, "PreFilter", Status::of(&prepared), &mut started);
         match prepared {
@@ -101,19 +107,52 @@ impl Txn<'_> {
     pub(super) fn nominated_if_ready(
         &mut self,
         queued: &QueuedPod,
+        within: &NodeSet,
         state: &mut CycleState,
     ) -> Option<NodeId> {
         let name = queued.nominated.as_ref().filter(|_| self.cannot_honour(queued).is_none())?;
-        let mut only = Candidates::new(self.snapshot().named(std::slice::from_ref(name)));
-        self.cycle(queued).pre_filter(state, &mut only).ok()?;
-        self.filter(queued, state, &mut only);
-        let is_contested = || !self.others.contested(&queued.pod, only.nodes(), self.snapshot()).is_empty();
-        only.nodes().nth(0).filter(|_| !(queued.yields_on(name) && is_contested()))
+        let node = self.snapshot().node_named(name).filter(|node| within.contains(*node))?;
+        let is_contested = |txn: &Self| {
+            !txn.others.contested(&queued.pod, &[node].into_iter().collect(), txn.snapshot()).is_empty()
+        };
+        (self.fits_on(queued, node, state) && !(queued.yields_on(name) && is_contested(self))).then_some(node)
+    }
+
+    pub(super) fn fits_on(&mut self, queued: &QueuedPod, node: NodeId, state: &mut CycleState) -> bool {
+        let mut only = Candidates::new([node].into_iter().collect());
+        self.cycle(queued).pre_filter(state, &mut only).is_ok() && {
+            self.filter(queued, state, &mut only);
+            !only.left.is_empty()
+        }
+    }
+
+    /// Books the volumes and IPs of the nominated pods that these have to respect, if these need any too.
+    pub(super) fn book_for_rivals(&mut self, members: &[QueuedPod]) {
+        if self.snapshot().nominations().by_node().next().is_none() {
+            return;
+        }
+        let mut plugins = BTreeSet::new();
+        members.iter().for_each(|member| plugins.extend(self.cycle(member).bookers()));
+        let lowest = members.iter().min_by_key(|member| member.pod.priority());
+        let Some(lowest) = lowest.filter(|_| !plugins.is_empty()) else { return };
+        let mut all = Vec::new();
+        for (name, nominations) in self.snapshot().nominations().by_node() {
+            for pod in rivals(lowest, nominations).filter(|pod| self.snapshot().placed(&pod.uid).is_none()) {
+                let profile = self.profiles.iter().position(|it| it.name == pod.spec.scheduler_name);
+                let rival =
+                    profile.map(|profile| QueuedPod { pod: Arc::clone(pod), profile, ..lowest.clone() });
+                let rival =
+                    rival.filter(|it| self.cycle(it).bookers().any(|plugin| plugins.contains(plugin)));
+                all.extend(rival.zip(self.snapshot().node_named(name)));
+            }
+        }
+        all.sort_by(|left, right| left.0.pod.uid.cmp(&right.0.pod.uid));
+        all.into_iter().for_each(|(rival, node)| self.book(rival, node));
     }
 
     /// A node must pass twice: as it is, and with the nominated pods that this pod has to respect. The
     /// first keeps the pod from counting on a partner that may never come.
-    fn filter(&mut self, queued: &QueuedPod, state: &mut CycleState, nodes: &mut Candidates) {
+    pub(super) fn filter(&mut self, queued: &QueuedPod, state: &mut CycleState, nodes: &mut Candidates) {
         self.cycle(queued).filter(state, nodes, None);
         self.filter_with_rivals(queued, nodes);
     }
@@ -121,6 +160,17 @@ impl Txn<'_> {
     pub(super) fn filter_with_rivals(&mut self, queued: &QueuedPod, nodes: &mut Candidates) {
         if nodes.left.is_empty() {
             return;
+        }
+        if !self.overbooked.is_empty()
+            && let Some(booker) = self.cycle(queued).bookers().next()
+        {
+            let retry_on = Changes::ROOM_FREED | Changes::STORAGE;
+            nodes.plugin =
+                self.profiles[queued.profile].plugins.iter().position(|it| it.name == booker).unwrap_or(0);
+            nodes.reject(
+                &self.overbooked,
+                Reason::new("node(s) had their storage or IPs kept for a pending pod", retry_on),
+            );
         }
         let snapshot = self.snapshot();
         let named =

@@ -5,11 +5,11 @@ use std::sync::Arc;
 
 use super::{QueuedPod, Txn};
 use crate::cache::{NodeSet, Snapshot};
-use crate::framework::{Candidates, CycleState, DryRun, Need, PluginCaches, Reason};
+use crate::framework::{Candidates, CycleState, DryRun, Need, PluginCaches, Reason, Shortlist};
 use crate::model::{NodeId, Pod};
 
 /// What one run of the filters costs, for the pod itself and for each of its volumes and rules.
-const STEPS_TO_FILTER: usize = 20;
+pub(super) const STEPS_TO_FILTER: usize = 20;
 
 type Victims = Result<Vec<usize>, Vec<Reason>>;
 
@@ -22,6 +22,7 @@ pub(super) struct Search<'a> {
     txn: Txn<'a>,
     queued: &'a QueuedPod,
     nodes: &'a NodeSet,
+    shortlist: &'a mut Shortlist,
     /// The steps that it leaves to later searches, once it has a candidate.
     steps_to_leave: i64,
     /// If other pods matter only by their requests: the pod's needs, and the verdict of the other plugins.
@@ -29,9 +30,16 @@ pub(super) struct Search<'a> {
 }
 
 impl<'a> Search<'a> {
-    pub(super) fn new(txn: Txn<'a>, queued: &'a QueuedPod, nodes: &'a NodeSet, searches_left: i64) -> Self {
-        let steps_to_leave = txn.steps_left - txn.steps_left / searches_left.max(1);
-        Self { txn, queued, nodes, steps_to_leave, sums: OnceCell::new() }
+    /// Once it has a candidate, it leaves half of the steps to later searches if there are any.
+    pub(super) fn new(
+        txn: Txn<'a>,
+        queued: &'a QueuedPod,
+        nodes: &'a NodeSet,
+        shortlist: &'a mut Shortlist,
+        is_last: bool,
+    ) -> Self {
+        let steps_to_leave = if is_last { 0 } else { txn.budget / 2 };
+        Self { txn, queued, nodes, shortlist, steps_to_leave, sums: OnceCell::new() }
     }
 
     fn by_sums(&self, node: NodeId, removable: &[Arc<Pod>]) -> Option<Victims> {
@@ -91,6 +99,14 @@ impl DryRun for Search<'_> {
 
     fn caches(&self) -> &PluginCaches {
         &self.txn.caches
+    }
+
+    fn shortlist(&mut self) -> &mut Shortlist {
+        self.shortlist
+    }
+
+    fn spend(&mut self, steps: usize) {
+        self.txn.spend(steps);
     }
 
     fn may_visit(&mut self, node: NodeId, has_candidate: bool) -> bool {

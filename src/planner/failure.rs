@@ -1,9 +1,10 @@
 //! Why a pod is not bound: what it is told, and when it is tried again.
 
+use std::rc::Rc;
 use std::time::Duration;
 
 use super::other_schedulers::YIELDING;
-use super::{Planner, QueuedPod};
+use super::{Planner, QueuedPod, RoomHint};
 use crate::framework::{Diagnosis, Rejected};
 use crate::model::Changes;
 
@@ -58,6 +59,10 @@ pub(crate) struct Failure {
     pub skips_backoff: bool,
     /// Whether the pod leaves its room to another scheduler.
     pub yields: bool,
+    /// Its victims of last time have yet to leave, so it keeps its nomination.
+    pub awaits_victims: bool,
+    /// For a gang: which of the room that comes free is worth another attempt.
+    pub room_hint: Option<Rc<RoomHint>>,
 }
 
 impl Failure {
@@ -69,6 +74,8 @@ impl Failure {
             patience: None,
             skips_backoff: false,
             yields: false,
+            awaits_victims: false,
+            room_hint: None,
         }
     }
 
@@ -93,6 +100,11 @@ impl Failure {
 
     pub(crate) fn yielding() -> Self {
         Self { message: YIELDING.to_owned(), yields: true, ..Self::deferred(None) }
+    }
+
+    /// Whether it is a plain no, which another arrangement could turn into a yes.
+    pub(super) fn is_refusal(&self) -> bool {
+        self.status == Status::Unschedulable
     }
 
     pub(super) fn unsupported(message: String) -> Self {

@@ -1,13 +1,19 @@
 //! Deciding: a [`Unit`] and the cache in, a [`Plan`] out. Nothing here queues, writes or wakes a pod.
 
+mod arrange;
+mod backtrack;
 mod choose;
 mod dry_run;
 mod explain;
 mod failed_nodes;
 mod failure;
+mod holds;
+mod make_room;
 mod other_schedulers;
 mod place;
 mod plan;
+mod room;
+mod topology;
 mod txn;
 mod unit;
 
@@ -15,24 +21,30 @@ use std::cell::RefCell;
 use std::rc::Rc;
 use std::sync::Arc;
 
+use prometheus::local::LocalHistogram;
 use rand::SeedableRng;
 use rand::rngs::Xoshiro256PlusPlus;
 
 pub(crate) use explain::{Effort, Inquiry, node_ranking};
 use failed_nodes::FailedNodes;
 pub(crate) use failure::{Failure, Status};
+pub(crate) use holds::RoomHint;
+pub(crate) use make_room::Room;
 use other_schedulers::OtherSchedulers;
 #[cfg(test)]
 pub(crate) use other_schedulers::YIELDING;
-pub(crate) use plan::{Plan, Room, Unschedulable};
+pub(crate) use plan::{Plan, Unschedulable};
 pub(crate) use txn::Reservation;
 use txn::{Txn, Undo};
 pub(crate) use unit::{QueuedPod, Unit};
 
-use crate::cache::{Cache, Snapshot};
+use crate::cache::{Cache, NodeSet, Snapshot};
 use crate::framework::{PluginCaches, Profile, Ranking, Run, Signals};
 use crate::metrics::Metrics;
 use crate::model::{Clock, Moment, Pod};
+
+/// A profile, how the stage ended, and the stage.
+type StageLabels = (usize, Status, &'static str);
 
 /// The cluster and the plugins: all that it takes to decide.
 pub(crate) struct Planner {
@@ -44,9 +56,13 @@ pub(crate) struct Planner {
     /// What plugins have said through their `Cycle`, until the scheduler acts on it.
     pub signals: Signals,
     pub metrics: Arc<Metrics>,
+    /// Until they are published. Updating the shared series each time would cost a tenth of a cycle.
+    stage_durations: RefCell<Vec<(StageLabels, LocalHistogram)>>,
     clock: Rc<dyn Clock>,
     rng: RefCell<Xoshiro256PlusPlus>,
     ranking: RefCell<Ranking>,
+    /// In this decision, the nodes that lack something which a nominated pod has to book there.
+    overbooked: NodeSet,
     /// For the transactions that are open, the oldest change first.
     undo_log: Vec<Undo>,
     /// The steps that each decision starts with.
@@ -64,7 +80,7 @@ impl Planner {
     ) -> Self {
         let cache = Cache::followed_by(caches.follow_snapshot.clone());
         let rng = RefCell::new(Xoshiro256PlusPlus::seed_from_u64(seed));
-        let (others, failed_nodes, signals, ranking, undo_log, steps_left) = Default::default();
+        let (others, failed_nodes, signals, ranking, overbooked, undo_log, steps_left) = Default::default();
         Self {
             profiles,
             caches,
@@ -73,9 +89,11 @@ impl Planner {
             failed_nodes,
             signals,
             metrics,
+            stage_durations: RefCell::default(),
             clock,
             rng,
             ranking,
+            overbooked,
             undo_log,
             budget: txn::BUDGET,
             steps_left,
@@ -100,10 +118,24 @@ impl Planner {
         Run { first_queued: queued.first_queued, ..self.run(queued.profile, &queued.pod, queued.started) }
     }
 
+    pub(crate) fn publish_stage_durations(&self) {
+        self.stage_durations.borrow().iter().for_each(|(_, durations)| durations.flush());
+    }
+
     /// Records how long a stage has taken since `started`, which then moves on for the next stage.
-    pub(crate) fn time_stage(&self, profile: usize, stage: &str, status: Status, started: &mut Moment) {
-        let (labels, now) = ([stage, status.stage_label(), &self.profiles[profile].name], self.now());
-        let taken = now.since(std::mem::replace(started, now));
-        self.metrics.stage_duration.with_label_values(&labels).observe(taken.as_secs_f64());
+    pub(crate) fn time_stage(
+        &self,
+        profile: usize,
+        stage: &'static str,
+        status: Status,
+        started: &mut Moment,
+    ) {
+        let (key, now, mut known) = ((profile, status, stage), self.now(), self.stage_durations.borrow_mut());
+        let position = known.iter().position(|(it, _)| *it == key).unwrap_or_else(|| {
+            let labels = [stage, status.stage_label(), &self.profiles[profile].name];
+            known.push((key, self.metrics.stage_duration.with_label_values(&labels).local()));
+            known.len() - 1
+        });
+        known[position].1.observe(now.since(std::mem::replace(started, now)).as_secs_f64());
     }
 }

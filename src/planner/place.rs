@@ -1,16 +1,16 @@
 //! The one placing loop. It serves lone pods, gangs, preemption, holds and explanations.
 
-use std::cmp::Reverse;
-use std::collections::BinaryHeap;
-use std::sync::Arc;
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 use rand::RngExt;
 
 use super::choose::NoNode;
 use super::dry_run::Search;
+use super::holds::Blocked;
 use super::{Failure, QueuedPod, Status, Txn, Unit};
-use crate::framework::{CycleState, Diagnosis, DryRun, Preemption};
-use crate::model::{NodeId, PODS, Pod};
+use crate::cache::NodeSet;
+use crate::framework::{Choice, CycleState, Diagnosis, Preemption, Shortlist, Victims};
+use crate::model::{Headcount, Moment, NodeId, Symbol};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Goal {
@@ -20,111 +20,227 @@ pub(super) enum Goal {
     Explain,
     /// Where there is none, take room from pods of lower priority.
     Evict,
-    /// Where there is none, count on pods ending.
-    Hold,
+    /// Where there is none, count on pods ending. Those that began before this time are a last resort.
+    Hold(Option<Moment>),
 }
 
-/// How one member fared.
+impl Goal {
+    pub(super) fn takes_free_room(self) -> bool {
+        matches!(self, Self::Bind | Self::Explain)
+    }
+}
+
+/// Where one member goes, and who has to leave first.
+#[derive(Clone)]
 pub(super) struct Placement {
     pub member: usize,
-    pub node: Option<NodeId>,
-    /// The pods that have to leave that node first.
-    pub victims: Vec<Arc<Pod>>,
-    /// Why it did not get free room.
-    pub failure: Option<Failure>,
-    /// Its victims of last time have yet to leave, so it keeps its nomination.
-    pub is_waiting: bool,
+    pub node: NodeId,
+    pub victims: Victims,
+}
+
+/// Some members of a unit, and how far to go with them.
+pub(super) struct Batch<'a> {
+    pub unit: &'a Unit,
+    pub goal: Goal,
+    /// Positions in the unit, in the order in which they are tried.
+    pub members: Vec<usize>,
+    /// Where they may go.
+    pub within: &'a NodeSet,
+    /// Parts of that to fill first, one after the other.
+    pub preferred: &'a [NodeSet],
+    /// With fewer placed than this, the batch is of no use.
+    pub least: usize,
+    /// Whether to go on when the quorum is met.
+    pub fills: bool,
+    /// Whether no other members come after these, so that these have to complete the quorum.
+    pub is_last: bool,
+}
+
+impl<'a> Batch<'a> {
+    pub(super) fn whole(unit: &'a Unit, goal: Goal, within: &'a NodeSet) -> Self {
+        let members = (0..unit.members.len()).collect();
+        Self { unit, goal, members, within, preferred: &[], least: 0, fills: false, is_last: true }
+    }
+
+    /// What the members that are left have to make up for.
+    pub(super) fn owed(&self, missing: &Headcount, placed: usize) -> Headcount {
+        let mut owed = if self.is_last { missing.clone() } else { Headcount::default() };
+        owed.total = owed.total.max(self.least as i64 - placed as i64);
+        owed
+    }
+}
+
+/// What one member's search has learnt that holds for the next, if they are alike.
+#[derive(Default)]
+pub(super) struct Memo {
+    /// How many of the preferred parts are full.
+    filled: usize,
+    shortlist: Shortlist,
+    blocked: Blocked,
 }
 
 impl Txn<'_> {
-    /// Reserves members until the quorum is met or out of reach, going on from those that are reserved.
-    /// `on_failure` sees the cluster as a member that found no node saw it.
+    /// Reserves members until the batch is done or of no use, going on from those that are reserved. Returns
+    /// those that found no node. `on_failure` sees the cluster as each of them saw it.
     pub(super) fn place(
         &mut self,
-        unit: &Unit,
-        goal: Goal,
+        batch: &Batch,
         mut on_failure: impl FnMut(&mut Txn, &QueuedPod),
-    ) -> Vec<Placement> {
-        let takes_free_room = matches!(goal, Goal::Bind | Goal::Explain);
-        let (mut lineup, mut placements) =
-            (self.lineup(unit, takes_free_room && unit.gang.is_some()), Vec::new());
+    ) -> Vec<(usize, Failure)> {
+        let (unit, mut lineup, mut placed, mut failures) = (batch.unit, self.lineup(batch), 0, Vec::new());
+        let (mut memo, mut last_spec) = (Memo::default(), None);
         loop {
             let missing = self.missing(unit);
-            let nominee = lineup.next_nominated(&missing);
+            let is_of_use =
+                |role: &Symbol| batch.fills || placed < batch.least || missing.has_place_for(role);
+            let nominee =
+                std::iter::from_fn(|| lineup.nominated.pop_front()).find(|(_, role)| is_of_use(role));
             let is_nominee = nominee.is_some();
-            let Some((member, role)) = nominee.or_else(|| lineup.next(&missing)) else { return placements };
-            let mut queued = unit.members[member].clone();
-            // Whose turn it is for room that has yet to come free is settled when it is taken.
-            queued.yields &= takes_free_room;
-            if unit.gang.is_some() {
-                queued.started = self.now();
-            }
-
-            let mut state = CycleState::default();
-            let chosen = match is_nominee {
-                true => self.nominated_if_ready(&queued, &mut state).ok_or(None),
-                false => self.choose(&queued, &mut state).map_err(Some),
+            let next = || {
+                let is_in_reach = batch.owed(&missing, placed).is_met_by(&lineup.supply);
+                lineup.next(&missing).filter(|(_, role)| is_in_reach && is_of_use(role))
             };
-            if unit.gang.is_none() {
-                self.metrics.algorithm_duration.observe(self.now().since(queued.started).as_secs_f64());
+            let Some((position, role)) = nominee.or_else(next) else { return failures };
+            let member = batch.members[position];
+            let spec = Some(&unit.members[member].pod.spec);
+            if std::mem::replace(&mut last_spec, spec) != spec {
+                memo = Memo::default();
             }
-            let mut placement =
-                Placement { member, node: None, victims: Vec::new(), failure: None, is_waiting: false };
-            match chosen {
-                Ok(node) => placement.node = Some(node),
-                Err(Some(NoNode::Refused(diagnosis))) if unit.gang.is_none() => {
-                    self.post_filter(&queued, &mut state, &diagnosis, &mut placement);
-                    // Nobody comes after a lone pod, so its victims need not be taken off the node.
-                    return vec![placement];
-                }
-                Err(Some(NoNode::Refused(diagnosis))) => {
-                    let found = self.pods_in_the_way(&queued, &diagnosis, goal, missing.total);
-                    (placement.node, placement.victims) =
-                        found.map_or((None, Vec::new()), |(node, pods)| (Some(node), pods));
-                    placement.failure = Some(self.refusal(&queued, &diagnosis, diagnosis.to_string()));
-                }
-                Err(Some(NoNode::Other(failure))) => placement.failure = Some(failure),
-                Err(None) => {}
-            }
-
-            if let Some(node) = placement.node {
-                // The next member's victims are chosen knowing what these cost in budgets and quorums.
-                let mut txn = self.nested();
-                placement
-                    .victims
-                    .iter()
-                    .for_each(|it| if goal == Goal::Evict { txn.evict(it) } else { txn.remove(&it.uid) });
-                match txn.reserve(queued, node, state, goal == Goal::Bind) {
-                    Ok(()) => txn.keep(),
-                    Err(failure) => (placement.node, placement.failure) = (None, Some(failure)),
+            let outcome = match is_nominee {
+                true if !self.place_as_nominated(batch, member) => continue,
+                true => Ok(()),
+                false => loop {
+                    let Some(part) = batch.preferred.get(memo.filled) else {
+                        break self.place_one(batch, member, batch.within, &mut memo).map(drop);
+                    };
+                    match self.place_one(batch, member, part, &mut memo) {
+                        Ok(_) => break Ok(()),
+                        Err(_) => memo.filled += 1,
+                    }
+                },
+            };
+            lineup.remove(position, &role);
+            match outcome {
+                Ok(()) => placed += 1,
+                Err((_, failure)) => {
+                    on_failure(self, &unit.members[member]);
+                    failures.push((member, failure));
                 }
             }
-            if placement.node.is_none() && is_nominee {
-                continue;
-            }
-            if placement.node.is_none() {
-                on_failure(self, &unit.members[member]);
-            }
-            lineup.remove(member, &role);
-            placements.push(placement);
         }
     }
 
-    fn post_filter(
+    fn start(&self, unit: &Unit, goal: Goal, member: usize) -> QueuedPod {
+        let mut queued = unit.members[member].clone();
+        // Whose turn it is for room that has yet to come free is settled when it is taken.
+        queued.yields &= goal.takes_free_room();
+        if unit.gang.is_some() {
+            queued.started = self.now();
+        }
+        queued
+    }
+
+    fn place_as_nominated(&mut self, &Batch { unit, goal, within, .. }: &Batch, member: usize) -> bool {
+        let (queued, mut state) = (self.start(unit, goal, member), CycleState::default());
+        self.nominated_if_ready(&queued, within, &mut state).is_some_and(|node| {
+            self.take(goal, queued, state, Placement { member, node, victims: Victims::default() }).is_ok()
+        })
+    }
+
+    /// The error has the node, if one was chosen and then refused.
+    pub(super) fn place_one(
         &mut self,
-        queued: &QueuedPod,
-        state: &mut CycleState,
-        diagnosis: &Diagnosis,
-        placement: &mut Placement,
-    ) {
+        &Batch { unit, goal, .. }: &Batch,
+        member: usize,
+        within: &NodeSet,
+        memo: &mut Memo,
+    ) -> Result<NodeId, (Option<NodeId>, Failure)> {
+        let (queued, mut state) = (self.start(unit, goal, member), CycleState::default());
+        let chosen = self.choose(&queued, within, &mut state);
+        if unit.gang.is_none() {
+            self.metrics.algorithm_duration.observe(self.now().since(queued.started).as_secs_f64());
+        } else {
+            self.spend_on_filters(within);
+            let is_arranged =
+                |it: &&mut Choice| it.feasible == 1 && within.len() < self.snapshot().nodes().len();
+            state.choice.iter_mut().filter(is_arranged).for_each(|choice| *choice = Choice::ARRANGED);
+        }
+        let (node, victims) = match chosen {
+            Ok(node) => (node, Victims::default()),
+            Err(NoNode::Other(failure)) => return Err((None, failure)),
+            Err(NoNode::Refused(diagnosis)) if unit.gang.is_none() => {
+                return Err((None, self.post_filter(&queued, &mut state, &diagnosis)));
+            }
+            Err(NoNode::Refused(diagnosis)) => {
+                let found = match goal {
+                    Goal::Bind | Goal::Explain => None,
+                    Goal::Hold(outlasted) => {
+                        self.nearest_to_free(&queued, &diagnosis, outlasted, &mut memo.blocked)
+                    }
+                    Goal::Evict => {
+                        match self.preempt(&queued, &diagnosis, None, &mut memo.shortlist, false) {
+                            Some(Preemption::Evict { node, victims }) => Some((node, victims)),
+                            _ => None,
+                        }
+                    }
+                };
+                found.ok_or_else(|| (None, self.refusal(&queued, &diagnosis, diagnosis.to_string())))?
+            }
+        };
+        if goal == Goal::Evict {
+            let emptied = victims.pods.iter().filter_map(|victim| self.snapshot().node_of(&victim.uid));
+            memo.shortlist.changed.extend(emptied.chain([node]));
+        }
+        let taken = self.take(goal, queued, state, Placement { member, node, victims });
+        taken.map(|()| node).map_err(|failure| (Some(node), failure))
+    }
+
+    /// The next member's victims are chosen knowing what these cost in budgets and quorums.
+    fn clear(&mut self, goal: Goal, victims: &Victims) {
+        victims
+            .pods
+            .iter()
+            .for_each(|it| if goal == Goal::Evict { self.evict(it) } else { self.remove(&it.uid) });
+    }
+
+    fn take(
+        &mut self,
+        goal: Goal,
+        queued: QueuedPod,
+        state: CycleState,
+        it: Placement,
+    ) -> Result<(), Failure> {
+        let mut txn = self.nested();
+        txn.clear(goal, &it.victims);
+        txn.reserve(queued, it.node, state, goal == Goal::Bind)?;
+        txn.note(it);
+        txn.keep();
+        Ok(())
+    }
+
+    /// Makes these placements, in this order, or none of them.
+    pub(super) fn replay(&mut self, unit: &Unit, goal: Goal, placements: &[Placement]) -> bool {
+        let mut txn = self.nested();
+        let all_hold = placements.iter().all(|placement| {
+            let (queued, mut state) = (txn.start(unit, goal, placement.member), CycleState::default());
+            state.choice = Some(Choice::ARRANGED);
+            txn.clear(goal, &placement.victims);
+            txn.fits_on(&queued, placement.node, &mut state)
+                && txn.take(goal, queued, state, placement.clone()).is_ok()
+        });
+        all_hold.then(|| txn.keep()).is_some()
+    }
+
+    /// For a lone pod. Nobody comes after it, so its victims are only noted.
+    fn post_filter(&mut self, queued: &QueuedPod, state: &mut CycleState, diagnosis: &Diagnosis) -> Failure {
         let mut started = self.now();
         let nominated = queued.nominated.as_ref().filter(|_| queued.has_preempted);
-        let preemption =
-            self.preempt(queued, diagnosis, nominated.and_then(|it| self.snapshot().node_named(it)), 1);
-        placement.is_waiting = matches!(preemption, Some(Preemption::Wait(_)));
+        let nominated = nominated.and_then(|it| self.snapshot().node_named(it));
+        let preemption = self.preempt(queued, diagnosis, nominated, &mut Shortlist::default(), true);
+        let awaits_victims = matches!(preemption, Some(Preemption::Wait(_)));
         let (status, note) = match preemption {
             Some(Preemption::Evict { node, victims }) => {
-                (placement.node, placement.victims) = (Some(node), victims);
+                self.note(Placement { member: 0, node, victims });
                 (Status::Success, None)
             }
             Some(Preemption::Wait(note) | Preemption::Impossible(note)) => {
@@ -134,82 +250,65 @@ impl Txn<'_> {
         };
         let message = self.run(queued.profile, &queued.pod, started).post_filter(state, diagnosis, note);
         self.time_stage(queued.profile, "PostFilter", status, &mut started);
-        placement.failure = Some(self.refusal(queued, diagnosis, message));
+        Failure { awaits_victims, ..self.refusal(queued, diagnosis, message) }
     }
 
-    /// `searches_left` share what is left of the budget.
     pub(super) fn preempt(
         &mut self,
         queued: &QueuedPod,
         diagnosis: &Diagnosis,
         nominated: Option<NodeId>,
-        searches_left: i64,
+        shortlist: &mut Shortlist,
+        is_last: bool,
     ) -> Option<Preemption> {
         let profile = &self.profiles[queued.profile];
         let preempt = profile.plugins[profile.preemptor()?].preempt.clone()?;
         let (random, nodes) = (self.rng.borrow_mut().random::<u32>() as usize, diagnosis.curable());
         self.metrics.preemption_attempts.inc();
         Some(preempt(
-            &mut Search::new(self.nested(), queued, &nodes, searches_left),
+            &mut Search::new(self.nested(), queued, &nodes, shortlist, is_last),
             &nodes,
             nominated,
             random,
         ))
     }
 
-    fn pods_in_the_way(
-        &mut self,
-        queued: &QueuedPod,
-        diagnosis: &Diagnosis,
-        goal: Goal,
-        searches_left: i64,
-    ) -> Option<(NodeId, Vec<Arc<Pod>>)> {
-        match goal {
-            Goal::Bind | Goal::Explain => None,
-            Goal::Hold => self.nearest_to_free(queued, diagnosis),
-            Goal::Evict => match self.preempt(queued, diagnosis, None, searches_left)? {
-                Preemption::Evict { node, victims } => Some((node, victims)),
-                Preemption::Wait(_) | Preemption::Impossible(_) => None,
-            },
-        }
-    }
-
-    /// The node where the least has yet to come free, and the pods there that the member would wait for.
-    /// Room that comes free anywhere thus draws the hold to it, and the shortfall only ever shrinks.
-    fn nearest_to_free(
-        &mut self,
-        queued: &QueuedPod,
-        diagnosis: &Diagnosis,
-    ) -> Option<(NodeId, Vec<Arc<Pod>>)> {
-        let (snapshot, nodes) = (self.snapshot(), diagnosis.curable());
-        let needs = queued.pod.spec.requests.iter().chain([(&*PODS, 1)]);
-        let needs: Vec<_> = needs.map(|(name, amount)| (snapshot.column(name), amount)).collect();
-        let shortfall = |node: NodeId| {
-            let parts =
-                needs.iter().map(|(column, amount)| 1.0 - column.free_on(node) as f64 / *amount as f64);
-            (parts.fold(0.0, f64::max) * 1e6) as u32
-        };
-        let held_before = queued.nominated.as_ref().and_then(|name| snapshot.node_named(name));
-        let mut nearest: BinaryHeap<_> =
-            nodes.iter().map(|node| Reverse((shortfall(node), Some(node) != held_before, node))).collect();
-
-        let mut search = Search::new(self.nested(), queued, &nodes, 1);
-        while let Some(Reverse((.., node))) = nearest.pop()
-            && search.may_visit(node, false)
-        {
-            let will_end =
-                |pod: &&Arc<Pod>| !pod.is_fixture && search.caches().gang_id_of(pod) != queued.seniority.1;
-            let mut pods: Vec<Arc<Pod>> =
-                search.snapshot().shared_pods_on(node).filter(will_end).cloned().collect();
-            // The pods that are counted on to stay are those that are not already leaving.
-            pods.sort_by_key(|pod| (pod.terminating, pod.uid.clone()));
-            if let Ok(awaited) = search.victims_on(node, &pods) {
-                return Some((
-                    node,
-                    awaited.into_iter().map(|position| Arc::clone(&pods[position])).collect(),
-                ));
+    fn lineup(&self, batch: &Batch) -> Lineup {
+        let mut lineup = Lineup::default();
+        for (position, member) in batch.members.iter().enumerate() {
+            let (queued, role) = (&batch.unit.members[*member], batch.unit.role_of(*member));
+            if self.snapshot().placed(&queued.pod.uid).is_none() {
+                if queued.nominated.is_some() {
+                    lineup.nominated.push_back((position, role.clone()));
+                }
+                lineup.supply.add(&role, 1);
+                lineup.by_role.entry(role).or_default().insert(position);
             }
         }
-        None
+        lineup
+    }
+}
+
+/// The members that have yet to be tried, as positions in their batch, with their roles.
+#[derive(Default)]
+struct Lineup {
+    /// Members whose room may be ready take it before a sibling can. Otherwise they would trade places at
+    /// every attempt, and each trade would wake other pods.
+    nominated: VecDeque<(usize, Symbol)>,
+    by_role: BTreeMap<Symbol, BTreeSet<usize>>,
+    supply: Headcount,
+}
+
+impl Lineup {
+    /// Roles that are short go first, so that others cannot use up their room.
+    fn next(&self, missing: &Headcount) -> Option<(usize, Symbol)> {
+        let firsts = self.by_role.iter().filter_map(|(role, members)| Some((*members.first()?, role)));
+        let (position, role) = firsts.min_by_key(|(position, role)| (missing.of(role) <= 0, *position))?;
+        Some((position, role.clone()))
+    }
+
+    fn remove(&mut self, position: usize, role: &Symbol) {
+        self.by_role.entry(role.clone()).or_default().remove(&position);
+        self.supply.add(role, -1);
     }
 }

@@ -3,14 +3,20 @@
 //! A gang's members are tried back to back. They either reach their quorum or give everything back before
 //! any other pod is looked at, so no two gangs can block each other.
 
-use std::collections::BTreeMap;
+use std::rc::Rc;
 use std::sync::Arc;
 
-use super::place::{Goal, Placement};
-use super::{Failure, Planner, QueuedPod, Reservation, Txn, Unit};
+use super::arrange::Obstacles;
+use super::holds::SHORTEST_STALL;
+use super::place::{Batch, Goal, Memo, Placement};
+use super::{Failure, Planner, Reservation, Room, RoomHint, Txn, Unit};
 use crate::cache::{Basis, Nomination};
-use crate::framework::{Gang, GangPolicy, Reason};
+use crate::framework::{Gang, GangPolicy, Reason, Victims};
 use crate::model::{Changes, NodeId, Pod};
+
+pub(super) const CUT_SHORT: &str = "The search for an arrangement was cut short, as it took too long.";
+/// With more kinds of member than this, asking about a change would cost as much as an attempt.
+const MOST_KINDS_IN_A_HINT: usize = 8;
 
 #[derive(Default)]
 pub(crate) struct Plan {
@@ -18,7 +24,7 @@ pub(crate) struct Plan {
     #[expect(clippy::vec_box, reason = "each moves on into a binding cycle")]
     pub binds: Vec<Box<Reservation>>,
     /// Each with the pod that it makes room for, and the node.
-    pub evictions: Vec<(Arc<Pod>, NodeId, Vec<Arc<Pod>>)>,
+    pub evictions: Vec<(Arc<Pod>, NodeId, Victims)>,
     pub nominations: Vec<Nomination>,
     /// What was kept for the unit before. It no longer is, unless it is among `nominations` again.
     pub earlier_nominations: Vec<Nomination>,
@@ -31,13 +37,8 @@ pub(crate) struct Unschedulable {
     /// The one member that waits for a change, and brings the others when it wakes.
     pub watcher: usize,
     pub room: Option<Room>,
-}
-
-/// How room is being made for a gang.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Room {
-    Evicting,
-    Held,
+    /// Whether the attempt used all its steps.
+    pub was_cut_short: bool,
 }
 
 impl Planner {
@@ -52,80 +53,104 @@ impl Planner {
         plan
     }
 
-    fn nominate(&self, plan: &mut Plan, unit: &Unit, placements: Vec<Placement>, room: Room) {
-        for Placement { member, node, victims, .. } in placements {
-            let Some((id, node)) = node.and_then(|id| Some((id, self.snapshot().node(id)?.name.clone())))
-            else {
-                continue;
-            };
-            let QueuedPod { pod, seniority, .. } = &unit.members[member];
-            let basis = if room == Room::Held { Basis::Hold(seniority.clone()) } else { Basis::Preemption };
-            plan.nominations.push(Nomination {
-                pod: Arc::clone(pod),
-                node,
-                basis,
-                gang: seniority.1.clone(),
-            });
-            plan.evictions.extend(
-                (room == Room::Evicting && !victims.is_empty()).then(|| (Arc::clone(pod), id, victims)),
-            );
-        }
+    fn evict_for(&self, unit: &Unit, placements: Vec<Placement>, plan: &mut Plan) {
+        plan.nominations = self.nominations_for(unit, &placements, Room::Evicting);
+        let evicting = placements.into_iter().filter(|it| !it.victims.pods.is_empty());
+        plan.evictions =
+            evicting.map(|it| (Arc::clone(&unit.members[it.member].pod), it.node, it.victims)).collect();
     }
 }
 
 impl Txn<'_> {
     fn decide(&mut self, unit: &Unit) -> Plan {
-        let (earlier, gap, mut plan) =
-            (self.take_nominations(unit), self.resource_gap(unit), Plan::default());
-        let mut txn = self.nested();
-        let mut placements = if gap.is_none() { txn.place(unit, Goal::Bind, |_, _| {}) } else { Vec::new() };
-        if txn.missing(unit).is_met() {
-            txn.keep();
-            return plan;
+        let earlier = self.take_nominations(unit);
+        self.book_for_rivals(&unit.members);
+        match &unit.gang {
+            Some((gang, policy)) => self.decide_for_gang(unit, gang, policy, &earlier),
+            None => self.decide_alone(unit, earlier),
         }
-        let failures: Vec<_> =
-            placements.iter_mut().filter_map(|it| Some((it.member, it.failure.take()?))).collect();
-        let watcher = failures.first().map_or(0, |(member, _)| *member);
-        let Some((gang, GangPolicy { hold_after, .. })) = &unit.gang else {
-            let is_waiting = placements.iter().any(|placement| placement.is_waiting);
-            plan.nominations
-                .extend(earlier.into_iter().filter(|it| is_waiting && it.basis == Basis::Preemption));
-            txn.nominate(&mut plan, unit, placements, Room::Evicting);
-            let unschedulable = |(_, failure)| Unschedulable { failure, watcher, room: None };
-            return Plan { unschedulable: failures.into_iter().next().map(unschedulable), ..plan };
-        };
+    }
 
-        let until_hold = hold_after.map(|after| (unit.waiting_since + after).since(txn.now()));
-        let may_hold = until_hold.is_some_and(|wait| wait.is_zero());
+    fn decide_alone(&mut self, unit: &Unit, earlier: Vec<Nomination>) -> Plan {
+        let (start, everywhere, mut plan) =
+            (self.savepoint(), self.snapshot().nodes().clone(), Plan::default());
+        let batch = Batch::whole(unit, Goal::Bind, &everywhere);
+        let Err((_, failure)) = self.place_one(&batch, 0, &everywhere, &mut Memo::default()) else {
+            return plan;
+        };
+        self.evict_for(unit, self.placed_since(start).cloned().collect(), &mut plan);
+        plan.nominations
+            .extend(earlier.into_iter().filter(|it| failure.awaits_victims && it.basis == Basis::Preemption));
+        Plan {
+            unschedulable: Some(Unschedulable { failure, watcher: 0, room: None, was_cut_short: false }),
+            ..plan
+        }
+    }
+
+    fn decide_for_gang(
+        &mut self,
+        unit: &Unit,
+        gang: &Gang,
+        policy: &GangPolicy,
+        earlier: &[Nomination],
+    ) -> Plan {
+        let (gap, mut plan) = (self.resource_gap(unit), Plan::default());
+        let Err(obstacles) =
+            (if gap.is_none() { self.arrange(unit, Goal::Bind) } else { Err(Obstacles::default()) })
+        else {
+            return plan;
+        };
+        let hold_after = policy.hold_after.filter(|_| !gang.missing.is_met());
+        let until_hold = hold_after.map(|after| (unit.waiting_since + after).since(self.now()));
+        let stall =
+            hold_after.filter(|_| until_hold.is_some_and(|it| it.is_zero())).map(|it| it.max(SHORTEST_STALL));
         let top_priority = unit.members.iter().map(|member| member.pod.priority()).max().unwrap_or(i32::MIN);
-        let may_evict = gap.is_none() && txn.snapshot().has_pods_below(top_priority);
-        let mut failure = txn.gang_failure(unit, gang, gap, failures.first());
-        let mut ways =
-            [(Room::Evicting, may_evict), (Room::Held, may_hold)].into_iter().filter(|(_, may)| *may);
-        let room = ways.find_map(|(room, _)| {
-            let more = txn.nested().make_room(unit, room, &placements, &earlier)?;
-            placements.extend(more);
-            txn.nominate(&mut plan, unit, std::mem::take(&mut placements), room);
-            Some(room)
-        });
+        let may_evict = gap.is_none() && !gang.never_preempts && self.snapshot().has_pods_below(top_priority);
+
+        let (has_gap, mut room, mut ran_out) = (gap.is_some(), None, false);
+        if may_evict && let Some(placements) = self.plan_evictions(unit, earlier) {
+            self.evict_for(unit, placements, &mut plan);
+            room = Some(Room::Evicting);
+        } else {
+            ran_out = may_evict && self.steps_left <= 0;
+            if let Some(hold) = stall.and_then(|stall| self.plan_hold(unit, earlier, stall)) {
+                (plan.nominations, room) = (hold, Some(Room::Held));
+            }
+            ran_out |= stall.is_some() && self.steps_left <= 0;
+        }
+        let (watcher, mut failure) = self.gang_failure(unit, gang, gap, &obstacles);
+        if obstacles.was_cut_short {
+            failure.message += &format!(" {CUT_SHORT}");
+        }
         failure.message += match room {
             Some(Room::Evicting) => " Pods of lower priority are being evicted to make room.",
             Some(Room::Held) => " Room is held for the group as it comes free.",
-            None if txn.steps_left <= 0 => " The search for room was cut short, as it took too long.",
+            None if ran_out => " The search for room was cut short, as it took too long.",
             None => "",
         };
-        widen_retries(&mut failure, unit, &failures, room, may_hold);
-        failure.patience = failure.patience.into_iter().chain(until_hold.filter(|_| !may_hold)).min();
-        Plan { unschedulable: Some(Unschedulable { failure, watcher, room }), ..plan }
+        if widen_retries(&mut failure, unit, &obstacles, room, stall.is_some())
+            && !has_gap
+            && room != Some(Room::Evicting)
+        {
+            failure.room_hint = self.room_hint(unit, &plan.nominations, stall.is_some());
+        }
+        let review = if stall.is_some() { stall.filter(|_| room == Some(Room::Held)) } else { until_hold };
+        failure.patience = failure.patience.into_iter().chain(review).min();
+        let was_cut_short = obstacles.was_cut_short || ran_out;
+        Plan { unschedulable: Some(Unschedulable { failure, watcher, room, was_cut_short }), ..plan }
     }
 
+    /// Also returns the member that it is about.
     fn gang_failure(
         &self,
         unit: &Unit,
-        Gang { id, quorum, .. }: &Gang,
+        gang: &Gang,
         gap: Option<Reason>,
-        first: Option<&(usize, Failure)>,
-    ) -> Failure {
+        obstacles: &Obstacles,
+    ) -> (usize, Failure) {
+        let failures = &obstacles.failures;
+        let first =
+            failures.iter().find(|it| obstacles.rule.is_some() && !it.1.is_refusal()).or(failures.first());
         let cause = match (gap, first) {
             (Some(gap), _) => Failure::unschedulable(format!("{gap}."), vec![(None, gap.retry_on)]),
             (None, Some((member, failure))) => {
@@ -137,95 +162,58 @@ impl Txn<'_> {
                 Failure::unschedulable(message.to_owned(), Vec::new())
             }
         };
-        let reached = (quorum - self.missing(unit).total).clamp(0, *quorum);
-        Failure { message: format!("{id} reached {reached} of {quorum} members; {}", cause.message), ..cause }
+        let Gang { id, quorum, missing, .. } = gang;
+        let message = match (&obstacles.rule, first) {
+            (Some(rule), Some(_)) => format!("{id} {rule}; {}", cause.message),
+            (Some(rule), None) => format!("{id} {rule}."),
+            (None, _) => {
+                let reached = (quorum - missing.total + obstacles.reached as i64).clamp(0, *quorum);
+                format!("{id} reached {reached} of {quorum} members; {}", cause.message)
+            }
+        };
+        (first.map_or(0, |(member, _)| *member), Failure { message, ..cause })
     }
 
-    /// Where the rest of the quorum would go and who would have to leave, if the whole quorum can be placed.
-    fn make_room(
-        &mut self,
-        unit: &Unit,
-        room: Room,
-        placed: &[Placement],
-        earlier: &[Nomination],
-    ) -> Option<Vec<Placement>> {
-        if room == Room::Held {
-            let placements = self.place(unit, Goal::Hold, |_, _| {});
-            return (self.missing(unit).is_met() && self.resource_gap(unit).is_none()).then_some(placements);
-        }
-        // Pods that are already leaving the nominated nodes count as gone, so waiting costs no further victims.
-        let mut leaving = Vec::new();
-        for Nomination { pod, node, .. } in earlier.iter().filter(|it| it.basis == Basis::Preemption) {
-            let snapshot = self.snapshot();
-            let pods = snapshot.node_named(node).into_iter().flat_map(|node| snapshot.pods_on(node));
-            let victims =
-                pods.filter(|other| other.priority() < pod.priority() && snapshot.is_evicting(other));
-            leaving.extend(victims.map(|victim| victim.uid.clone()));
-        }
-        leaving.iter().for_each(|uid| self.remove(uid));
-        let mut placements = self.place(unit, Goal::Evict, |_, _| {});
-        placements.retain(|placement| placement.node.is_some());
-        let frees_room = !leaving.is_empty() || placements.iter().any(|it| !it.victims.is_empty());
-        (self.missing(unit).is_met() && frees_room).then(|| self.reprieve(unit, placed, placements))
-    }
-
-    /// A later member's victim can leave enough over for an earlier member's victim to stay after all.
-    fn reprieve(
-        &mut self,
-        unit: &Unit,
-        placed: &[Placement],
-        mut evicting: Vec<Placement>,
-    ) -> Vec<Placement> {
-        let reaches_other_nodes =
-            |pod: &Pod| !pod.spec.affinity_terms.is_empty() || !pod.spec.spread.is_empty();
-        if unit.members.iter().any(|member| reaches_other_nodes(&member.pod)) {
-            return evicting;
-        }
-        let (mut members_on, mut last_to_evict) = (BTreeMap::<_, Vec<_>>::new(), BTreeMap::new());
-        for Placement { member, node, victims, .. } in placed.iter().chain(&evicting) {
-            members_on.entry(*node).or_default().push(&unit.members[*member]);
-            last_to_evict.extend((!victims.is_empty()).then_some((*node, *member)));
-        }
-        for Placement { member, node: on, victims, .. } in &mut evicting {
-            let Some(node) = on.filter(|_| last_to_evict.get(on) != Some(member)) else { continue };
-            victims.retain(|victim| {
-                let mut txn = self.nested();
-                txn.add(victim, node);
-                let can_stay = !reaches_other_nodes(victim)
-                    && txn.steps_left > 0
-                    && members_on[on].iter().all(|member| {
-                        let mut txn = txn.nested();
-                        txn.remove(&member.pod.uid);
-                        txn.reasons_against(member, node).is_empty()
-                    });
-                can_stay.then(|| txn.keep()).is_none()
-            });
-        }
-        evicting
+    /// `None` unless other pods matter to the members only by their requests.
+    fn room_hint(&self, unit: &Unit, hold: &[Nomination], may_hold: bool) -> Option<Rc<RoomHint>> {
+        let kinds = unit.by_kind(&Vec::from_iter(0..unit.members.len()));
+        let with_needs = |kind: &Vec<usize>| {
+            let (member, run) = (&unit.members[kind[0]], self.cycle(&unit.members[kind[0]]));
+            let (_, needs) = run.needs().filter(|_| run.bookers().next().is_none())?;
+            Some((member.clone(), needs))
+        };
+        let kinds = (kinds.len() <= MOST_KINDS_IN_A_HINT)
+            .then(|| kinds.iter().map(with_needs).collect::<Option<_>>())??;
+        let farthest = self.shortfalls(hold).into_values().max().unwrap_or(0);
+        Some(Rc::new(RoomHint { kinds, farthest, wants_a_hold: may_hold && hold.is_empty() }))
     }
 }
 
 /// The plugins' hints are about one pod. They serve for a gang only if any member would do, and only
-/// while there is no plan to keep up to date.
+/// while there is no plan to keep up to date. Returns whether it has added a wait that no plugin judges.
 fn widen_retries(
     failure: &mut Failure,
     unit: &Unit,
-    of_members: &[(usize, Failure)],
+    obstacles: &Obstacles,
     room: Option<Room>,
     may_hold: bool,
-) {
-    failure.retry_on.take_if(|_| of_members.iter().any(|(_, it)| it.retry_on.is_none()));
-    let Some(retry_on) = &mut failure.retry_on else { return };
+) -> bool {
+    failure.retry_on.take_if(|_| obstacles.failures.iter().any(|(_, it)| it.retry_on.is_none()));
+    let Some(retry_on) = &mut failure.retry_on else { return false };
     let are_alike = unit.members.windows(2).all(|pair| {
         let (left, right) = (&pair[0].pod, &pair[1].pod);
         left.spec == right.spec && left.labels == right.labels && left.volumes == right.volumes
     });
-    if room.is_some() || !are_alike {
-        let named = of_members.iter().flat_map(|(_, it)| it.retry_on.iter().flatten());
-        *retry_on =
-            vec![(None, named.fold(Changes::ROOM_FREED | Changes::ANY_TO_A_NODE, |all, (_, on)| all | *on))];
-    } else if may_hold {
-        // A node that is full can still make a hold possible.
-        retry_on.push((None, Changes::ANY_TO_A_NODE | Changes::POD_REMOVED));
+    if room.is_some() || !are_alike || obstacles.retry_on.is_some() {
+        let named =
+            obstacles.failures.iter().flat_map(|(_, it)| it.retry_on.iter().flatten()).map(|(_, on)| *on);
+        let all = named
+            .chain(obstacles.retry_on)
+            .fold(Changes::ROOM_FREED | Changes::ANY_TO_A_NODE, Changes::union);
+        *retry_on = vec![(None, all)];
+        return true;
     }
+    // A node that is full can still make a hold possible.
+    retry_on.extend(may_hold.then_some((None, Changes::ANY_TO_A_NODE | Changes::POD_REMOVED)));
+    may_hold
 }

@@ -4,9 +4,10 @@ use std::ops::Deref;
 use std::sync::Arc;
 use std::time::Duration;
 
+use super::place::Placement;
 use super::{Failure, Plan, Planner, QueuedPod, Status};
-use crate::cache::Nomination;
-use crate::framework::CycleState;
+use crate::cache::{NodeSet, Nomination};
+use crate::framework::{Candidates, CycleState};
 use crate::model::{Change, Node, NodeId, Object, Pod, Uid};
 
 /// For all the searches of one decision. A step is about a look at one pod, so these take about a second.
@@ -31,7 +32,15 @@ pub(super) enum Undo {
     Spare(Arc<Pod>),
     Nominate(Nomination),
     Unreserve(Box<Reservation>),
+    /// For a nominated pod, which takes no room.
+    Unbook(Box<Reservation>),
+    /// Only a record, which goes with the changes before it.
+    Forget(Placement),
 }
+
+/// A state to which a transaction can return.
+#[derive(Clone, Copy)]
+pub(super) struct Savepoint(usize);
 
 /// It reads as the planner does. Dropping it rolls back.
 pub(super) struct Txn<'a> {
@@ -42,7 +51,7 @@ pub(super) struct Txn<'a> {
 
 impl Planner {
     pub(super) fn begin(&mut self) -> Txn<'_> {
-        self.steps_left = self.budget;
+        (self.steps_left, self.overbooked) = (self.budget, NodeSet::default());
         Txn { start: self.undo_log.len(), planner: self }
     }
 
@@ -76,6 +85,41 @@ impl Txn<'_> {
             }
         }
         plan
+    }
+
+    pub(super) fn savepoint(&self) -> Savepoint {
+        Savepoint(self.undo_log.len())
+    }
+
+    pub(super) fn note(&mut self, placement: Placement) {
+        self.planner.undo_log.push(Undo::Forget(placement));
+    }
+
+    pub(super) fn placed_since(&self, Savepoint(start): Savepoint) -> impl Iterator<Item = &Placement> {
+        self.undo_log[start..]
+            .iter()
+            .filter_map(|undo| if let Undo::Forget(it) = undo { Some(it) } else { None })
+    }
+
+    pub(super) fn removed_since(
+        &self,
+        Savepoint(start): Savepoint,
+    ) -> impl Iterator<Item = (&Arc<Pod>, NodeId)> {
+        self.undo_log[start..]
+            .iter()
+            .filter_map(|undo| if let Undo::Add(pod, node) = undo { Some((pod, *node)) } else { None })
+    }
+
+    /// Those that were not leaving already.
+    pub(super) fn evicted_since(&self, Savepoint(start): Savepoint) -> impl Iterator<Item = &Uid> {
+        self.undo_log[start..]
+            .iter()
+            .filter_map(|undo| if let Undo::Spare(pod) = undo { Some(&pod.uid) } else { None })
+    }
+
+    /// Starts a search with so many steps.
+    pub(super) fn grant(&mut self, steps: i64) {
+        self.planner.steps_left = steps;
     }
 
     pub(super) fn spend(&mut self, steps: usize) {
@@ -115,6 +159,21 @@ impl Txn<'_> {
         let nomination = self.planner.cache.nominations().take(uid)?;
         self.planner.undo_log.push(Undo::Nominate(nomination.clone()));
         Some(nomination)
+    }
+
+    /// Has the plugins book what a nominated pod will need on its node, such as disk space and an IP.
+    pub(super) fn book(&mut self, queued: QueuedPod, id: NodeId) {
+        let (mut state, mut only) = (CycleState::default(), Candidates::new([id].into_iter().collect()));
+        let is_ready = self.cycle(&queued).pre_filter(&mut state, &mut only).is_ok();
+        let Some(node) = self.snapshot().shared_node(id).filter(|_| is_ready).cloned() else { return };
+        let mut txn = self.nested();
+        txn.add(&queued.pod, id);
+        if txn.cycle(&queued).reserve(&mut state, &node).is_err() {
+            txn.planner.overbooked.insert(id);
+        }
+        drop(txn);
+        let reservation = Reservation { queued, node, state, waits: Vec::new(), change: None };
+        self.planner.undo_log.push(Undo::Unbook(Box::new(reservation)));
     }
 
     /// Places the pod, and runs the reserve stage and if asked the permit stage. A failure leaves no trace.
@@ -157,8 +216,14 @@ impl Deref for Txn<'_> {
 
 impl Drop for Txn<'_> {
     fn drop(&mut self) {
+        self.roll_back(Savepoint(self.start));
+    }
+}
+
+impl Txn<'_> {
+    pub(super) fn roll_back(&mut self, Savepoint(length): Savepoint) {
         let planner = &mut *self.planner;
-        while planner.undo_log.len() > self.start
+        while planner.undo_log.len() > length
             && let Some(undo) = planner.undo_log.pop()
         {
             match undo {
@@ -167,6 +232,8 @@ impl Drop for Txn<'_> {
                 Undo::Restore(node) => drop(planner.cache.apply(Object::Node(node))),
                 Undo::Spare(pod) => planner.cache.set_evicting(&pod, false, planner.clock.now()),
                 Undo::Nominate(nomination) => planner.cache.nominations().insert(nomination),
+                Undo::Forget(_) => {}
+                Undo::Unbook(mut it) => planner.cycle(&it.queued).unreserve(&mut it.state, &it.node),
                 Undo::Unreserve(mut reservation) => {
                     planner.unreserve(&mut reservation);
                     planner.cache.unplace(&reservation.queued.pod.uid);

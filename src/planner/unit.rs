@@ -1,13 +1,19 @@
 //! What is placed in one decision: a lone pod, or the waiting members of a gang.
 
 use std::cmp::Reverse;
-use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use foldhash::HashMap;
+
+use super::room::is_one_to_a_node;
 use super::{Failure, Planner, Txn};
 use crate::cache::{Nomination, Seniority};
 use crate::framework::{Candidates, CycleState, Gang, GangPolicy, Reason, Rejected};
-use crate::model::{Headcount, Moment, Pod, Symbol};
+use crate::model::{AffinityRole, Headcount, Moment, PODS, Pod, PodQuery, PodSpec, Shared, Symbol};
+
+/// With more rules than this in a gang, members are alike only if their labels are.
+const MOST_QUERIES: usize = 16;
 
 /// A pod as it was taken off the queue.
 #[derive(Clone)]
@@ -38,26 +44,104 @@ pub(crate) struct Unit {
     pub members: Vec<QueuedPod>,
     /// `None` for a lone pod, which is a unit of one.
     pub gang: Option<(Gang, GangPolicy)>,
+    /// Parallel to `members`, and empty for a lone pod.
+    traits: Vec<Traits>,
     pub(super) waiting_since: Moment,
 }
 
+struct Traits {
+    role: Symbol,
+    /// Members that no filter can tell apart share one. They are numbered in the order of `constraint`.
+    kind: usize,
+    constraint: Constraint,
+}
+
+/// The lowest goes first: by priority, then partners before those that need them, then by how little room there is.
+type Constraint = (Reverse<i32>, bool, i64);
+
 impl Unit {
     pub(crate) fn alone(pod: QueuedPod) -> Self {
-        Self { waiting_since: pod.seniority.0, members: vec![pod], gang: None }
+        Self { waiting_since: pod.seniority.0, members: vec![pod], gang: None, traits: Vec::new() }
     }
 
-    pub(crate) fn of_gang(gang: Gang, policy: GangPolicy, mut members: Vec<QueuedPod>) -> Self {
-        members.sort_by_key(|member| (member.nominated.is_none(), Reverse(member.pod.priority())));
+    pub(super) fn role_of(&self, member: usize) -> Symbol {
+        self.traits.get(member).map(|it| it.role.clone()).unwrap_or_default()
+    }
+
+    pub(super) fn constraint_order(&self, member: usize) -> Option<Constraint> {
+        self.traits.get(member).map(|it| it.constraint)
+    }
+
+    pub(super) fn kind_of(&self, member: usize) -> usize {
+        self.traits.get(member).map_or(0, |it| it.kind)
+    }
+
+    /// The members that no filter can tell apart, with the most constrained first.
+    pub(super) fn by_kind(&self, members: &[usize]) -> Vec<Vec<usize>> {
+        let mut all = BTreeMap::<_, Vec<_>>::new();
+        members.iter().for_each(|member| all.entry(self.kind_of(*member)).or_default().push(*member));
+        all.into_values().collect()
+    }
+}
+
+/// The pods that a pod's hard rules are about.
+fn queries(spec: &PodSpec) -> impl Iterator<Item = &Shared<PodQuery>> {
+    let terms = spec.affinity_terms.iter().filter(|term| !matches!(term.role, AffinityRole::Preferred(_)));
+    terms.map(|term| &term.pods).chain(spec.spread.iter().filter(|it| it.rule.hard).map(|it| &it.pods))
+}
+
+impl Planner {
+    pub(crate) fn unit_of(&self, gang: Gang, policy: GangPolicy, mut members: Vec<QueuedPod>) -> Unit {
         let waiting_since = members.iter().map(|member| member.seniority.0).min().unwrap_or_default();
         // No hold may keep a half-bound gang from finishing: it could be waiting for that very gang to end.
         let seniority =
             Seniority(if gang.is_broken { Moment::default() } else { waiting_since }, Some(gang.id.clone()));
         members.iter_mut().for_each(|member| member.seniority = seniority.clone());
-        Self { members, gang: Some((gang, policy)), waiting_since }
-    }
-}
+        let is_mixed = members.windows(2).any(|pair| pair[0].pod.spec != pair[1].pod.spec);
+        let mut rooms = HashMap::default();
+        let constraint = |member: QueuedPod| {
+            let pod = &member.pod;
+            let needs_others =
+                pod.spec.required_partners.as_ref().is_some_and(|it| !self.snapshot().is_in(pod, it));
+            let room =
+                is_mixed.then(|| *rooms.entry(pod.spec.clone()).or_insert_with(|| self.room_if_empty(pod)));
+            ((Reverse(pod.priority()), needs_others, room.unwrap_or(0)), member)
+        };
+        let mut members: Vec<(Constraint, _)> = members.into_iter().map(constraint).collect();
+        members.sort_by_key(|(constraint, _)| *constraint);
 
-impl Planner {
+        let (mut asked, mut kinds) = (Vec::new(), HashMap::default());
+        for query in members.iter().flat_map(|(_, member)| queries(&member.pod.spec)) {
+            asked.extend((asked.len() <= MOST_QUERIES && !asked.contains(query)).then(|| query.clone()));
+        }
+        let describe = |(constraint, member): (Constraint, QueuedPod)| {
+            let (pod, next) = (&member.pod, kinds.len());
+            let role = self.caches.gang_of(pod).map(|it| it.role).unwrap_or_default();
+            // Labels that differ, as an index does, matter only if the gang's rules read them.
+            let matched: Vec<bool> = asked.iter().map(|query| self.snapshot().is_in(pod, query)).collect();
+            let labels = (asked.len() > MOST_QUERIES).then(|| pod.labels.clone());
+            let volumes = pod.volumes.clone();
+            let kind =
+                *kinds.entry((pod.spec.clone(), volumes, role.clone(), matched, labels)).or_insert(next);
+            (member, Traits { role, kind, constraint })
+        };
+        let mut all: Vec<_> = members.into_iter().map(describe).collect();
+        all.sort_by_key(|(member, _)| member.nominated.is_none());
+        let (members, traits) = all.into_iter().unzip();
+        Unit { members, gang: Some((gang, policy)), traits, waiting_since }
+    }
+
+    /// How many such pods the cluster could take at most.
+    fn room_if_empty(&self, pod: &Pod) -> i64 {
+        let snapshot = self.snapshot();
+        let nodes =
+            snapshot.wanted_by(snapshot.nodes().clone().without(&snapshot.repelling(&pod.spec)), &pod.spec);
+        let needs = pod.spec.requests.iter().chain([(&*PODS, 1)]);
+        let room = needs.map(|(resource, amount)| snapshot.totals(&nodes, resource).0 / i128::from(amount));
+        let most = if is_one_to_a_node(pod, snapshot) { nodes.len() as i64 } else { i64::MAX };
+        room.min().and_then(|room| room.try_into().ok()).unwrap_or(most).min(most)
+    }
+
     /// Only the checks on the pod's gang as a whole, such as whether enough members exist.
     pub(crate) fn check_gang(&self, member: &QueuedPod) -> Result<(), Failure> {
         let (run, mut nodes) = (self.cycle(member), Candidates::new(self.snapshot().nodes().clone()));
@@ -70,41 +154,27 @@ impl Planner {
         })
     }
 
-    /// The members that the unit still lacks, counting those that are reserved.
+    /// The members that the gang still lacks, counting those that are reserved.
     pub(super) fn missing(&self, Unit { members, gang, .. }: &Unit) -> Headcount {
-        let Some((gang, _)) = gang else {
-            let unplaced = members.iter().filter(|member| self.snapshot().placed(&member.pod.uid).is_none());
-            return Headcount { total: unplaced.count() as i64, ..Headcount::default() };
-        };
+        let Some((gang, _)) = gang else { return Headcount::default() };
         let now = members.first().and_then(|member| self.caches.gang_of(&member.pod));
-        now.map_or_else(|| gang.missing.clone(), |gang| gang.missing)
+        let mut missing = now.map_or_else(|| gang.missing.clone(), |gang| gang.missing);
+        // Members that come after the quorum have got somewhere once one more is placed.
+        missing.total += if gang.missing.is_met() { 1 - gang.missing.total } else { 0 };
+        missing
     }
 
     /// What every member could evict counts as free, so that a gap does not rule out preemption.
     pub(super) fn resource_gap(&self, Unit { members, gang, .. }: &Unit) -> Option<Reason> {
-        let (gang, _) = gang.as_ref()?;
+        let (gang, _) = gang.as_ref().filter(|(gang, _)| !gang.missing.is_met())?;
         let evicts_below = |QueuedPod { pod, profile, .. }: &QueuedPod| {
-            (!pod.spec.never_preempts && self.profiles[*profile].preemptor().is_some())
-                .then_some(pod.priority())
+            (!pod.spec.never_preempts
+                && !gang.never_preempts
+                && self.profiles[*profile].preemptor().is_some())
+            .then_some(pod.priority())
         };
         let lowest = members.iter().map(evicts_below).min().flatten();
         self.caches.gangs()?.borrow().resource_gap(&gang.id, self.snapshot(), lowest)
-    }
-
-    pub(super) fn lineup(&self, unit: &Unit, nominated_first: bool) -> Lineup {
-        let mut lineup = Lineup::default();
-        for (position, member) in unit.members.iter().enumerate() {
-            if self.snapshot().placed(&member.pod.uid).is_none() {
-                let gang = unit.gang.as_ref().and_then(|_| self.caches.gang_of(&member.pod));
-                let role = gang.map(|gang| gang.role).unwrap_or_default();
-                if nominated_first && member.nominated.is_some() {
-                    lineup.nominated.push_back((position, role.clone()));
-                }
-                lineup.supply.add(&role, 1);
-                lineup.by_role.entry(role).or_default().insert(position);
-            }
-        }
-        lineup
     }
 }
 
@@ -114,38 +184,5 @@ impl Txn<'_> {
         let of_gang = unit.gang.as_ref().map(|(gang, _)| self.snapshot().nominations().of_gang(&gang.id));
         let holders = of_gang.iter().flatten().chain(unit.members.iter().map(|member| &member.pod.uid));
         holders.filter_map(|uid| self.take_nomination(uid)).collect()
-    }
-}
-
-/// The members that have yet to be tried, as positions in their unit.
-#[derive(Default)]
-pub(super) struct Lineup {
-    /// Members whose room may be ready take it before a sibling can. Otherwise they would trade places at
-    /// every attempt, and each trade would wake other pods.
-    nominated: VecDeque<(usize, Symbol)>,
-    by_role: BTreeMap<Symbol, BTreeSet<usize>>,
-    supply: Headcount,
-}
-
-impl Lineup {
-    /// A member to try on its nominated node alone, and its role. It stays in the lineup.
-    pub(super) fn next_nominated(&mut self, missing: &Headcount) -> Option<(usize, Symbol)> {
-        // A role that is short comes first, so a place in the total may be spoken for.
-        let for_short_roles: i64 = missing.roles.iter().map(|(_, count)| count.max(&0)).sum();
-        let mut rest = std::iter::from_fn(|| self.nominated.pop_front());
-        rest.find(|(_, role)| missing.of(role) > 0 || missing.total > for_short_roles)
-    }
-
-    /// The first member that would bring the unit nearer its quorum, unless the quorum is met or out of
-    /// reach. Roles that are short go first, so that others cannot use up their room.
-    pub(super) fn next(&self, missing: &Headcount) -> Option<(usize, Symbol)> {
-        let firsts = self.by_role.iter().filter_map(|(role, members)| Some((*members.first()?, role)));
-        let (position, role) = firsts.min_by_key(|(position, role)| (missing.of(role) <= 0, *position))?;
-        (!missing.is_met() && missing.is_met_by(&self.supply)).then(|| (position, role.clone()))
-    }
-
-    pub(super) fn remove(&mut self, position: usize, role: &Symbol) {
-        self.by_role.entry(role.clone()).or_default().remove(&position);
-        self.supply.add(role, -1);
     }
 }

@@ -2,6 +2,7 @@
 
 mod rights;
 
+use std::collections::BTreeSet;
 use std::fmt;
 use std::ops::RangeInclusive;
 use std::time::Duration;
@@ -87,8 +88,14 @@ async fn is_served(kind: &ApiKind, connection: &Connection) -> Result<bool> {
 
 async fn kinds(config: &Config, connection: &Connection) -> Result<Vec<Finding>> {
     let mut findings = Vec::new();
-    for kind in config.caches.kinds().into_iter().filter(|kind| !kind.group.is_empty()) {
-        if !is_served(kind, connection).await? {
+    let kinds: Vec<_> = config.caches.kinds().into_iter().filter(|kind| !kind.group.is_empty()).collect();
+    // One version of a resource is enough.
+    let mut settled = BTreeSet::new();
+    for kind in &kinds {
+        settled.extend(is_served(kind, connection).await?.then(|| kind.resource()));
+    }
+    for kind in kinds {
+        if settled.insert(kind.resource()) {
             let mut needed = config.enabled().flat_map(|plugin| &plugin.prerequisites.crds);
             let (severity, effect) = match needed.find(|(needed, _)| *needed == kind) {
                 Some((_, file)) => (Severity::Problem, format!("create it from {file}")),

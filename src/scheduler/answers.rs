@@ -64,11 +64,19 @@ impl Scheduler {
     }
 
     fn explain_pending(&mut self, queued: &QueuedPod, inquiry: &Inquiry) -> Explanation {
-        let gang = self.planner.caches.gang_of(&queued.pod).filter(|gang| !gang.missing.is_met());
+        let gang = self
+            .planner
+            .caches
+            .gang_of(&queued.pod)
+            .filter(|gang| gang.has_topology || !gang.missing.is_met());
         let unit = match gang.zip(self.planner.profiles[queued.profile].gang_policy()) {
             Some((gang, (_, policy))) => {
                 let waiting = self.planner.caches.waiting_in(&gang.id);
-                Unit::of_gang(gang, policy, waiting.iter().filter_map(|uid| self.queued(uid)).collect())
+                self.planner.unit_of(
+                    gang,
+                    policy,
+                    waiting.iter().filter_map(|uid| self.queued(uid)).collect(),
+                )
             }
             None => Unit::alone(queued.clone()),
         };
@@ -121,6 +129,7 @@ impl Scheduler {
         let why = match decision.map(|decision| &decision.choice) {
             None => String::new(),
             Some(None) => ", where room had been made for it".to_owned(),
+            Some(Some(Choice { feasible: 0, .. })) => ", as part of its gang's arrangement".to_owned(),
             Some(Some(Choice { feasible: 1, .. })) => ", the only node that it fitted on".to_owned(),
             Some(Some(Choice { feasible, tied: 1, .. })) => {
                 format!(", which scored highest of {feasible} feasible nodes")

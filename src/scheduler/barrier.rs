@@ -16,6 +16,8 @@ struct Barrier {
     deadline: Option<Moment>,
     /// Whether an attempt at the quorum has yet to end here. Otherwise the members are surplus.
     is_attempt: bool,
+    /// Whether the attempt can spare no member, as that would leave a subgroup short.
+    needs_all: bool,
     ready: BTreeSet<Uid>,
     /// The members that have not finished prebind, with their roles.
     preparing: BTreeMap<Uid, Symbol>,
@@ -46,8 +48,10 @@ impl Barriers {
         barrier.deadline
     }
 
-    pub(super) fn mark_as_attempt(&mut self, gang: &GangId) {
-        self.open.entry(gang.clone()).and_modify(|barrier| barrier.is_attempt = true);
+    pub(super) fn mark_as_attempt(&mut self, gang: &Gang) {
+        if let Some(barrier) = self.open.get_mut(&gang.id) {
+            (barrier.is_attempt, barrier.needs_all) = (true, gang.has_subgroups);
+        }
     }
 
     pub(super) fn arrive(&mut self, uid: &Uid, gang: &GangId) {
@@ -89,12 +93,13 @@ impl Scheduler {
         let Some(barrier) = self.barriers.open.get(id) else { return };
         let member = barrier.members().find_map(|uid| self.bindings.get(uid));
         let gang = member.and_then(|cycle| self.planner.caches.gang_of(&cycle.reservation.queued.pod));
+        let gang = gang.filter(|_| !barrier.needs_all || barrier.last_loss.is_none());
         let Some(mut missing) = gang.map(|gang| gang.missing).filter(Headcount::is_met) else {
             return self.disband(id);
         };
         missing.total += barrier.preparing_count.total;
         missing.roles.iter_mut().for_each(|(role, count)| *count += barrier.preparing_count.of(role));
-        if missing.is_met() {
+        if missing.is_met() && (!barrier.needs_all || barrier.preparing.is_empty()) {
             self.release(id, barrier.ready.iter().cloned().collect());
         }
     }

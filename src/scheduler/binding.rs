@@ -296,7 +296,7 @@ impl Scheduler {
         }
     }
 
-    fn time_stage(&self, cycle: &mut BindingCycle, stage: &str, status: Status) {
+    fn time_stage(&self, cycle: &mut BindingCycle, stage: &'static str, status: Status) {
         self.planner.time_stage(cycle.reservation.queued.profile, stage, status, &mut cycle.stage_started);
     }
 
@@ -386,7 +386,7 @@ impl Scheduler {
         }
         let gang = self.planner.caches.gang_of(&pod).filter(Gang::needs_member).map(|gang| gang.id);
         if gang.is_some() && self.planner.snapshot().node_named(&node).is_some() {
-            self.planner.cache.nominations().insert(Nomination { pod, node, basis: Basis::Repair, gang });
+            self.planner.cache.nominations().insert(Nomination::new(pod, node, Basis::Repair, gang));
         }
         Next::Failed(failure)
     }

@@ -1,13 +1,14 @@
 //! Evicting the pods that a plan names.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use serde_json::json;
 
 use super::{Command, Purpose, Scheduler};
-use crate::framework::Task;
+use crate::framework::{Task, Victims};
 use crate::io::{IoError, Request};
-use crate::model::{EventKind, Moment, NodeId, Pod, PodEvent, Symbol, Uid};
+use crate::model::{Event, EventKind, Moment, NodeId, Pod, PodEvent, Symbol, Uid};
 use crate::planner::Failure;
 
 #[derive(Debug)]
@@ -40,6 +41,26 @@ impl Eviction {
 }
 
 impl Scheduler {
+    /// One Event for each gang that loses members.
+    pub(super) fn tell_victim_gangs(&mut self, evictions: &[(Arc<Pod>, NodeId, Victims)]) {
+        let whole: BTreeSet<_> = evictions.iter().flat_map(|(.., victims)| &victims.gangs).collect();
+        let (caches, mut told) = (&self.planner.caches, BTreeSet::new());
+        for (preemptor, _, victims) in evictions {
+            for victim in victims.pods.iter().filter(|pod| !self.planner.snapshot().is_evicting(pod)) {
+                let Some(gang) = caches.gang_of(victim).filter(|gang| told.insert(gang.id.clone())) else {
+                    continue;
+                };
+                let what = if whole.contains(&gang.id) { "is evicted whole" } else { "loses members" };
+                let whose = caches.gang_id_of(preemptor).map(|it| format!(" of {it}")).unwrap_or_default();
+                let note = format!("{} {what}, to make room for pod {preemptor}{whose}", gang.id);
+                let regarding = gang.object.unwrap_or_else(|| victim.reference());
+                let event =
+                    Event { regarding, action: "Preempting", is_warning: true, reason: "Preempted", note };
+                self.commands.push(Command::PodEvent(PodEvent::other(victim, event, self.planner.now())));
+            }
+        }
+    }
+
     /// Returns the victims that are only reserved, with what to tell them. They lose just their reservation.
     pub(super) fn evict(
         &mut self,
@@ -65,7 +86,11 @@ impl Scheduler {
             } else if !self.planner.snapshot().is_evicting(&victim) {
                 tracing::debug!(%victim, %preemptor, node = node.as_str(), "evicting pod");
                 self.planner.cache.set_evicting(&victim, true, now);
-                let eviction = Eviction { victim, preemptor: Arc::clone(preemptor), node: node.clone() };
+                let snapshot = self.planner.snapshot();
+                let own =
+                    snapshot.node_of(&victim.uid).and_then(|id| snapshot.node(id)).map(|it| it.name.clone());
+                let eviction =
+                    Eviction { victim, preemptor: Arc::clone(preemptor), node: own.unwrap_or(node.clone()) };
                 let task = eviction.task(now);
                 self.start(Purpose::Evict(eviction), task);
             }

@@ -16,6 +16,8 @@ use std::collections::BTreeMap;
 use std::rc::Rc;
 use std::sync::Arc;
 
+use foldhash::HashMap;
+
 use answers::History;
 use barrier::Barriers;
 use binding::{Bindings, TaskId, Trigger};
@@ -28,7 +30,7 @@ use crate::framework::{Effects, Outcome, Signal, Task};
 use crate::io::IoError;
 use crate::metrics::Metrics;
 use crate::model::{Change, Clock, ConditionWrite, Event, Moment, PodEvent, QueueingHint, Uid, WatchEvent};
-use crate::planner::Planner;
+use crate::planner::{Planner, RoomHint};
 use crate::queue::Queue;
 
 /// With this many prebinds, binds and evictions outstanding the core stops deciding, so that a pod that
@@ -81,6 +83,8 @@ pub(crate) struct Scheduler {
     bindings: Bindings,
     barriers: Barriers,
     conditions: Conditions,
+    /// For the one member of a gang that waits for changes.
+    room_hints: HashMap<Uid, Rc<RoomHint>>,
     history: History,
     commands: Vec<Command>,
     binds_outstanding: usize,
@@ -96,7 +100,7 @@ impl Scheduler {
         }
         let (lists, queue) = (Lists::new(caches.kinds()), Queue::new(backoff));
         let planner = Planner::new(profiles, caches, clock, seed, metrics);
-        let (bindings, barriers, conditions, history, commands, binds_outstanding, is_standby) =
+        let (bindings, barriers, conditions, room_hints, history, commands, binds_outstanding, is_standby) =
             Default::default();
         Self {
             planner,
@@ -105,6 +109,7 @@ impl Scheduler {
             bindings,
             barriers,
             conditions,
+            room_hints,
             history,
             commands,
             binds_outstanding,
@@ -273,7 +278,7 @@ impl Scheduler {
         if self.lists.is_synced() {
             self.planner.others.follow(&change, self.planner.cache.snapshot(), now);
         }
-        let planner = &self.planner;
+        let (planner, room_hints) = (&self.planner, &self.room_hints);
         self.queue.wake(
             change.kinds,
             change.plugin.unwrap_or(change.kinds.event_name()),
@@ -281,7 +286,10 @@ impl Scheduler {
             |wait, entry| {
                 let run = planner.run(wait.profile, &entry.pod, now);
                 match wait.plugin {
-                    None => QueueingHint::Queue,
+                    None => match room_hints.get(&entry.pod.uid) {
+                        Some(hint) if !planner.is_worth_a_look(hint, &change) => QueueingHint::Skip,
+                        _ => QueueingHint::Queue,
+                    },
                     Some(plugin)
                         if change.plugin.is_some_and(|it| it != run.profile.plugins[plugin].name) =>
                     {
@@ -298,6 +306,7 @@ impl Scheduler {
 
     /// Brings the metrics that describe the queue and the cache up to date.
     pub(crate) fn publish_gauges(&mut self) {
+        self.planner.publish_stage_durations();
         let (metrics, snapshot) = (&self.planner.metrics, self.planner.snapshot());
         let gauge = |count: usize| i64::try_from(count).unwrap_or(i64::MAX);
         for ((queue, event), count) in self.queue.take_arrivals() {

@@ -1,5 +1,6 @@
 //! The scheduling cycle: from a popped pod to its unit, and from the unit's plan to what is done about it.
 
+use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -15,6 +16,7 @@ use crate::queue::{Wait, Waiting};
 /// or churn can then take only a small share of the core however many members there are.
 const LARGE_GANG: usize = 64;
 const REST_PER_MEMBER: Duration = Duration::from_millis(2);
+const REST_AFTER_A_LONG_SEARCH: Duration = Duration::from_secs(5);
 
 /// Whether the pod's fate hangs on nothing but itself and the cluster.
 pub(super) fn waits_alone(planner: &Planner, pod: &Pod) -> bool {
@@ -49,7 +51,7 @@ impl Scheduler {
         }
     }
 
-    /// `None` for a pod that goes alone, as a member does once its gang has a quorum.
+    /// `None` for a pod that goes alone, as a member does once its gang has a quorum, unless it has a topology.
     fn gang_to_place(&mut self, popped: &QueuedPod) -> Result<Option<Unit>, Failure> {
         let QueuedPod { pod, profile, started, .. } = popped;
         if pod.terminating {
@@ -65,7 +67,7 @@ impl Scheduler {
         let Some(id) = self.planner.caches.gang_id_of(pod) else { return Ok(None) };
         let Some((_, policy)) = self.planner.profiles[*profile].gang_policy() else { return Ok(None) };
         let gang = self.planner.caches.gang_of(pod);
-        if gang.as_ref().is_some_and(|gang| gang.missing.is_met()) {
+        if gang.as_ref().is_some_and(|gang| gang.missing.is_met() && !gang.has_topology) {
             self.release_room_of(&id, &pod.uid);
             return Ok(None);
         }
@@ -110,7 +112,7 @@ impl Scheduler {
             return None;
         }
         members.iter().for_each(|member| self.queue.claim(&member.pod.uid));
-        Some(Unit::of_gang(gang, policy, members))
+        Some(self.planner.unit_of(gang, policy, members))
     }
 
     fn apply(&mut self, unit: &Unit, plan: Plan) {
@@ -126,16 +128,17 @@ impl Scheduler {
             surplus.filter(|member| self.planner.snapshot().placed(&member.pod.uid).is_none()).collect();
         binds.into_iter().for_each(|reservation| self.begin_binding(reservation, timeout));
         nominations.into_iter().for_each(|nomination| self.planner.cache.nominations().insert(nomination));
+        self.tell_victim_gangs(&evictions);
         let evictions = evictions.into_iter();
         let displaced: Vec<_> =
-            evictions.flat_map(|(pod, node, victims)| self.evict(&pod, node, victims)).collect();
+            evictions.flat_map(|(pod, node, victims)| self.evict(&pod, node, victims.pods)).collect();
         self.announce_lapsed(earlier_nominations);
         match (unschedulable, &unit.gang) {
             (Some(unschedulable), Some((gang, policy))) => {
                 self.reject_gang(unit, gang, *policy, unschedulable)
             }
             (Some(it), None) => unit.members.iter().for_each(|member| self.requeue(member, &it.failure)),
-            (None, Some((gang, _))) => self.barriers.mark_as_attempt(&gang.id),
+            (None, Some((gang, _))) => self.barriers.mark_as_attempt(gang),
             (None, None) => {}
         }
         // The members beyond the quorum follow one by one.
@@ -153,7 +156,7 @@ impl Scheduler {
         unit: &Unit,
         gang: &Gang,
         policy: GangPolicy,
-        Unschedulable { mut failure, watcher, room }: Unschedulable,
+        Unschedulable { mut failure, watcher, room, was_cut_short }: Unschedulable,
     ) {
         let Some(QueuedPod { pod, profile, started, .. }) = unit.members.first() else { return };
         self.announce_hold(gang, room, pod);
@@ -163,6 +166,7 @@ impl Scheduler {
             let size = unit.members.len();
             let rest =
                 if size < LARGE_GANG { Duration::ZERO } else { REST_PER_MEMBER.saturating_mul(size as u32) };
+            let rest = if was_cut_short { rest.max(REST_AFTER_A_LONG_SEARCH) } else { rest };
             let is_held = room == Some(Room::Held);
             self.tell_outcome(
                 &gang.id,
@@ -170,7 +174,8 @@ impl Scheduler {
             );
             failure.skips_backoff = self.planner.run(*profile, pod, *started).rank().is_urgent();
         }
-        let asleep = Failure { retry_on: Some(Vec::new()), patience: None, ..failure.clone() };
+        let asleep =
+            Failure { retry_on: Some(Vec::new()), patience: None, room_hint: None, ..failure.clone() };
         for (position, member) in unit.members.iter().enumerate() {
             self.requeue(member, if position == watcher { &failure } else { &asleep });
         }
@@ -200,7 +205,8 @@ impl Scheduler {
             (true, None) => ("CapacityReleased", "can no longer fit, so no room is held for it"),
             _ => return,
         };
-        let (regarding, note) = (gang.object.clone(), format!("{} {news}", gang.id));
+        let (regarding, note) =
+            (gang.object.clone().unwrap_or_else(|| member.reference()), format!("{} {news}", gang.id));
         let event = Event { regarding, action: "Scheduling", is_warning: false, reason, note };
         self.commands.push(Command::PodEvent(PodEvent::other(member, event, self.planner.now())));
     }
@@ -261,6 +267,10 @@ impl Scheduler {
                 skips_backoff: failure.skips_backoff,
             }
         });
+        match &failure.room_hint {
+            Some(hint) => self.room_hints.insert(pod.uid.clone(), Rc::clone(hint)),
+            None => self.room_hints.remove(&pod.uid),
+        };
         self.queue.requeue(&pod.uid, run.rank(), waiting, run.now);
     }
 

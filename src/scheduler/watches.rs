@@ -168,6 +168,7 @@ impl Scheduler {
 
     pub(super) fn forget_pending(&mut self, uid: &Uid) {
         self.queue.remove(uid);
+        self.room_hints.remove(uid);
         self.planner.others.forget(uid);
         self.conditions.forget(uid);
         self.drop_nomination(uid);
@@ -235,7 +236,7 @@ impl Scheduler {
         let nominations = self.planner.cache.nominations();
         let earlier = nominations.take(&pod.uid);
         if let Some(node) = pod.nominated_node.clone().filter(|_| !pod.terminating) {
-            nominations.insert(Nomination { pod: Arc::clone(pod), node, basis: Basis::Preemption, gang });
+            nominations.insert(Nomination::new(Arc::clone(pod), node, Basis::Preemption, gang));
         }
         self.announce_lapsed(earlier);
     }

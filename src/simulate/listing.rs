@@ -69,7 +69,7 @@ impl Inventory {
             }
             let why = match status {
                 None => bail!("{error}"),
-                Some(404) => format!("{resource} is not installed"),
+                Some(404) => kind.not_installed(),
                 Some(403) => format!("could not read {resource}: forbidden"),
                 Some(_) => format!("could not read {resource}: {error}"),
             };

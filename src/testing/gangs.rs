@@ -69,3 +69,12 @@ pub fn coscheduling(args: Value) -> Harness {
 pub fn with_prebind() -> Value {
     labels(json!({"prebind": "yes"}))
 }
+
+pub fn annotations(annotations: Value) -> Value {
+    json!({"metadata": {"annotations": annotations}})
+}
+
+pub fn owned_by(kind: &str, name: &str) -> Value {
+    let owner = json!({"apiVersion": "apps/v1", "kind": kind, "name": name, "uid": name, "controller": true});
+    json!({"metadata": {"ownerReferences": [owner]}})
+}

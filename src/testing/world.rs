@@ -381,7 +381,7 @@ impl World {
             process.watches[watch].cursor = Some(log.len());
             process.mark(watch, WatchEvent::ListStarted, CustomEvent::ListStarted);
             if self.absent.contains(&kind.plural) {
-                let why = format!("{} is not installed", kind.resource());
+                let why = kind.not_installed();
                 process.mark(watch, WatchEvent::ListStarted, CustomEvent::Unavailable(why));
             } else {
                 self.store.all().filter(|it| is_of(kind, it)).for_each(|object| process.show(object, false));

@@ -7,6 +7,7 @@ use crate::support::control_plane::{Api, ControlPlane};
 use crate::support::objects::{
     PODS, With, ZONE, loose_crd, name, node, object_path, pod, scheduled_condition,
 };
+use crate::support::proxy::{Faults, Proxy};
 use crate::support::scheduler::Scheduler;
 use crate::support::wait::eventually;
 
@@ -63,6 +64,9 @@ async fn a_job_starts_whole_or_not_at_all_and_its_group_shows_how_it_goes() {
     plane.kubectl(&["apply", "-f", &project_file("examples/gang.yaml")]).await;
     pods_that(api, 4, is_told("PodGroup default/training reached 3 of 4 members; pod default/training-"))
         .await;
+    let shows_why =
+        async || plane.kubectl(&["get", "podgroups"]).await.contains("reached 3 of 4").then_some(());
+    eventually("kubectl to show why the group waits", shows_why).await;
     let address = berth.address().await;
     await_metric(&address, r#"berth_gangs{state="waiting"} 1"#).await;
     await_metric(&address, r#"scheduler_cache_size{type="pods"} 0"#).await;
@@ -206,4 +210,73 @@ async fn a_member_whose_binding_admission_refuses_goes_to_another_node() {
         assert_ne!(api.node_of(name).await, "bad");
     }
     assert!(berth.log().contains("ValidatingAdmissionPolicy"), "no member was sent there");
+}
+
+fn in_rack(name: &str) -> Value {
+    node(name, "1", "8Gi").with(json!({"metadata": {"labels": {"example.com/rack": name[..2]}}}))
+}
+
+#[tokio::test]
+async fn an_annotated_job_starts_in_one_rack_with_no_crd_and_is_evicted_whole() {
+    let plane = ControlPlane::with_controllers("job").await;
+    let api = &plane.api;
+    let _berth = Scheduler::as_installed(&plane).await;
+    api.create_all(["r0a", "r0b", "r0c", "r1a", "r1b", "r1c"].map(in_rack)).await;
+    plane.kubectl(&["apply", "-f", &project_file("examples/gang-in-one-rack.yaml")]).await;
+    pods_that(api, 4, is_told("needs 4 members in one example.com/rack; the best, r0, has room for 3")).await;
+    api.create_all([in_rack("r1d")]).await;
+    pods_that(api, 4, |pod| pod["spec"]["nodeName"].as_str().is_some_and(|it| it.starts_with("r1"))).await;
+
+    plane.kubectl(&["create", "priorityclass", "high", "--value=9"]).await;
+    let fields = json!({"priorityClassName": "high", "nodeSelector": {"example.com/rack": "r1"}});
+    api.create_all([pod("urgent", "1", "1Mi").with(json!({"spec": fields}))]).await;
+    pods_that(api, 4, |pod| pod["metadata"]["deletionTimestamp"].is_string()).await;
+}
+
+/// `BERTH_TEST_CRDS` works as above.
+#[tokio::test]
+async fn hyper_nodes_that_are_installed_later_are_read_with_the_shipped_rights() {
+    let plane = ControlPlane::start().await;
+    let api = &plane.api;
+    let _berth = Scheduler::as_installed(&plane).await;
+    let asks = json!({"scheduling.volcano.sh/group-min-member": "1", "volcano.sh/network-topology-highest-tier": "1"});
+    api.create_all([
+        in_rack("r0a"),
+        in_rack("r1a"),
+        pod("p", "1", "1Mi").with(json!({"metadata": {"annotations": asks}})),
+    ])
+    .await;
+    api.refusal_of("p", "hypernodes.topology.volcano.sh is not installed").await;
+
+    let api_version = "topology.volcano.sh/v1alpha1";
+    plane.install_crds_from("BERTH_TEST_CRDS", [loose_crd(api_version, "HyperNode", "Cluster")]).await;
+    let spec =
+        json!({"tier": 1, "members": [{"type": "Node", "selector": {"regexMatch": {"pattern": "^r1"}}}]});
+    let switch =
+        json!({"apiVersion": api_version, "kind": "HyperNode", "metadata": {"name": "s"}, "spec": spec});
+    api.create_all([switch]).await;
+    assert_eq!(api.node_of("p").await, "r1a");
+}
+
+/// This API server has neither part of the native API. A proxy adds the pods' field, and serves the groups from a CRD.
+#[tokio::test]
+async fn a_native_group_is_watched_and_starts_whole() {
+    let plane = ControlPlane::start().await;
+    let (api, api_version) = (&plane.api, "scheduling.volcano.sh/v1");
+    let reroute = Some(("scheduling.k8s.io/v1alpha2", api_version));
+    let garble = Some((
+        r#""schedulerName":"berth""#,
+        r#""schedulerName":"berth","schedulingGroup":{"podGroupName":"g"}"#,
+    ));
+    let proxy = Proxy::start(&plane, Faults { garble, reroute, ..Faults::default() }).await;
+    plane
+        .install_crds_from("BERTH_TEST_NATIVE_CRD", [loose_crd(api_version, "PodGroup", "Namespaced")])
+        .await;
+    let spec = json!({"schedulingPolicy": {"gang": {"minCount": 2}}});
+    let group = json!({"apiVersion": api_version, "kind": "PodGroup", "metadata": {"name": "g", "namespace": "default"}, "spec": spec});
+    api.create_all([group, in_rack("r0a"), pod("g0", "1", "1Mi"), pod("g1", "1", "1Mi")]).await;
+    let _berth = Scheduler::berth(&plane, connecting_with(&proxy.kubeconfig), &[]).await;
+    pods_that(api, 2, is_told("PodGroup default/g reached 1 of 2 members")).await;
+    api.create_all([in_rack("r0b")]).await;
+    pods_that(api, 2, is_bound).await;
 }

@@ -155,6 +155,14 @@ impl Meta {
         self.owner_references.iter().any(|owner| matches!(owner.kind.as_str(), "Node" | "DaemonSet"))
     }
 
+    /// The restart policy gives away the controllers that berth does not know by name.
+    pub(super) fn is_kept_running(&self, always_restarts: bool) -> bool {
+        self.owner_references.iter().any(|owner| match owner.kind.as_str() {
+            "ReplicaSet" | "StatefulSet" | "ReplicationController" => true,
+            kind => always_restarts && owner.controller == Some(true) && !kind.ends_with("Job"),
+        })
+    }
+
     pub(super) fn created(&self) -> Option<Moment> {
         Moment::parse(self.creation_timestamp.as_ref()?)
     }

@@ -47,7 +47,14 @@ pub(super) struct Spec {
     volumes: Vec<WireVolume>,
     resource_claims: Vec<IgnoredAny>,
     workload_ref: Option<IgnoredAny>,
-    scheduling_group: Option<IgnoredAny>,
+    scheduling_group: Option<SchedulingGroup>,
+    restart_policy: Option<CompactString>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct SchedulingGroup {
+    pod_group_name: Symbol,
 }
 
 #[derive(Default, Deserialize)]
@@ -218,7 +225,10 @@ impl Spec {
         let fields = [
             (!self.resource_claims.is_empty(), "dynamic resource allocation (spec.resourceClaims)"),
             (self.workload_ref.is_some(), "native gang scheduling (spec.workloadRef)"),
-            (self.scheduling_group.is_some(), "native gang scheduling (spec.schedulingGroup)"),
+            (
+                self.scheduling_group.as_ref().is_some_and(|it| it.pod_group_name.is_empty()),
+                "a spec.schedulingGroup with no podGroupName",
+            ),
         ];
         let (_, feature) = fields.iter().find(|(used, _)| *used)?;
         Some(format!("berth does not support {feature}, so it will not bind this pod"))
@@ -239,6 +249,7 @@ impl Spec {
             priority: self.priority.unwrap_or(0),
             never_preempts: self.preemption_policy.as_deref() == Some("Never"),
             gated: !self.scheduling_gates.is_empty(),
+            scheduling_group: self.scheduling_group.map(|it| it.pod_group_name),
             unsupported,
             requests: requests.actual,
             extended_resources,
@@ -291,6 +302,7 @@ fn assemble(WirePod { metadata, mut spec, status }: WirePod, defect: Option<&str
     let (owner, owner_names) = (metadata.controlling_workload(), metadata.owner_names());
     let (is_fixture, created) = (metadata.is_owned_by_a_node_or_daemon_set(), metadata.created());
     let (first_owner, terminating) = (metadata.first_owner(), metadata.deletion_timestamp.is_some());
+    let never_ends = is_fixture || metadata.is_kept_running(spec.restart_policy.as_deref() == Some("Always"));
     let labels = Labels::new(metadata.labels.0);
     let node_name = spec.node_name.take().filter(|name| !name.is_empty());
     let volumes = Volumes::new(spec.volumes.drain(..).filter_map(WireVolume::compile).collect());
@@ -308,6 +320,7 @@ fn assemble(WirePod { metadata, mut spec, status }: WirePod, defect: Option<&str
         first_owner,
         owner_names,
         is_fixture,
+        never_ends,
         created,
         started: status.start_time.as_deref().and_then(Moment::parse),
         spec: spec.share(),

@@ -5,7 +5,8 @@ mod near_miss;
 use std::sync::Arc;
 
 use super::choose::NoNode;
-use super::place::Goal;
+use super::place::{Batch, Goal};
+use super::plan::CUT_SHORT;
 use super::{Planner, QueuedPod, Txn, Unit};
 use crate::answers::{
     Eviction, Explanation, GangProgress, NodeDetail, NodeGroup, NodeRanking, PluginScore, RankedNode, Rule,
@@ -13,7 +14,7 @@ use crate::answers::{
 };
 use crate::cache::{Basis, NodeSet, Snapshot};
 use crate::framework::{
-    Candidates, Choice, CycleState, Examination, Gang, Obstacle, Preemption, Profile, Stage,
+    Candidates, Choice, CycleState, Examination, Gang, Obstacle, Preemption, Profile, Shortlist, Stage,
 };
 use crate::model::{NodeId, Pod, Symbol};
 
@@ -70,7 +71,11 @@ impl Planner {
         let (signals, rng) = (self.signals.take(), self.rng.clone());
         let answer = match &unit.gang {
             Some((gang, _)) => self.begin().explain_member(asked, unit, gang, inquiry),
-            None => self.begin().explain_alone(asked, inquiry, inquiry.effort.seeks_victims),
+            None => {
+                let mut txn = self.begin();
+                txn.book_for_rivals(&unit.members);
+                txn.explain_alone(asked, inquiry, inquiry.effort.seeks_victims)
+            }
         };
         (self.signals, self.rng) = (signals.into(), rng);
         answer
@@ -87,34 +92,55 @@ impl Txn<'_> {
     ) -> Explanation {
         self.take_nominations(unit);
         let seniority = unit.members.first().unwrap_or(asked).seniority.clone();
+        self.book_for_rivals(&unit.members);
         let mut answer = self.explain_alone(&QueuedPod { seniority, ..asked.clone() }, inquiry, false);
-        let (gap, mut stuck) = (self.resource_gap(unit), None);
+        let (gap, mut stuck, everywhere) = (self.resource_gap(unit), None, self.snapshot().nodes().clone());
         let is_too_large = gang.missing.total > inquiry.effort.gang_members;
-        if !is_too_large {
-            self.place(unit, Goal::Explain, |txn, member| {
+        let obstacles = (!is_too_large).then(|| self.arrange(unit, Goal::Explain).err()).flatten();
+        let (rule, was_cut_short) =
+            obstacles.as_ref().map_or((None, false), |it| (it.rule.as_ref(), it.was_cut_short));
+        if obstacles.is_some() && rule.is_none() {
+            let batch = Batch::whole(unit, Goal::Explain, &everywhere);
+            let failures = self.place(&batch, |txn, member| {
                 stuck.get_or_insert_with(|| {
                     (member.pod.to_string(), txn.explain_alone(member, inquiry, false))
                 });
             });
+            self.place_the_rest(&batch, &failures);
         }
-        let (missing, name, quorum) = (self.missing(unit), gang.id.to_string(), gang.quorum);
-        let stuck = stuck.filter(|_| !missing.is_met()).map(|(member, as_it_saw_things)| {
+        let (name, quorum) = (gang.id.to_string(), gang.quorum);
+        let stuck = stuck.map(|(member, as_it_saw_things)| {
             answer = as_it_saw_things;
             member
         });
-        let reached = (quorum - missing.total).clamp(0, quorum);
+        let missing = self.caches.gang_of(&asked.pod).map_or(quorum, |gang| gang.missing.total);
+        let reached = (quorum - missing).clamp(0, quorum);
         let shortfall = format!("{name} reaches {reached} of its quorum of {quorum}");
-        let summary = match &stuck {
+        let node = self.snapshot().node_of(&asked.pod.uid).map(|node| self.name_of(node));
+        let summary = match (&stuck, rule) {
             _ if is_too_large => (answer.verdict == Verdict::Fits)
                 .then(|| format!("It would fit alone, but {name} needs {quorum} members at once.")),
-            _ if missing.is_met() => gap.is_some().then(|| format!("The cluster is too small for {name}.")),
-            Some(member) => Some(format!("{shortfall}. It is stuck at {member}. {}", answer.summary)),
-            None => Some(format!("{shortfall}: it has too few members that can be placed.")),
+            _ if obstacles.is_none() && gap.is_some() => {
+                Some(format!("The cluster is too small for {name}."))
+            }
+            _ if obstacles.is_none() => (gang.has_topology && node.is_none())
+                .then(|| format!("Other members of {name} take the room that its topology leaves.")),
+            (_, Some(rule)) => Some(format!("{name} {rule}.")),
+            (Some(member), _) => Some(format!("{shortfall}. It is stuck at {member}. {}", answer.summary)),
+            (None, _) => Some(format!("{shortfall}: it has too few members that can be placed.")),
         };
         if let Some(summary) = summary {
             (answer.verdict, answer.summary, answer.node, answer.ranking) =
                 (Verdict::DoesNotFit, summary, None, None);
+        } else if let Some(node) = node.filter(|_| obstacles.is_none()) {
+            // Where it would go alone may be no place for the gang.
+            if gang.has_topology || answer.verdict != Verdict::Fits {
+                (answer.summary, answer.ranking) =
+                    (format!("It fits on {node}, with the rest of {name}."), None);
+            }
+            (answer.verdict, answer.node) = (Verdict::Fits, Some(node));
         }
+        answer.notes.extend(was_cut_short.then(|| CUT_SHORT.to_owned()));
         let plugin = self.profiles[asked.profile].gang_policy().map(|(plugin, _)| plugin.to_owned());
         answer.everywhere.extend(gap.map(|gap| Rule { plugin, text: gap.to_string() }));
         let untried =
@@ -251,15 +277,19 @@ impl Txn<'_> {
     }
 
     fn victims_for(&mut self, queued: &QueuedPod) -> Option<Eviction> {
-        let Err(NoNode::Refused(diagnosis)) = self.choose(queued, &mut CycleState::default()) else {
+        let everywhere = self.snapshot().nodes().clone();
+        let Err(NoNode::Refused(diagnosis)) = self.choose(queued, &everywhere, &mut CycleState::default())
+        else {
             return None;
         };
-        let Preemption::Evict { node, victims } = self.preempt(queued, &diagnosis, None, 1)? else {
+        let Preemption::Evict { node, victims } =
+            self.preempt(queued, &diagnosis, None, &mut Shortlist::default(), true)?
+        else {
             return None;
         };
         Some(Eviction {
             node: self.name_of(node),
-            victims: victims.iter().map(ToString::to_string).collect(),
+            victims: victims.pods.iter().map(ToString::to_string).collect(),
         })
     }
 }

@@ -6,16 +6,15 @@ use std::time::Duration;
 use futures::FutureExt;
 use serde::Deserialize;
 
-use super::capacity::resource_gap;
+use super::flavour::{Flavour, HEAD, KINDS, group_named_by, role_of};
 use super::group::{Are, Group, Member};
 use super::groups::{Groups, STATES, Work};
-use super::resource::PodGroup;
-use super::resource::{Flavour, group_named_by, role_of};
-use super::status;
+use super::rules::PodGroup;
+use super::{levels, pod_sets, status};
 use crate::{
-    ApiKind, Change, Changes, CustomObject, Effects, Family, FieldError, FollowSnapshot, Gang, GangId,
-    GangOutcome, GangSummary, Gangs, Hooks, IoError, Moment, ObjectRef, Outcome, PluginCache, Pod, Reason,
-    Report, Samples, Setup, Snapshot, Symbol, Task, Tick, Uid, WatchObjects, WatchPods,
+    ApiKind, Change, Changes, CustomObject, DisruptionMode, Effects, Family, FieldError, FollowSnapshot,
+    Gang, GangId, GangOutcome, GangSummary, Gangs, Hooks, IoError, Moment, ObjectRef, Outcome, PluginCache,
+    Pod, PodSet, Reason, Report, Samples, Setup, Snapshot, Symbol, Task, Tick, Uid, WatchObjects, WatchPods,
 };
 
 static PRIORITY_CLASSES: ApiKind =
@@ -35,7 +34,7 @@ impl PluginCache for Groups {
 
 impl WatchObjects for Groups {
     fn kinds(&self) -> Vec<&'static ApiKind> {
-        Flavour::ALL.into_iter().map(Flavour::kind).chain([&PRIORITY_CLASSES]).collect()
+        KINDS.iter().chain(&levels::KINDS).chain([&PRIORITY_CLASSES]).collect()
     }
 
     fn set(&mut self, object: &ObjectRef, version: Option<&CustomObject>, out: &mut Effects) {
@@ -45,11 +44,16 @@ impl WatchObjects for Groups {
         }
         let ObjectRef { kind, namespace, name, uid } = object.clone();
         if let Some(flavour) = Flavour::of(kind) {
-            let id = GangId { namespace, name, kind };
+            let id = GangId { namespace, name, kind: flavour.kind() };
             let known = self.groups.get(&id).and_then(|group| group.object.as_ref());
-            if version.is_some() || known.is_some_and(|known| known.id == *object) {
+            // A server may show one object in two versions.
+            let is_a_copy = kind != id.kind && known.is_some_and(|known| known.id.kind == id.kind);
+            if (version.is_some() && !is_a_copy) || known.is_some_and(|known| known.id == *object) {
                 self.set_object(&id, version.map(|it| PodGroup::read(flavour, it)), out);
             }
+        } else if levels::KINDS.contains(kind) {
+            self.levels.set(object, version);
+            self.topology_changed(out);
         } else if version.is_some() || self.priority_classes.get(&name).is_some_and(|known| known.0 == uid) {
             let class = version.and_then(|it| serde_json::from_str(&it.json).ok());
             self.set_priority_class(&name, class.map(|PriorityClass { value }| (uid, value)), out);
@@ -57,7 +61,10 @@ impl WatchObjects for Groups {
     }
 
     fn listing_changed(&mut self, kind: &'static ApiKind, out: &mut Effects) {
-        self.wake_groups(|group| group.flavour.kind() == kind, out);
+        if levels::KINDS.contains(kind) {
+            self.topology_changed(out);
+        }
+        self.wake_groups(|group| Some(group.flavour) == Flavour::of(kind), out);
     }
 }
 
@@ -95,11 +102,7 @@ impl WatchPods for Groups {
 impl Groups {
     fn edit_member(&mut self, pod: &Pod, edit: impl FnOnce(&mut Member)) {
         let Some(id) = self.membership.get(&pod.uid).cloned() else { return };
-        self.edit(&id, |group| {
-            let Some(mut member) = group.remove(&pod.uid) else { return };
-            edit(&mut member);
-            group.insert(member);
-        });
+        self.edit(&id, |group| group.edit_member(&pod.uid, edit));
     }
 }
 
@@ -113,6 +116,9 @@ impl FollowSnapshot for Groups {
     }
 
     fn changed(&mut self, change: &Change, now: Moment) {
+        if change.kinds().intersects(Changes::NODE_ADDED | Changes::NODE_REMOVED | Changes::NODE_LABELS) {
+            self.levels.forget();
+        }
         if change.kinds().intersects(Changes::ROOM_FREED | Changes::ANY_TO_A_NODE) {
             self.room_freed(now);
         }
@@ -136,14 +142,23 @@ impl Gangs for Groups {
     fn gang_of(&self, pod: &Pod) -> Option<Gang> {
         let id = group_named_by(pod)?;
         let group = self.groups.get(&id)?;
-        let (object, quorum) = (group.object.as_ref()?.id.clone(), group.rules()?.quorum.total);
+        let (rules, role) = (group.rules()?, role_of(pod));
+        let disruption = match rules.is_a_cluster() {
+            true if role == *HEAD => DisruptionMode::All,
+            true => DisruptionMode::Single,
+            false => rules.disruption,
+        };
         Some(Gang {
             id,
-            object,
-            role: role_of(pod),
-            quorum,
+            object: group.object.as_ref().map(|it| it.id.clone()),
+            role,
+            quorum: rules.quorum.total,
+            has_topology: rules.has_topology(),
+            has_subgroups: rules.has_subgroups(),
+            never_preempts: rules.never_preempts,
+            disruption,
             missing: group.short_of(Are::Assigned)?,
-            timeout: group.rules()?.timeout,
+            timeout: rules.timeout,
             is_broken: group.is_broken(),
             is_held: group.history.is_held,
             rests_until: group.history.rests_until,
@@ -159,8 +174,20 @@ impl Gangs for Groups {
             .collect()
     }
 
+    fn placed(&self, gang: &GangId) -> Vec<Uid> {
+        let mut all: Vec<_> =
+            self.groups.get(gang).into_iter().flat_map(Group::assigned).map(|pod| pod.uid.clone()).collect();
+        all.sort();
+        all
+    }
+
+    fn pod_set(&self, gang: &GangId, waiting: &[&Pod], snapshot: &Snapshot) -> Result<PodSet, String> {
+        let group = self.groups.get(gang).ok_or("is gone")?;
+        pod_sets::pod_set(group, waiting, snapshot, &|it| self.levels.rule(it, snapshot, &self.listings))
+    }
+
     fn resource_gap(&self, gang: &GangId, snapshot: &Snapshot, evicts_below: Option<i32>) -> Option<Reason> {
-        resource_gap(self.groups.get(gang)?, snapshot, evicts_below)
+        self.gap(self.groups.get(gang)?, snapshot, evicts_below)
     }
 
     fn summaries(&self) -> Vec<GangSummary> {
@@ -234,7 +261,11 @@ impl Groups {
             let Some(group) = self.groups.get_mut(&id) else { continue };
             let wanted = group.object.as_ref().zip(status::wanted(group, flaw.as_deref(), out.now));
             let news = wanted.filter(|(object, wanted)| {
-                !status::are_alike(wanted, group.history.sent.as_ref().unwrap_or(&object.status))
+                let known = group.history.sent.as_ref().unwrap_or(&object.status);
+                !status::are_alike(wanted, known)
+                    || wanted.message.as_ref().is_some_and(|it| {
+                        it != known.message.as_deref().or(group.history.told.as_deref()).unwrap_or_default()
+                    })
             });
             group.history.is_writing = news.is_some();
             if let Some((object, wanted)) = news {
@@ -243,6 +274,7 @@ impl Groups {
                     Outcome::update(move |groups: &mut Self, out| groups.status_written(&id, result, out))
                 };
                 out.status_writes.push(Task::with_outcome(|io| status::write(io, object, status).map(then)));
+                group.history.told.clone_from(&wanted.message);
                 group.history.sent = Some(wanted);
                 self.work_queue.writes_outstanding += 1;
             }
@@ -255,7 +287,7 @@ impl Groups {
             group.history.is_writing = false;
             if let Err(error) = result {
                 tracing::warn!(group = %id, error = error.to_string(), "cannot write the status");
-                group.history.sent = None;
+                (group.history.sent, group.history.told) = (None, None);
                 self.work_queue.plan(id, Work::WriteStatus, out.now + AFTER_A_FAILED_WRITE);
             }
         }

@@ -4,11 +4,11 @@ use std::cmp::Reverse;
 
 use foldhash::HashMap;
 
+use super::flavour::Flavour;
 use super::group::{Are, Group};
 use super::groups::Groups;
-use super::resource::Flavour;
 use super::status::volcano_phase;
-use crate::{Changes, GangId, NodeSet, PODS, Reason, Resources, Snapshot, Symbol, format_amount};
+use crate::{Changes, GangId, NodeSet, PODS, Reason, Snapshot, Symbol, format_amount};
 
 /// Volcano admits a little more than fits, so that its queue never runs dry.
 const OVERCOMMIT_PERCENT: i128 = 20;
@@ -17,56 +17,75 @@ fn schedulable(snapshot: &Snapshot) -> NodeSet {
     snapshot.nodes().clone().without(snapshot.cordoned())
 }
 
-/// The group's own placed pods count as free.
-pub(super) fn resource_gap(group: &Group, snapshot: &Snapshot, evicts_below: Option<i32>) -> Option<Reason> {
-    let rules = group.rules()?;
-    let needs = rules
-        .min_resources
-        .as_ref()?
-        .iter()
-        .filter(|(name, _)| **name != *PODS)
-        .chain([(&*PODS, rules.quorum.total)]);
-    let nodes = schedulable(snapshot);
-    let is_on_a_counted_node = |uid| snapshot.node_of(uid).is_some_and(|node| nodes.contains(node));
-    let mut gaps: Vec<String> = needs
-        .filter_map(|(name, need)| {
-            let own = group
-                .members
-                .iter()
-                .filter(|(uid, _)| is_on_a_counted_node(uid))
-                .map(|(_, member)| i128::from(member.pod.spec.takes(name)));
-            let evictable = evicts_below.map_or(0, |priority| snapshot.taken_below(priority, name));
-            let supply = snapshot.totals(&nodes, name).1 + own.sum::<i128>() + evictable;
-            (supply < need.into())
-                .then(|| format!("{name}={}", format_amount(name, i128::from(need) - supply)))
-        })
-        .collect();
-    gaps.sort();
-    (!gaps.is_empty()).then(|| {
-        Reason::new(
-            format!("resource gap: {}", gaps.join(", ")),
-            Changes::ROOM_FREED | Changes::ANY_TO_A_NODE,
-        )
-    })
+impl Group {
+    /// A Volcano group that has started goes on claiming its `minResources`, as Spark's driver does for
+    /// its executors.
+    fn keeps_its_share(&self) -> bool {
+        let has_started = self.rules().is_some_and(|rules| self.census[Are::Assigned] >= rules.quorum.total);
+        self.flavour == Flavour::Volcano && has_started && self.unused_share().next().is_some()
+    }
+
+    fn unused_share(&self) -> impl Iterator<Item = &(Symbol, i128)> {
+        self.unused.iter().filter(|(_, amount)| *amount > 0)
+    }
+}
+
+fn promise(promised: &mut HashMap<Symbol, i128>, group: &Group) {
+    group.unused_share().for_each(|(name, amount)| *promised.entry(name.clone()).or_default() += amount);
 }
 
 impl Groups {
+    /// The group's own placed pods count as free.
+    pub(super) fn gap(
+        &self,
+        group: &Group,
+        snapshot: &Snapshot,
+        evicts_below: Option<i32>,
+    ) -> Option<Reason> {
+        let rules = group.rules()?;
+        let needs = rules.min_resources.as_ref()?.iter().filter(|(name, _)| **name != *PODS);
+        let (nodes, mut promised) = (schedulable(snapshot), HashMap::default());
+        if group.flavour == Flavour::Volcano {
+            let others =
+                self.groups.values().filter(|other| other.keeps_its_share() && !std::ptr::eq(*other, group));
+            let is_safe = |other: &&Group| other.assigned().any(|pod| Some(pod.priority()) >= evicts_below);
+            others.filter(is_safe).for_each(|other| promise(&mut promised, other));
+        }
+        let is_on_a_counted_node = |uid| snapshot.node_of(uid).is_some_and(|node| nodes.contains(node));
+        let own = || {
+            group
+                .members
+                .iter()
+                .filter(|(uid, _)| is_on_a_counted_node(uid))
+                .map(|(_, member)| &member.pod.spec)
+        };
+        let gap = |(name, need): (&Symbol, i64)| {
+            let evictable = evicts_below.map_or(0, |priority| snapshot.taken_below(priority, name));
+            let own: i128 = own().map(|spec| i128::from(spec.takes(name))).sum();
+            let kept = promised.get(name).copied().unwrap_or(0);
+            let gap = i128::from(need) + kept - snapshot.totals(&nodes, name).1 - own - evictable;
+            let note = if kept > 0 { " (other groups' minResources count as taken)" } else { "" };
+            (gap > 0).then(|| format!("{name}={}{note}", format_amount(name, gap)))
+        };
+        let mut gaps: Vec<String> = needs.chain([(&*PODS, rules.quorum.total)]).filter_map(gap).collect();
+        gaps.sort();
+        let retry_on = Changes::ROOM_FREED | Changes::ANY_TO_A_NODE;
+        (!gaps.is_empty()).then(|| Reason::new(format!("resource gap: {}", gaps.join(", ")), retry_on))
+    }
+
     /// The Volcano groups that can be admitted now, in queue order, and whether any has to go on waiting.
     pub(super) fn admissible(&self, snapshot: &Snapshot) -> (Vec<GangId>, bool) {
-        let mut promised: HashMap<Symbol, i128> = HashMap::default();
-        let mut applicants = Vec::new();
+        let (mut promised, mut applicants) = (HashMap::default(), Vec::new());
         for (id, group) in self.groups.iter().filter(|(_, group)| group.flavour == Flavour::Volcano) {
             let Some((object, rules)) = group.object.as_ref().zip(group.rules()) else { continue };
-            let needs: Vec<_> = rules.min_resources.iter().flat_map(Resources::iter).collect();
             match volcano_phase(group, object.status.phase.as_deref(), rules.quorum.total) {
-                "Inqueue" => needs
-                    .into_iter()
-                    .for_each(|(name, need)| *promised.entry(name.clone()).or_default() += i128::from(need)),
+                "Inqueue" | "Unknown" => promise(&mut promised, group),
+                "Running" if group.keeps_its_share() => promise(&mut promised, group),
                 "Pending" if self.flaw(id, group).is_none() && !group.history.is_admitted => {
-                    let priority = self.class_priority(group).unwrap_or(0);
+                    let priority = self.priority(group).unwrap_or(0);
                     applicants.push((
                         (Reverse(priority), Reverse(group.census[Are::Bound] > 0), object.created, id),
-                        needs,
+                        group,
                     ));
                 }
                 _ => {}
@@ -76,18 +95,16 @@ impl Groups {
 
         let (nodes, mut room) = (schedulable(snapshot), HashMap::<Symbol, i128>::default());
         let (mut admitted, applied) = (Vec::new(), applicants.len());
-        for ((.., id), needs) in applicants {
-            let fits = needs.iter().all(|&(name, need)| {
+        for ((.., id), group) in applicants {
+            let fits = group.unused_share().all(|(name, need)| {
                 let room = room.entry(name.clone()).or_insert_with(|| {
                     let (allocatable, free) = snapshot.totals(&nodes, name);
                     allocatable * OVERCOMMIT_PERCENT / 100 + free
                 });
-                i128::from(need) + promised.get(name).unwrap_or(&0) <= *room
+                need + promised.get(name).unwrap_or(&0) <= *room
             });
             if fits {
-                needs
-                    .into_iter()
-                    .for_each(|(name, need)| *promised.entry(name.clone()).or_default() += i128::from(need));
+                promise(&mut promised, group);
                 admitted.push(id.clone());
             }
         }

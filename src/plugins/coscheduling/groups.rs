@@ -5,9 +5,10 @@ use std::time::Duration;
 
 use foldhash::HashMap;
 
+use super::flavour::{Flavour, KINDS};
 use super::group::{Are, Group, History, Member};
-use super::resource::Flavour;
-use super::resource::PodGroup;
+use super::levels::Levels;
+use super::rules::{PodGroup, Rules};
 use crate::{Effects, GangId, Headcount, Listings, Moment, Pod, Symbol, Uid};
 
 /// Members bind and start in bursts, and one write can tell of a whole burst.
@@ -24,6 +25,7 @@ pub(crate) struct Groups {
     pub(super) groups: HashMap<GangId, Group>,
     pub(super) membership: HashMap<Uid, GangId>,
     pub(super) listings: Listings,
+    pub(super) levels: Levels,
     pub(super) priority_classes: HashMap<Symbol, (Uid, i32)>,
     pub(super) work_queue: WorkQueue,
     pub(super) in_state: [i64; STATES.len()],
@@ -60,6 +62,15 @@ impl Group {
         holds.iter().position(|holds| *holds).filter(|_| self.census[Are::Ours] > 0)
     }
 
+    pub(super) fn has_topology(&self) -> bool {
+        self.rules().is_some_and(Rules::has_topology)
+    }
+
+    /// It brings the others.
+    pub(super) fn wake_one(&self, out: &mut Effects) {
+        out.activate.extend(self.waiting.first().map(|(_, uid)| uid.clone()));
+    }
+
     fn wake_all(&self, out: &mut Effects) {
         out.activate.extend(self.waiting.iter().map(|(_, uid)| uid.clone()));
     }
@@ -70,24 +81,35 @@ impl Groups {
         self.groups.get_key_value(self.membership.get(&pod.uid)?)
     }
 
+    /// Why the group's object would not be seen if it had one.
+    pub(super) fn listing_problem(&self, group: &Group) -> Option<String> {
+        let mut kinds = KINDS.iter().filter(|kind| Flavour::of(kind) == Some(group.flavour));
+        let first = self.listings.problem(kinds.next()?)?;
+        (!group.needs_no_object() && kinds.all(|kind| self.listings.problem(kind).is_some())).then_some(first)
+    }
+
     /// What in a group's own spec keeps it from being scheduled.
     pub(super) fn flaw(&self, id: &GangId, group: &Group) -> Option<String> {
-        match &group.object.as_ref()?.rules {
+        match group.terms.as_ref()? {
             Err(defect) => Some(format!("{id} is malformed: {defect}")),
-            Ok(rules) => rules.foreign_policy.as_ref().filter(|_| self.ignores_volcano_policies != Some(true)).map(|policy| {
-                format!("{id} uses {policy}, which berth does not enforce; set ignoreVolcanoPolicies to schedule it anyway")
+            Ok(rules) => rules.queue.as_ref().filter(|_| self.ignores_volcano_policies != Some(true)).map(|queue| {
+                format!("{id} uses the queue {queue:?}, which berth does not enforce; set ignoreVolcanoPolicies to schedule it anyway")
             }),
         }
     }
 
-    pub(super) fn class_priority(&self, group: &Group) -> Option<i32> {
-        self.priority_classes.get(group.rules()?.priority_class.as_ref()?).map(|(_, priority)| *priority)
+    /// The group's own, where it has one.
+    pub(super) fn priority(&self, group: &Group) -> Option<i32> {
+        let rules = group.rules()?;
+        rules.priority.or_else(|| {
+            self.priority_classes.get(rules.priority_class.as_ref()?).map(|(_, priority)| *priority)
+        })
     }
 
     /// The one way to change a group. It exists while it has an object or a member.
     pub(super) fn edit<R>(&mut self, id: &GangId, edit: impl FnOnce(&mut Group) -> R) -> Option<R> {
         let flavour = Flavour::of(id.kind)?;
-        let group = self.groups.entry(id.clone()).or_insert_with(|| Group::new(flavour));
+        let group = self.groups.entry(id.clone()).or_insert_with(|| Group::new(id.clone(), flavour));
         group.state().into_iter().for_each(|state| self.in_state[state] -= 1);
         let result = edit(group);
         group.state().into_iter().for_each(|state| self.in_state[state] += 1);
@@ -98,26 +120,21 @@ impl Groups {
     }
 
     /// Adds, replaces or removes a member, and wakes whoever has to know.
-    pub(super) fn set_member(
-        &mut self,
-        id: &GangId,
-        uid: &Uid,
-        member: Option<Member>,
-        out: &mut Effects,
-    ) -> Option<Member> {
+    pub(super) fn set_member(&mut self, id: &GangId, uid: &Uid, member: Option<Member>, out: &mut Effects) {
         let mut recount_in = None;
-        let earlier = self.edit(id, |group| {
+        self.edit(id, |group| {
             let (before, had_quorum, waiting_before) =
                 (group.outlook(), group.has_quorum(), group.waiting.len());
-            let earlier = group.remove(uid);
-            member.into_iter().for_each(|member| group.insert(member));
+            let has_new_rules = group.set_member(uid, member);
             match () {
+                () if has_new_rules => group.wake_all(out),
                 () if group.outlook() == before => {}
                 () if group.has_quorum() && !had_quorum => group.wake_all(out),
-                () if group.has_quorum() => {}
+                // Only under a topology rule can one member be in the way of another that comes later.
+                () if group.has_quorum() && !group.has_topology() => {}
                 // A member that has just become ready is tried anyway, and brings the others.
                 () if group.waiting.len() > waiting_before => {}
-                () => out.activate.extend(group.waiting.first().map(|(_, uid)| uid.clone())),
+                () => group.wake_one(out),
             }
             if group.outlook() != before
                 && group.rules().is_some()
@@ -126,19 +143,15 @@ impl Groups {
             {
                 recount_in = Some(Duration::from_secs(1 + group.waiting.len() as u64 / RECOUNTS_PER_SECOND));
             }
-            earlier
         });
         recount_in.into_iter().for_each(|delay| self.work_queue.plan(id, Work::Recount, out.now + delay));
         self.touch(id, out.now);
-        earlier.flatten()
     }
 
     pub(super) fn set_object(&mut self, id: &GangId, object: Option<PodGroup>, out: &mut Effects) {
         self.edit(id, |group| {
             let (old, new) = (group.object.as_ref(), object.as_ref());
             let is_same = old.map(|old| &old.id) == new.map(|new| &new.id);
-            let [old_terms, new_terms] = [old, new].map(|it| it.map(|it| (&it.spec, it.is_a_cluster())));
-            let is_edited = !is_same || old_terms != new_terms;
             if !is_same {
                 group.history = History {
                     was_ours: group.members.values().any(|member| member.is_ours),
@@ -150,7 +163,7 @@ impl Groups {
                 new.is_some_and(|new| matches!(new.status.phase.as_deref(), None | Some("" | "Pending")));
             group.history.sent = None;
             group.object = object;
-            if is_edited {
+            if group.update_rules() || !is_same {
                 group.wake_all(out);
             }
         });
@@ -171,6 +184,10 @@ impl Groups {
 
     pub(super) fn wake_groups(&self, is_affected: impl Fn(&Group) -> bool, out: &mut Effects) {
         self.groups.values().filter(|group| is_affected(group)).for_each(|group| group.wake_all(out));
+    }
+
+    pub(super) fn topology_changed(&self, out: &mut Effects) {
+        self.groups.values().filter(|group| group.has_topology()).for_each(|group| group.wake_one(out));
     }
 
     /// Plans to bring a group's status up to date, if it is berth's to write.

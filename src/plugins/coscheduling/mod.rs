@@ -2,9 +2,14 @@
 
 mod cache;
 mod capacity;
+mod declared;
+mod flavour;
 mod group;
 mod groups;
+mod levels;
+mod pod_sets;
 mod resource;
+mod rules;
 mod status;
 #[cfg(test)]
 mod tests;
@@ -19,10 +24,9 @@ use crate::{
     Approval, Candidates, Changes, Cycle, FieldError, GangPolicy, Node, Permit, Plugin, PluginCaches, Pod,
     PreFilter, QueueSort, Rank, Reason, Rejection, Setup, Stages, within,
 };
+use flavour::Flavour;
 use group::Are;
 use groups::{Groups, Work};
-use resource::Flavour;
-use resource::PodGroup;
 
 const DEFAULT_WAIT: Duration = Duration::from_secs(60);
 const CLUSTER_ASSEMBLY: Duration = Duration::from_secs(5);
@@ -111,7 +115,7 @@ impl Plugin for Coscheduling {
     }
 
     fn is_needed_by(pod: &Pod, _: &PluginCaches) -> bool {
-        resource::group_named_by(pod).is_some()
+        flavour::group_named_by(pod).is_some()
     }
 }
 
@@ -123,16 +127,15 @@ fn refuse(message: String) -> Rejection {
 impl QueueSort for Coscheduling {
     fn rank(&self, cycle: &Cycle) -> Rank {
         let (groups, pod) = (self.groups.borrow(), cycle.pod());
-        let Some((id, group, object)) =
-            groups.group_of(pod).and_then(|(id, group)| Some((id, group, group.object.as_ref()?)))
-        else {
+        let Some((id, group)) = groups.group_of(pod).filter(|(_, group)| group.terms.is_some()) else {
             return (self.rank_alone)(pod.priority().into());
         };
         let last_failure = group.history.last_failure.as_ref().filter(|_| group.flavour == Flavour::Current);
+        let created = group.object.as_ref().map(|it| it.created).or(group.since);
         Rank::in_gang(
-            groups.class_priority(group).unwrap_or(pod.priority()).into(),
+            groups.priority(group).unwrap_or(pod.priority()).into(),
             group.is_broken() || group.history.is_held,
-            last_failure.map_or(object.created, |(at, _)| *at),
+            last_failure.map(|(at, _)| *at).or(created).unwrap_or(cycle.first_queued),
             id.clone(),
         )
     }
@@ -145,7 +148,7 @@ impl PreFilter for Coscheduling {
             cycle.skip();
             return Ok(());
         };
-        if let Some(why) = groups.listings.problem(id.kind) {
+        if let Some(why) = groups.listing_problem(group) {
             return Err(refuse(format!("{id} cannot be read, nor can any of {}: {why}", id.kind.resource())));
         }
         if let Some(flaw) = groups.flaw(id, group) {
@@ -165,8 +168,7 @@ impl PreFilter for Coscheduling {
         let (name, strength, quorum) = (pod.name(), group.strength(), rules.quorum.total);
         // A KubeCluster's pods are made in one go. Telling each that the rest are missing would double the writes.
         let patience = (cycle.first_queued + CLUSTER_ASSEMBLY).since(cycle.now);
-        let is_a_cluster = group.object.as_ref().is_some_and(PodGroup::is_a_cluster);
-        if is_a_cluster && strength < quorum && !patience.is_zero() {
+        if rules.is_a_cluster() && strength < quorum && !patience.is_zero() {
             return Err(Rejection::NotYet(
                 Reason::new("its cluster is being made", Changes::empty()),
                 patience,

@@ -238,6 +238,10 @@ impl Explain for FloatingIp {
 }
 
 impl Reserve for FloatingIp {
+    fn books_for(&self, cycle: &Cycle) -> bool {
+        pods::takes_part(cycle.pod())
+    }
+
     fn reserve(&self, cycle: &Cycle, state: &mut State, node: &Node) -> Result<(), Rejection> {
         if !pods::takes_part(cycle.pod()) {
             return Ok(());

@@ -216,6 +216,10 @@ impl Score for OpenLocal {
 }
 
 impl Reserve for OpenLocal {
+    fn books_for(&self, cycle: &Cycle) -> bool {
+        !cycle.pod().volumes.is_empty() && self.demand(cycle).is_ok_and(|demand| demand.takes_space())
+    }
+
     fn reserve(&self, cycle: &Cycle, State { demand, .. }: &mut State, node: &Node) -> Result<(), Rejection> {
         let Some(id) = cycle.snapshot().node_named(&node.name).filter(|_| !cycle.pod().volumes.is_empty())
         else {

@@ -49,15 +49,15 @@ fn uid(pod: &str) -> Uid {
     Uid::new(&format!("default/{pod}"))
 }
 
-/// Whether `count` pods of one size fit, by trying every assignment.
-fn fit_by_search(free: &mut [i64], cpu: i64, count: usize) -> bool {
-    count == 0
-        || (0..free.len()).any(|node| {
-            free[node] -= cpu;
-            let fits = free[node] >= 0 && fit_by_search(&mut free[node..], cpu, count - 1);
-            free[node] += cpu;
-            fits
-        })
+/// Whether pods of these sizes fit, by trying every assignment.
+fn fit_by_search(free: &mut [i64], sizes: &[i64]) -> bool {
+    let Some((cpu, rest)) = sizes.split_first() else { return true };
+    (0..free.len()).any(|node| {
+        free[node] -= cpu;
+        let fits = free[node] >= 0 && fit_by_search(free, rest);
+        free[node] += cpu;
+        fits
+    })
 }
 
 impl World {
@@ -201,12 +201,21 @@ impl World {
             };
             let targets: BTreeSet<String> =
                 self.pods.iter().filter_map(|(other, pod)| nominated(other, pod)).collect();
+            let staying = |other: &str, node: Option<String>| node.filter(|_| !self.is_evicting(other));
+            // A gang that goes whole is judged by its members together.
+            let mut together = vec![victim];
+            if let Some(gang) = &self.pods[victim].gang {
+                let left =
+                    self.members(gang).filter(|(it, _)| staying(it, self.placed(it)).is_some()).count();
+                assert!(left == 0 || left >= self.quorums[gang], "{gang} is left with {left} members");
+                let all = self.members(gang).map(|(it, _)| it.as_str());
+                together.extend(all.filter(|it| left == 0 && *it != victim && before.contains_key(*it)));
+            }
             assert!(
-                targets.contains(&before[victim]),
+                together.iter().any(|it| targets.contains(&before[*it])),
                 "{victim} is evicted from a node that {name} will not use"
             );
 
-            let staying = |other: &str, node: Option<String>| node.filter(|_| !self.is_evicting(other));
             let afterwards =
                 self.free(|other, pod| nominated(other, pod).or(staying(other, self.placed(other))));
             assert!(targets.iter().all(|node| afterwards[node] >= 0), "{name} will not fit after evicting");
@@ -219,7 +228,15 @@ impl World {
             let spare = self.free(|other, _| {
                 before.get(other).filter(|_| !is_new_victim(other)).cloned().or(kept(other))
             });
-            assert!(spare[&before[victim]] < self.pods[victim].cpu, "{victim} could have stayed for {name}");
+            let needed_on = |node: &String| {
+                together.iter().filter(|it| before[**it] == *node).map(|it| self.pods[*it].cpu).sum::<i64>()
+            };
+            let is_in_the_way = |it: &&str| spare[&before[*it]] < needed_on(&before[*it]);
+            assert!(
+                together.iter().any(is_in_the_way),
+                "{victim} could have stayed for {name}: {:?}",
+                self.pods
+            );
 
             if let Some(gang) = &preemptor.gang {
                 let has_room = |(other, pod): &(&String, &ModelPod)| {
@@ -328,7 +345,7 @@ impl World {
         }
 
         for (gang, quorum) in &self.quorums {
-            let pending: Vec<i64> =
+            let mut pending: Vec<i64> =
                 self.members(gang).filter(|(_, pod)| pod.node.is_none()).map(|(_, pod)| pod.cpu).collect();
             let missing = quorum.saturating_sub(self.members(gang).count() - pending.len());
             if missing == 0 || pending.len() < missing {
@@ -344,11 +361,9 @@ impl World {
                 .free(|name, pod| pod.node.clone().or(held_for_others(name, pod)))
                 .into_values()
                 .collect();
-            // A mixed gang gets one pass in queue order. That succeeds, whichever nodes the scores pick,
-            // if the quorum would fit even with every member as large as the largest.
-            let largest = pending.iter().copied().max().unwrap();
+            pending.sort_unstable();
             assert!(
-                !fit_by_search(&mut free, largest, missing),
+                !fit_by_search(&mut free, &pending[..missing]),
                 "{gang} fits and is not bound: {:#?}",
                 self.pods
             );

@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use crate::config::ALL_PLUGINS;
 use crate::planner::Effort;
 use crate::testing::disks::{check_disks, disks_of};
-use crate::testing::gangs::{CURRENT, group, joining};
+use crate::testing::gangs::{CURRENT, annotations, group, joining, owned_by, spec};
 use crate::testing::volumes::{
     GI, SELECTED_NODE, claim, inline, local_classes, local_storage, mounting, of_claim,
 };
@@ -17,6 +17,7 @@ use crate::testing::{Faults, With, World, ZONE, for_each_seed, labels, node, pod
 
 const ACTIONS: usize = 24;
 const NODES: [(&str, i64); 3] = [("a", 5), ("b", 4), ("c", 4)];
+const RACKS: [&[&str]; 2] = [&["a"], &["b", "c"]];
 const IPS: usize = 4;
 const VOLUME_SIZE: i64 = 40;
 const IP_RESOURCE: &str = "tke.cloud.tencent.com/eni-ip";
@@ -30,6 +31,10 @@ enum Needs {
     IpAndInline,
     Spreading,
     KubeCluster,
+    /// In one rack, and a gang by annotation alone.
+    Rack,
+    /// In one rack, and a native group that goes whole.
+    NativeRack,
 }
 
 /// Identical pods that come and go together. With a quorum above 1 they are a gang.
@@ -53,7 +58,7 @@ const fn job(
 }
 
 /// Pods with claims rank highest, since a victim could take the only record of its pool along.
-const JOBS: [Job; 9] = [
+const JOBS: [Job; 11] = [
     job("plain", (2, 1), 2, 0, Needs::Nothing),
     job("urgent", (1, 1), 3, 2, Needs::Nothing),
     job("web", (3, 1), 1, 0, Needs::Spreading),
@@ -63,6 +68,8 @@ const JOBS: [Job; 9] = [
     job("mpi", (3, 3), 1, 1, Needs::IpAndInline),
     job("sweep", (3, 2), 2, 0, Needs::Nothing),
     job("slurm", (3, 3), 1, 1, Needs::KubeCluster),
+    job("ring", (3, 3), 2, 1, Needs::Rack),
+    job("native", (3, 2), 1, 0, Needs::NativeRack),
 ];
 
 fn object(api_version: &str, kind: &str, namespace: &str, name: &str) -> Value {
@@ -76,6 +83,16 @@ impl Job {
 
     fn has_volume(&self) -> bool {
         matches!(self.needs, Needs::Inline | Needs::IpAndInline | Needs::Claim)
+    }
+
+    /// The sets of nodes in one of which all its pods must be, given those that are bound.
+    fn domains(&self, world: &World) -> Vec<&'static [&'static str]> {
+        let own = || bound_pods(world).filter(|(_, job)| job.name == self.name);
+        let holds_all = |rack: &&[&str]| own().all(|(pod, _)| rack.contains(&text(&pod["spec"]["nodeName"])));
+        match self.needs {
+            Needs::Rack | Needs::NativeRack => RACKS.into_iter().filter(holds_all).collect(),
+            _ => vec![&["a", "b", "c"]],
+        }
     }
 
     fn names(&self) -> impl Iterator<Item = String> {
@@ -103,7 +120,21 @@ impl Job {
             common = common.with(json!({"metadata": {"ownerReferences": [reference]}}));
             objects.push(owner.with(json!({"metadata": {"uid": uid}})));
         }
-        if self.quorum > 1 {
+        if self.needs == Needs::Rack {
+            common = common.with(owned_by("Job", &uid)).with(annotations(json!({
+                "scheduling.volcano.sh/group-min-member": self.quorum.to_string(),
+                "kueue.x-k8s.io/podset-required-topology": "rack",
+            })));
+        } else if self.needs == Needs::NativeRack {
+            common = common.with(spec(json!({"schedulingGroup": {"podGroupName": self.name}})));
+            objects.push(object("scheduling.k8s.io/v1beta1", "PodGroup", "default", self.name).with(spec(
+                json!({
+                    "schedulingPolicy": {"gang": {"minCount": self.quorum}},
+                    "schedulingConstraints": {"topology": [{"key": "rack"}]},
+                    "disruptionMode": {"all": {}},
+                }),
+            )));
+        } else if self.quorum > 1 {
             common = common.with(joining(CURRENT, self.name));
             objects.push(
                 group(self.name, self.quorum as i64).with(json!({"metadata": {"namespace": "default"}})),
@@ -152,8 +183,9 @@ fn start(seed: u64) -> World {
     world.intercept = Box::new(|request, _| request.grpc_address.as_ref().map(|_| Ok(vec![0x08, 1].into())));
     for (name, cpu) in NODES {
         let status = json!({"allocatable": {IP_RESOURCE: 99}, "addresses": [{"type": "InternalIP", "address": "10.1.0.1"}]});
-        let node =
-            node(name, &cpu.to_string()).with(labels(json!({ZONE: name}))).with(json!({"status": status}));
+        let node = node(name, &cpu.to_string())
+            .with(labels(json!({ZONE: name, "rack": RACKS.iter().find(|it| it.contains(&name)).unwrap()[0]})))
+            .with(json!({"status": status}));
         world.put([node, local_storage(name, &[("ssd", 2 * VOLUME_SIZE)], &[])]);
     }
     let ips = format!("10.0.0.1~10.0.0.{IPS}");
@@ -184,6 +216,7 @@ fn holder_of(record: &Value) -> Value {
 
 fn check_nothing_is_given_twice(world: &World) {
     assert!(free_cpu(world).values().all(|free| *free >= 0), "a node is overfilled");
+    JOBS.iter().for_each(|job| assert!(!job.domains(world).is_empty(), "{} spans racks", job.name));
     check_disks(&world.store);
     for (pod, _) in bound_pods(world).filter(|(_, job)| job.has_ip()) {
         let args: Value = text(&pod["metadata"]["annotations"]["k8s.v1.cni.galaxy.io/args"]).parse().unwrap();
@@ -214,11 +247,12 @@ fn check_all_that_fits_is_bound(world: &World) -> usize {
     let holds_an_ip = |pod: &&Value| holders.contains(&pod["metadata"]["uid"]);
     assert_eq!(world.store.all().filter(holds_an_ip).count(), holders.len(), "an IP has leaked");
     let mut waiting = 0;
-    for job in &JOBS {
+    for (job, domain) in JOBS.iter().flat_map(|job| job.domains(world).into_iter().map(move |it| (job, it))) {
         let exists = |name: &String| world.store.get(&pod(name, "0")).is_some();
         let (bound, pending): (Vec<_>, Vec<_>) =
             job.names().filter(exists).partition(|name| world.node_of(name).is_some());
         let (mut cpu, mut disks) = (free_cpu(world), disks_of(&world.store));
+        cpu.retain(|node, _| domain.contains(node));
         let pin = |name: &String| {
             world.store.get(&claim(name, "", 0))?["metadata"]["annotations"][SELECTED_NODE].as_str()
         };

@@ -94,7 +94,7 @@ fn a_pod_that_needs_what_berth_lacks_is_held_and_told_so() {
     for (spec, feature) in [
         (json!({"resourceClaims": [{"name": "gpu"}]}), "spec.resourceClaims"),
         (json!({"workloadRef": {"name": "w"}}), "spec.workloadRef"),
-        (json!({"schedulingGroup": {"podGroupName": "g"}}), "spec.schedulingGroup"),
+        (json!({"schedulingGroup": {}}), "spec.schedulingGroup"),
     ] {
         let mut harness = Harness::new();
         let harmless =

@@ -18,6 +18,26 @@ fn a_gang_is_placed_whole_or_not_at_all() {
 }
 
 #[test]
+fn a_job_is_a_gang_by_annotation_or_by_a_native_group() {
+    let native = json!({
+        "apiVersion": "scheduling.k8s.io/v1beta1", "kind": "PodGroup", "metadata": {"name": "g"},
+        "spec": {"schedulingPolicy": {"gang": {"minCount": 3}}},
+    });
+    for template in [
+        json!({"metadata": {"annotations": {"scheduling.volcano.sh/group-min-member": "3"}}}),
+        json!({"spec": {"schedulingGroup": {"podGroupName": "g"}}}),
+    ] {
+        let job = |name| workload("Job", name, "1", json!({"parallelism": 3, "template": template}));
+        assert_eq!(simulate([node("a", "3"), native.clone(), job("x")]).counts(), [("a", 3)]);
+        assert_eq!(simulate([node("a", "2"), native.clone(), job("x")]).counts(), [("-", 3)]);
+    }
+    let template = json!({"metadata": {"annotations": {"scheduling.volcano.sh/group-min-member": "3"}}});
+    let jobs =
+        ["x", "y"].map(|name| workload("Job", name, "1", json!({"parallelism": 3, "template": template})));
+    assert_eq!(simulate(jobs.into_iter().chain([node("a", "5")])).counts(), [("-", 3), ("a", 3)]);
+}
+
+#[test]
 fn a_kube_cluster_becomes_a_gang() {
     let slurm = include_str!("../../../examples/slurm.yaml");
     let report = with_example(slurm, [node("a", "64")]);

@@ -51,6 +51,8 @@ pub struct Faults {
     pub lease_delay: Duration,
     /// Text to replace in every list and watch, which then come as JSON.
     pub garble: Option<(&'static str, &'static str)>,
+    /// Text to replace in every path.
+    pub reroute: Option<(&'static str, &'static str)>,
 }
 
 struct Shared {
@@ -146,6 +148,9 @@ impl Shared {
         head.headers.remove(HOST);
         if self.faults.lock().unwrap().garble.is_some() {
             head.headers.remove(ACCEPT);
+        }
+        if let Some((from, to)) = self.faults.lock().unwrap().reroute {
+            head.uri = head.uri.to_string().replace(from, to).parse()?;
         }
         let (method, uri) = (head.method.clone(), head.uri.clone());
         let request = Request::from_parts(head, body.collect().await?.to_bytes().into());

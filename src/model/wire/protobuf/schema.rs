@@ -67,6 +67,7 @@ const OWNER: Shape = Message(&[
 const POD_SPEC: Shape = Message(&[
     (1, "volumes", List(&Message(&[(1, "name", Text), (2, "", VOLUME_SOURCE)]))),
     (2, "containers", List(&CONTAINER)),
+    (3, "restartPolicy", Text),
     (7, "nodeSelector", LABELS),
     (10, "nodeName", Text),
     (11, "hostNetwork", Flag),
@@ -83,7 +84,7 @@ const POD_SPEC: Shape = Message(&[
     (39, "resourceClaims", List(&OPAQUE)),
     (40, "resources", REQUIREMENTS),
     (42, "workloadRef", OPAQUE),
-    (43, "schedulingGroup", OPAQUE),
+    (43, "schedulingGroup", Message(&[(1, "podGroupName", Text)])),
 ]);
 
 const POD_STATUS: Shape = Message(&[

@@ -19,8 +19,15 @@ use control_plane::ControlPlane;
 const OBJECTS: &str = include_str!("objects.yaml");
 
 /// The names of the schema's fields that no object of 1.34 can have.
-const OUT_OF_REACH: [&str; 6] =
-    ["action", "bindMountOptions", "restartPolicyRules", "schedulingGroup", "volumeHandle", "workloadRef"];
+const OUT_OF_REACH: [&str; 7] = [
+    "action",
+    "bindMountOptions",
+    "podGroupName",
+    "restartPolicyRules",
+    "schedulingGroup",
+    "volumeHandle",
+    "workloadRef",
+];
 
 fn names_in(shape: Shape, names: &mut BTreeSet<String>) {
     match shape {
@@ -112,6 +119,7 @@ fn the_native_gang_fields_of_later_releases_are_noticed() {
     for (field, name) in [(b"\xd2\x02\x00", "workloadRef"), (b"\xda\x02\x00", "schedulingGroup")] {
         assert!(pod_with(field).unsupported.unwrap().contains(name));
     }
+    assert_eq!(pod_with(b"\xda\x02\x03\x0a\x01g").scheduling_group.unwrap().as_str(), "g");
 }
 
 #[test]

@@ -10,9 +10,12 @@ use serde::Deserialize;
 
 use crate::cache::NodeSet;
 use crate::document::{FieldError, within};
-use crate::framework::{Cycle, DryRun, Plugin, Preempt, Preemption, Reason, Setup, Stages, sentence};
+use crate::framework::{
+    Cycle, DryRun, Plugin, Preempt, Preemption, Reason, Setup, Shortlist, Stages, sentence,
+};
 use crate::model::{Change, Changes, NodeId};
 use budgets::Budgets;
+use victims::Finder;
 
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields, rename_all = "camelCase")]
@@ -112,39 +115,70 @@ impl Preempt for DefaultPreemption {
         }
 
         let enough = (curable_count * self.percentage / 100).max(self.at_least);
-        let own_gang = dry_run.caches().gang_id_of(pod);
-        let (mut best, mut found) = (None, 0);
-        let start = random % curable_count;
-        for node in curable.iter().skip(start).chain(curable.iter().take(start)) {
-            if !dry_run.may_visit(node, found > 0) {
-                if found > 0 {
-                    break;
-                }
-                return Preemption::Wait(
-                    "preemption: the search was cut short, as it took too long.".to_owned(),
-                );
-            }
-            match victims::on_node(dry_run, &self.budgets, own_gang.as_ref(), node) {
-                Ok((cost, victims)) => {
-                    found += 1;
-                    let (lowest, ..) = match best.take() {
-                        Some((lowest, node, victims)) if lowest <= cost => {
-                            best.insert((lowest, node, victims))
-                        }
-                        _ => best.insert((cost, node, victims)),
-                    };
-                    if found >= enough && lowest.breaks_nothing() {
-                        break;
-                    }
-                }
-                Err(reasons) => reasons.into_iter().for_each(|reason| {
-                    match obstacles.iter_mut().find(|(known, _)| *known == reason) {
-                        Some((_, count)) => *count += 1,
-                        None => obstacles.push((reason, 1)),
-                    }
-                }),
+        let mut finder = Finder::new(dry_run, &self.budgets);
+        loop {
+            // What ruled a node out for an earlier member may be gone, so the last look is a fresh one.
+            let is_afresh = finder.dry_run.shortlist().visited.is_empty();
+            let mut obstacles = obstacles.clone();
+            match cheapest(&mut finder, curable, (random % curable_count, enough), &mut obstacles) {
+                Some(found) => return found,
+                None if is_afresh => return hopeless(&obstacles),
+                None => *finder.dry_run.shortlist() = Shortlist::default(),
             }
         }
-        best.map_or_else(|| hopeless(&obstacles), |(_, node, victims)| Preemption::Evict { node, victims })
     }
+}
+
+/// Visits nodes from the one at `start` until the shortlist has `enough`, and takes the best from it.
+fn cheapest(
+    finder: &mut Finder,
+    curable: &NodeSet,
+    (start, enough): (usize, usize),
+    obstacles: &mut Vec<(Reason, usize)>,
+) -> Option<Preemption> {
+    let list = finder.dry_run.shortlist();
+    let changed: NodeSet = list.changed.drain(..).filter(|node| curable.contains(*node)).collect();
+    let (changed, unvisited) = (changed.and(&list.visited), curable.clone().without(&list.visited));
+    let start = start % unvisited.len().max(1);
+    for node in changed.iter().chain(unvisited.iter().skip(start)).chain(unvisited.iter().take(start)) {
+        let candidates = &finder.dry_run.shortlist().candidates;
+        let (count, best) = (candidates.len(), candidates.keys().next());
+        if count >= enough && best.is_some_and(|(cost, _)| cost.breaks_nothing()) && !changed.contains(node) {
+            break;
+        }
+        if !finder.dry_run.may_visit(node, count > 0) {
+            if count > 0 {
+                break;
+            }
+            return Some(Preemption::Wait(
+                "preemption: the search was cut short, as it took too long.".to_owned(),
+            ));
+        }
+        let outcome = finder.on_node(node);
+        let list = finder.dry_run.shortlist();
+        list.visited.insert(node);
+        match outcome {
+            Ok(victims) => {
+                list.found += 1;
+                list.candidates.insert((victims.cost, list.found), node);
+            }
+            Err(reasons) => reasons.into_iter().for_each(|reason| {
+                match obstacles.iter_mut().find(|(known, _)| *known == reason) {
+                    Some((_, count)) => *count += 1,
+                    None => obstacles.push((reason, 1)),
+                }
+            }),
+        }
+    }
+    while let Some(((cost, order), node)) = finder.dry_run.shortlist().candidates.pop_first() {
+        match curable.contains(node).then(|| finder.on_node(node)) {
+            Some(Ok(victims)) if victims.cost <= cost => return Some(Preemption::Evict { node, victims }),
+            Some(Ok(victims)) => {
+                finder.dry_run.shortlist().candidates.insert((victims.cost, order), node);
+            }
+            Some(Err(_)) => {}
+            None => finder.dry_run.shortlist().visited.remove(node),
+        }
+    }
+    None
 }

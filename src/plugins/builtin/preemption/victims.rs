@@ -1,130 +1,196 @@
-//! Who would have to leave one node, and what that would cost.
+//! Who would have to leave for a pod to fit on one node, and what that would cost.
 
 use std::cell::RefCell;
 use std::cmp::Reverse;
+use std::rc::Rc;
 use std::sync::Arc;
 
+use foldhash::HashMap;
 use smallvec::SmallVec;
 
 use super::budgets::Budgets;
-use crate::framework::{DryRun, Gang, Reason};
+use crate::framework::{Cost, DisruptionMode, DryRun, Gang, Reason, Victims};
 use crate::model::{Changes, GangId, Moment, NodeId, Pod, Uid};
 
-/// Lower is better, field by field.
-#[derive(PartialEq, Eq, PartialOrd, Ord)]
-pub(super) struct Cost {
-    budgets_broken: usize,
-    gangs_broken: usize,
-    top_priority: i32,
-    /// Each priority is shifted to be positive, so that another victim never lowers the sum.
-    priority_sum: i64,
-    victims: usize,
-    /// Of the victims with the top priority, when the one that has run longest started.
-    earliest_start: Reverse<Moment>,
-}
-
-impl Cost {
-    pub(super) fn breaks_nothing(&self) -> bool {
-        self.budgets_broken == 0 && self.gangs_broken == 0
-    }
-}
+const MOST_GANGS_RECONSIDERED: usize = 4;
 
 /// What evicting a pod would harm.
-#[derive(Clone, Default)]
+#[derive(Default)]
 struct Harm {
-    breaks_budget: bool,
-    breaks_gang: Option<GangId>,
     is_leaving_anyway: bool,
+    breaks_budget: bool,
+    breaks_gang: bool,
+    takes_along: Option<GangId>,
 }
 
 fn started(pod: &Pod) -> Moment {
     pod.started.unwrap_or(Moment::NEVER)
 }
 
-/// `pods` go from the most important to the least.
-fn assess(dry_run: &dyn DryRun, budgets: &Budgets, pods: Vec<Arc<Pod>>) -> Vec<(Arc<Pod>, Harm)> {
-    let mut assessed: Vec<(Arc<Pod>, Harm)> = pods
-        .into_iter()
-        .map(|pod| {
-            let is_leaving_anyway = dry_run.snapshot().is_evicting(&pod);
-            (pod, Harm { is_leaving_anyway, ..Harm::default() })
-        })
-        .collect();
-
-    let mut allowances: SmallVec<[(Uid, i64); 2]> = SmallVec::new();
-    for (pod, harm) in assessed.iter_mut().filter(|(_, harm)| !harm.is_leaving_anyway) {
-        for budget in budgets.covering(pod) {
-            let at = allowances.iter().position(|(uid, _)| *uid == budget.id.uid).unwrap_or_else(|| {
-                allowances.push((budget.id.uid.clone(), budgets.allowance(budget)));
-                allowances.len() - 1
-            });
-            allowances[at].1 = allowances[at].1.saturating_sub(1);
-            harm.breaks_budget |= allowances[at].1 < 0;
-        }
-    }
-
-    // The members that a gang can spare are its least important. One that is short has nothing to lose.
-    let mut gangs: Vec<Gang> = Vec::new();
-    for (pod, harm) in assessed.iter_mut().rev().filter(|(_, harm)| !harm.is_leaving_anyway) {
-        let Some(mut gang) = dry_run.caches().gang_of(pod).filter(|gang| gang.missing.is_met()) else {
-            continue;
-        };
-        if let Some(at) = gangs.iter().position(|known| known.id == gang.id) {
-            gang.missing = gangs.swap_remove(at).missing;
-        }
-        if gang.needs_member() {
-            harm.breaks_gang = Some(gang.id.clone());
-        } else {
-            gang.lose_member();
-        }
-        gangs.push(gang);
-    }
-    assessed
+/// One pod's search. The cluster stays as it is meanwhile.
+pub(super) struct Finder<'a> {
+    pub dry_run: &'a mut dyn DryRun,
+    budgets: &'a RefCell<Budgets>,
+    own_gang: Option<GangId>,
+    /// Each gang's placed members. `None` if the pod does not outrank them all.
+    members: HashMap<GangId, Option<Rc<[Arc<Pod>]>>>,
 }
 
-/// The fewest and least important pods whose eviction lets the pod fit, or why none would.
-pub(super) fn on_node(
-    dry_run: &mut dyn DryRun,
-    budgets: &RefCell<Budgets>,
-    own_gang: Option<&GangId>,
-    node: NodeId,
-) -> Result<(Cost, Vec<Arc<Pod>>), Vec<Reason>> {
-    let is_fair_game = |pod: &&Arc<Pod>| {
-        pod.priority() < dry_run.pod().priority()
-            && own_gang.is_none_or(|own| dry_run.caches().gang_id_of(pod).as_ref() != Some(own))
-    };
-    let mut pods: Vec<Arc<Pod>> =
-        dry_run.snapshot().shared_pods_on(node).filter(is_fair_game).cloned().collect();
-    if pods.is_empty() {
-        return Err(vec![none_found()]);
+impl<'a> Finder<'a> {
+    pub(super) fn new(dry_run: &'a mut dyn DryRun, budgets: &'a RefCell<Budgets>) -> Self {
+        let own_gang = dry_run.caches().gang_id_of(dry_run.pod());
+        Self { dry_run, budgets, own_gang, members: HashMap::default() }
     }
-    pods.sort_by(|left, right| {
-        let importance = |pod: &Pod| (Reverse(pod.priority()), started(pod));
-        importance(left).cmp(&importance(right)).then_with(|| left.uid.cmp(&right.uid))
-    });
-    let mut assessed = assess(dry_run, &budgets.borrow(), pods);
-    assessed
-        .sort_by_key(|(_, harm)| (harm.is_leaving_anyway, !harm.breaks_budget, harm.breaks_gang.is_none()));
-    let (pods, harms): (Vec<Arc<Pod>>, Vec<Harm>) = assessed.into_iter().unzip();
 
-    let must_go = dry_run.victims_on(node, &pods)?;
-    let victims: Vec<Arc<Pod>> = must_go.iter().map(|position| Arc::clone(&pods[*position])).collect();
-    let mut gangs: Vec<&GangId> =
-        must_go.iter().filter_map(|position| harms[*position].breaks_gang.as_ref()).collect();
-    gangs.sort();
-    gangs.dedup();
-    let top_priority =
-        victims.iter().map(|victim| victim.priority()).max().ok_or_else(|| vec![none_found()])?;
-    let at_the_top = victims.iter().filter(|victim| victim.priority() == top_priority);
-    let cost = Cost {
-        budgets_broken: must_go.iter().filter(|position| harms[**position].breaks_budget).count(),
-        gangs_broken: gangs.len(),
-        top_priority,
-        priority_sum: victims.iter().map(|victim| i64::from(victim.priority()) - i64::from(i32::MIN)).sum(),
-        victims: victims.len(),
-        earliest_start: Reverse(at_the_top.map(|victim| started(victim)).min().unwrap_or_default()),
-    };
-    Ok((cost, victims))
+    /// The fewest and least important pods whose eviction lets the pod fit, or why none would.
+    pub(super) fn on_node(&mut self, node: NodeId) -> Result<Victims, Vec<Reason>> {
+        let (dry_run, own_gang) = (&*self.dry_run, self.own_gang.as_ref());
+        let is_fair_game = |pod: &&Arc<Pod>| {
+            pod.priority() < dry_run.pod().priority()
+                && own_gang.is_none_or(|own| dry_run.caches().gang_id_of(pod).as_ref() != Some(own))
+        };
+        let pods = dry_run.snapshot().shared_pods_on(node).filter(is_fair_game).cloned().collect();
+        let mut assessed = self.assess(pods);
+        // A gang that cannot go whole has to keep its quorum.
+        assessed.retain(|(_, harm)| {
+            let is_safe = |gang: &GangId| !harm.breaks_gang || self.members_of(gang).is_some();
+            harm.takes_along.as_ref().is_none_or(is_safe)
+        });
+        if assessed.is_empty() {
+            return Err(vec![none_found()]);
+        }
+        assessed.sort_by_key(|(_, harm)| harm.rank());
+        let mut best = self.least_of(node, &assessed)?;
+        // The members of a gang that goes anyway may leave enough room for other victims to stay.
+        for gang in best.gangs.clone().iter().take(MOST_GANGS_RECONSIDERED) {
+            let is_member = |pod: &Pod| self.dry_run.caches().gang_id_of(pod).as_ref() == Some(gang);
+            if !best.pods.iter().all(|pod| is_member(pod)) {
+                assessed.sort_by_cached_key(|(pod, _)| is_member(pod));
+                best = self
+                    .least_of(node, &assessed)
+                    .ok()
+                    .filter(|other| other.cost < best.cost)
+                    .unwrap_or(best);
+            }
+        }
+        Ok(best)
+    }
+
+    fn least_of(&mut self, node: NodeId, assessed: &[(Arc<Pod>, Harm)]) -> Result<Victims, Vec<Reason>> {
+        let removable: Vec<_> = assessed.iter().map(|(pod, _)| Arc::clone(pod)).collect();
+        let must_go = self.dry_run.victims_on(node, &removable)?;
+        let mut pods: Vec<_> = must_go.iter().map(|position| Arc::clone(&removable[*position])).collect();
+        let mut budgets_broken = must_go.iter().filter(|it| assessed[**it].1.breaks_budget).count();
+        let (mut losses, mut broken, mut gangs) = (Losses::default(), Vec::new(), Vec::new());
+        for pod in pods.iter().filter(|pod| !self.dry_run.snapshot().is_evicting(pod)) {
+            if let Some((gang, breaks_it, takes_it)) = losses.add(self.dry_run, pod) {
+                broken.extend((breaks_it && !broken.contains(&gang)).then(|| gang.clone()));
+                gangs.extend((takes_it && !gangs.contains(&gang)).then_some(gang));
+            }
+        }
+        gangs.retain(|gang| self.members_of(gang).is_some());
+        let on_the_node = pods.len();
+        for members in gangs.iter().filter_map(|gang| self.members.get(gang)?.clone()) {
+            let others = members.iter().filter(|it| pods[..on_the_node].iter().all(|pod| pod.uid != it.uid));
+            pods.extend(others.cloned().collect::<Vec<_>>());
+        }
+        if pods.len() > on_the_node {
+            self.dry_run.spend(pods.len());
+            budgets_broken = budgets_broken.max(self.over_budget(&pods).into_iter().filter(|it| *it).count());
+        }
+        let cost_of = |pod: &Arc<Pod>| Cost {
+            top_priority: Some(pod.priority()),
+            priority_sum: i64::from(pod.priority()) - i64::from(i32::MIN),
+            victims: 1,
+            earliest_start: Reverse(started(pod)),
+            ..Cost::default()
+        };
+        let cost = pods.iter().map(cost_of).reduce(Cost::plus).ok_or_else(|| vec![none_found()])?;
+        Ok(Victims { pods, gangs, cost: Cost { budgets_broken, gangs_broken: broken.len(), ..cost } })
+    }
+
+    fn members_of(&mut self, gang: &GangId) -> Option<Rc<[Arc<Pod>]>> {
+        let dry_run = &*self.dry_run;
+        let find = || {
+            let uids = dry_run.caches().gangs()?.borrow().placed(gang);
+            let pods = uids.iter().filter_map(|uid| Some(&dry_run.snapshot().placed(uid)?.pod));
+            pods.map(|pod| (pod.priority() < dry_run.pod().priority()).then(|| Arc::clone(pod))).collect()
+        };
+        self.members.entry(gang.clone()).or_insert_with(find).clone()
+    }
+
+    /// For each pod, whether it would break a budget once those before it are gone.
+    fn over_budget(&self, pods: &[Arc<Pod>]) -> Vec<bool> {
+        let (budgets, mut allowances) = (self.budgets.borrow(), SmallVec::<[(Uid, i64); 2]>::new());
+        let breaks_one = |pod: &Arc<Pod>| {
+            let mut breaks_one = false;
+            for budget in budgets.covering(pod).filter(|_| !self.dry_run.snapshot().is_evicting(pod)) {
+                let at = allowances.iter().position(|(uid, _)| *uid == budget.id.uid).unwrap_or_else(|| {
+                    allowances.push((budget.id.uid.clone(), budgets.allowance(budget)));
+                    allowances.len() - 1
+                });
+                allowances[at].1 = allowances[at].1.saturating_sub(1);
+                breaks_one |= allowances[at].1 < 0;
+            }
+            breaks_one
+        };
+        pods.iter().map(breaks_one).collect()
+    }
+
+    /// Returns the pods from the most important to the least.
+    fn assess(&self, mut pods: Vec<Arc<Pod>>) -> Vec<(Arc<Pod>, Harm)> {
+        pods.sort_by(|left, right| {
+            let importance = |pod: &Pod| (Reverse(pod.priority()), started(pod));
+            importance(left).cmp(&importance(right)).then_with(|| left.uid.cmp(&right.uid))
+        });
+        let harm = |(over_budget, pod): (bool, Arc<Pod>)| {
+            let is_leaving_anyway = self.dry_run.snapshot().is_evicting(&pod);
+            (pod, Harm { is_leaving_anyway, breaks_budget: over_budget, ..Harm::default() })
+        };
+        let mut assessed: Vec<_> = self.over_budget(&pods).into_iter().zip(pods).map(harm).collect();
+        // The members that a gang can spare are its least important.
+        let mut losses = Losses::default();
+        for (pod, harm) in assessed.iter_mut().rev().filter(|(_, harm)| !harm.is_leaving_anyway) {
+            if let Some((gang, breaks_it, takes_it)) = losses.add(self.dry_run, pod) {
+                (harm.breaks_gang, harm.takes_along) = (breaks_it, takes_it.then_some(gang));
+            }
+        }
+        assessed
+    }
+}
+
+impl Harm {
+    /// The lowest get the first chance to stay.
+    fn rank(&self) -> [bool; 4] {
+        [self.is_leaving_anyway, !self.breaks_budget, !self.breaks_gang, self.takes_along.is_none()]
+    }
+}
+
+/// Some gangs, less the members that they could spare so far.
+#[derive(Default)]
+struct Losses(Vec<Gang>);
+
+impl Losses {
+    /// The pod's gang, whether this loss would break it, and whether its other members would have to go.
+    fn add(&mut self, dry_run: &dyn DryRun, pod: &Pod) -> Option<(GangId, bool, bool)> {
+        let mut gang = dry_run.caches().gang_of(pod)?;
+        if let Some(at) = self.0.iter().position(|known| known.id == gang.id) {
+            gang.missing = self.0.swap_remove(at).missing;
+        }
+        let (id, is_needed) = (gang.id.clone(), gang.needs_member() || !gang.missing.is_met());
+        let takes_it = match gang.disruption {
+            DisruptionMode::Single => false,
+            DisruptionMode::Quorum => is_needed,
+            DisruptionMode::All => true,
+        };
+        // One that is short already has nothing to lose.
+        let breaks_it = (is_needed || takes_it) && gang.missing.is_met();
+        if !is_needed {
+            gang.lose_member();
+        }
+        self.0.push(gang);
+        Some((id, breaks_it, takes_it))
+    }
 }
 
 pub(super) fn none_found() -> Reason {

@@ -249,6 +249,11 @@ impl PostFilter for VolumeBinding {
 }
 
 impl Reserve for VolumeBinding {
+    fn books_for(&self, cycle: &Cycle) -> bool {
+        claims_of(cycle.pod()).next().is_some()
+            && self.storage.borrow().known_claims(cycle.pod()).iter().any(|claim| !claim.is_bound)
+    }
+
     fn reserve(&self, cycle: &Cycle, claims: &mut Claims, node: &Node) -> Result<(), Rejection> {
         let (mut storage, snapshot) = (self.storage.borrow_mut(), cycle.snapshot());
         let Some(id) = snapshot.node_named(&node.name).filter(|_| !claims.unbound.is_empty()) else {

@@ -149,7 +149,7 @@ fn the_first_key_decides_and_an_empty_one_means_no_group() {
 fn a_malformed_group_gives_an_event_and_affects_no_other_pod() {
     for (fields, complaint) in [
         (json!({"minMember": -1}), "spec.minMember is -1"),
-        (json!({"minMember": "two"}), "spec: invalid type"),
+        (json!({"minMember": "two"}), "spec.minMember: invalid type"),
         (
             json!({"minResources": {"cpu": "-1"}}),
             r#"spec.minResources["cpu"]: the quantity "-1" is negative"#,
@@ -166,18 +166,13 @@ fn a_malformed_group_gives_an_event_and_affects_no_other_pod() {
 }
 
 #[test]
-fn a_volcano_policy_that_berth_does_not_enforce_holds_the_group() {
-    for policy in
-        [json!({"queue": "research"}), json!({"networkTopology": {}}), json!({"subGroupPolicy": [{}]})]
-    {
-        for (args, bound) in [(json!({}), 0), (json!({"ignoreVolcanoPolicies": true}), 1)] {
-            let objects = [
-                node("n", "1"),
-                group_of(VOLCANO, "g", 1).with(spec(policy.clone())),
-                member_of(VOLCANO, "g", 0),
-            ];
-            assert_eq!(coscheduling(args).apply(objects).settle().len(), bound, "{policy}");
-        }
+fn a_volcano_queue_holds_the_group_as_berth_does_not_enforce_it() {
+    for (args, bound) in [(json!({}), 0), (json!({"ignoreVolcanoPolicies": true}), 1)] {
+        let group = group_of(VOLCANO, "g", 1).with(spec(json!({"queue": "research"})));
+        assert_eq!(
+            coscheduling(args).apply([node("n", "1"), group, member_of(VOLCANO, "g", 0)]).settle().len(),
+            bound
+        );
     }
 }
 

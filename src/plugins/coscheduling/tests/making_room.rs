@@ -1,18 +1,19 @@
-//! Evicting for a gang, and holding room for one.
+//! Evicting for a gang, and evicting a gang.
 
 use serde_json::{Value, json};
 
 use super::{NOTHING, reserved, room_for};
 use crate::io::IoError;
+use crate::model::EventKind;
 use crate::testing::gangs::*;
-use crate::testing::{Harness, With, node, on, pod, priority};
+use crate::testing::{Harness, With, labels, node, on, pod, priority};
 
-fn filler(name: &str, node: &str) -> Value {
+pub(super) fn filler(name: &str, node: &str) -> Value {
     pod(name, "1").with(on(node))
 }
 
 /// Three one-CPU nodes, each holding a pod of priority 0 that is named after it.
-fn full(args: Value) -> Harness {
+pub(super) fn full(args: Value) -> Harness {
     let mut harness = coscheduling(args);
     harness.apply(["a", "b", "c"].into_iter().flat_map(|name| [node(name, "1"), filler(name, name)]));
     harness
@@ -82,75 +83,6 @@ fn a_gang_that_is_deleted_gives_up_the_room_made_for_it() {
     assert_eq!(harness.delete(&group("g", 3)).settle().len(), 1);
 }
 
-/// Each time a pod ends, a new one takes its place if it can. Returns how many of the gang were bound.
-fn churn(harness: &mut Harness, from: u64) -> usize {
-    let mut of_gang = 0;
-    for name in ["a", "b", "c"] {
-        harness.apply([pod(&format!("after-{name}"), "1").with(created(from))]).delete(&pod(name, "1"));
-        of_gang += harness.settle().iter().filter(|bound| bound.starts_with('g')).count();
-    }
-    of_gang
-}
-
-#[test]
-fn a_gang_that_has_waited_long_gets_freed_room_held_for_it() {
-    for (args, waited, bound) in
-        [(json!({}), 299, 0), (json!({}), 300, 2), (json!({"holdAfterSeconds": 0}), 900, 0)]
-    {
-        let mut harness = full(args);
-        harness.apply([group("g", 2)]).apply(members("g", 2)).run().advance(waited).run();
-        assert_eq!(churn(&mut harness, waited), bound);
-        assert_eq!(harness.other_events().len(), bound / 2);
-        assert!(harness.conditions.iter().all(|write| write.status.nominated_node.is_none()));
-    }
-}
-
-fn holding() -> Harness {
-    let mut harness = full(json!({"holdAfterSeconds": 30}));
-    harness
-        .advance(10)
-        .apply([group("g", 3)])
-        .apply(members("g", 3))
-        .run()
-        .advance(30)
-        .delete(&pod("a", "1"));
-    assert_eq!(harness.other_events(), ["CapacityHeld"]);
-    harness
-}
-
-#[test]
-fn a_hold_yields_to_higher_priority_and_to_earlier_work() {
-    assert_eq!(
-        holding().apply([pod("later", "1"), pod("lowly", "1").with(priority(-1)).with(created(1))]).settle(),
-        NOTHING
-    );
-    assert_eq!(holding().apply([pod("higher", "1").with(priority(1))]).settle(), ["higher@a"]);
-    assert_eq!(holding().apply([pod("earlier", "1").with(created(1))]).settle(), ["earlier@a"]);
-}
-
-#[test]
-fn a_hold_ends_when_the_gang_can_no_longer_fit() {
-    let mut harness = holding();
-    harness.apply([pod("later", "1")]).run();
-    assert_eq!(harness.delete(&node("c", "1")).settle(), ["later@a"]);
-    assert_eq!(harness.other_events(), ["CapacityHeld", "CapacityReleased"]);
-
-    let mut harness = holding();
-    harness.apply([pod("later", "1")]).run();
-    assert_eq!(harness.delete(&member("g", 1)).settle(), ["later@a"]);
-    assert_eq!(harness.other_events(), ["CapacityHeld", "CapacityReleased"]);
-}
-
-#[test]
-fn a_hold_never_keeps_a_running_gang_from_replacing_a_member() {
-    let mut harness = room_for(2);
-    harness
-        .apply([group("running", 2), group("g", 2)])
-        .apply(members("running", 2).into_iter().map(|member| member.with(on("n"))));
-    harness.advance(1).apply(members("g", 2)).run().advance(300).run().delete(&member("running", 0));
-    assert_eq!(harness.apply([member("running", 9)]).settle(), ["running9@n"]);
-}
-
 #[test]
 fn a_members_eviction_leaves_the_room_of_its_lower_ranking_siblings_alone() {
     let mut harness = room_for(2);
@@ -173,28 +105,69 @@ fn a_gang_whose_evictions_are_refused_serves_its_back_off() {
     assert_eq!(harness.advance(1).evict(), ["victim"]);
 }
 
-#[test]
-fn a_gang_that_could_fit_only_in_a_daemon_sets_place_holds_nothing() {
-    let mut harness = full(json!({}));
+/// A gang of three, with one member on each node.
+fn occupied(group: Value, extras: [Value; 3]) -> Harness {
+    let mut harness = coscheduling(json!({}));
+    for ((name, member), extra) in ["a", "b", "c"].into_iter().zip(members("t", 3)).zip(extras) {
+        harness.apply([node(name, "1"), member.with(on(name)).with(extra)]);
+    }
+    harness.apply([group]);
     harness
-        .apply([filler("a", "a")
-            .with(json!({"metadata": {"ownerReferences": [{"kind": "DaemonSet", "name": "d"}]}}))]);
-    harness.apply([group("g", 3)]).apply(members("g", 3)).run().advance(900).run();
-    assert_eq!((harness.other_events(), harness.room_kept_for("g0")), (vec![], None));
+}
+
+fn urgent() -> Value {
+    pod("urgent", "1").with(priority(9))
 }
 
 #[test]
-fn two_gangs_that_both_hold_do_not_block_each_other() {
-    let mut harness = full(json!({}));
-    harness
-        .apply([group("g", 2), group("h", 2)])
-        .apply(members("g", 2))
-        .run()
-        .advance(1)
-        .apply(members("h", 2))
-        .run();
-    harness.advance(300).run().delete(&pod("a", "1")).run().delete(&pod("c", "1"));
-    assert!(
-        matches!(&harness.settle()[..], [first, second] if first.starts_with('g') && second.starts_with('g'))
+fn a_victim_gang_stays_at_quorum_or_goes_whole_and_is_told_for_whom() {
+    for (quorum, victims, news) in [(3, 3, "is evicted whole"), (2, 1, "loses members")] {
+        let mut harness = occupied(group("t", quorum), [0; 3].map(priority));
+        assert_eq!(harness.apply([urgent()]).evict().len(), victims);
+        let told = harness
+            .events
+            .iter()
+            .filter_map(|it| if let EventKind::Other(it) = &it.kind { Some(it) } else { None });
+        let told: Vec<_> = told.map(|it| (it.regarding.kind.kind, it.note.clone())).collect();
+        assert_eq!(
+            told,
+            [("PodGroup", format!("PodGroup default/t {news}, to make room for pod default/urgent"))]
+        );
+    }
+    assert_eq!(
+        occupied(group("t", 2), [0; 3].map(priority)).apply(urgent_gang(2)).evict(),
+        ["t0", "t1", "t2"]
     );
+}
+
+#[test]
+fn a_gang_costs_all_its_members_so_the_smaller_goes() {
+    let mut harness = occupied(group("t", 3), [0; 3].map(priority));
+    harness
+        .apply([node("d", "2"), group("s", 2)])
+        .apply(members("s", 2).into_iter().map(|it| it.with(on("d"))));
+    assert_eq!(harness.apply([urgent()]).evict(), ["s0", "s1"]);
+}
+
+#[test]
+fn a_gang_with_a_member_that_is_not_outranked_keeps_its_quorum() {
+    for (quorum, victims) in [(3, 0), (2, 1)] {
+        assert_eq!(
+            occupied(group("t", quorum), [0, 0, 9].map(priority)).apply([urgent()]).evict().len(),
+            victims
+        );
+    }
+}
+
+#[test]
+fn a_kube_cluster_survives_a_worker_but_not_its_head() {
+    let owner = json!({"apiVersion": "kubecluster.org/v1alpha1", "kind": "KubeCluster", "controller": true});
+    let cluster = group("t", 3).with(json!({"metadata": {"ownerReferences": [owner]}}));
+    let head =
+        labels(json!({"kubeclusetr.org/clusetr-role": "controller", "kubeclusetr.org/replica-index": "0"}));
+    for (node, victims) in [("b", &["t1"][..]), ("a", &["t0", "t1", "t2"])] {
+        let mut harness = occupied(cluster.clone(), [head.clone(), json!({}), json!({})]);
+        let pinned = urgent().with(spec(json!({"nodeSelector": {"kubernetes.io/hostname": node}})));
+        assert_eq!(harness.apply([pinned]).evict(), victims);
+    }
 }

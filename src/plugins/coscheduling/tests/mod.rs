@@ -1,7 +1,11 @@
 mod admission;
+mod arrangement;
+mod holds;
+mod joining;
 mod making_room;
 mod quorum;
 mod status;
+mod topology;
 
 use serde_json::json;
 

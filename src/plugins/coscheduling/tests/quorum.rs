@@ -42,7 +42,7 @@ fn a_gang_is_rejected_exactly_when_its_untried_members_cannot_close_the_gap() {
     let mut harness = room_for(20);
     harness.apply([group("g", 10)]).apply(members("g", 10)).apply([too_big(8)]);
     assert_eq!((harness.settle().len(), reserved(&harness)), (0, 0));
-    assert!(harness.messages()["g0"].contains("reached 8 of 10 members; pod default/g8 did not fit"));
+    assert!(harness.messages()["g0"].contains("reached 9 of 10 members; pod default/g8 did not fit"));
     assert_eq!(harness.delete(&too_big(8)).apply([member("g", 88)]).settle().len(), 10);
 }
 

@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use super::room_for;
 use crate::io::IoError;
 use crate::testing::gangs::*;
-use crate::testing::{Harness, With, node, on, phase, pod};
+use crate::testing::{Harness, With, node, on, phase, pod, terminating};
 
 /// Lets status writes settle and succeed, and returns them.
 fn writes(harness: &mut Harness) -> Vec<Value> {
@@ -34,7 +34,9 @@ fn each_flavour_has_its_own_phases() {
         (CURRENT, 2, "", "RF", "Failed"),
         (CURRENT, 2, "Failed", "RF-", "Scheduling"),
         (CURRENT, 2, "", "SS", "Finished"),
-        (CURRENT, 2, "Finished", "-", "Finished"),
+        (CURRENT, 2, "Finished", "S", "Finished"),
+        (CURRENT, 2, "Finished", "-", "Pending"),
+        (CURRENT, 2, "Finished", "SSRR", "Running"),
         (OLD, 3, "", "--", "Pending"),
         (OLD, 3, "", "---", "PreScheduling"),
         (OLD, 3, "", "b--", "Scheduling"),
@@ -43,7 +45,8 @@ fn each_flavour_has_its_own_phases() {
         (VOLCANO, 2, "", "--", "Inqueue"),
         (VOLCANO, 2, "Inqueue", "bS", "Running"),
         (VOLCANO, 2, "Running", "SF", "Completed"),
-        (VOLCANO, 2, "Running", "b", "Pending"),
+        (VOLCANO, 2, "Running", "b", "Unknown"),
+        (VOLCANO, 2, "Inqueue", "b-", "Inqueue"),
         (VOLCANO, 2, "Running", "R-", "Unknown"),
     ] {
         assert_eq!(
@@ -135,4 +138,63 @@ fn volcano_groups_are_admitted_in_order_while_they_fit_with_a_fifth_to_spare() {
     ]);
     assert_eq!(phases(&mut harness), ["Pending", "Inqueue", "Inqueue"]);
     assert_eq!(phases(harness.delete(&busy)), ["Inqueue"]);
+}
+
+#[test]
+fn a_group_says_why_it_waits_and_a_crd_that_drops_the_message_costs_no_more_writes() {
+    let mut harness = room_for(1);
+    assert_eq!(writes(harness.apply([group("g", 2), member("g", 0)]))[0]["message"], "1 of 2 members exist.");
+    let mut written = writes(harness.apply([member("g", 1)]).run()).remove(0);
+    assert!(written["message"].take().as_str().unwrap().contains("reached 1 of 2 members"));
+    assert!(writes(harness.apply([group("g", 2).with(json!({"status": written}))])).is_empty());
+    harness.apply([node("m", "1")]).settle();
+    assert_eq!(writes(&mut harness)[0]["message"], "");
+}
+
+#[test]
+fn a_cron_jobs_earlier_run_counts_towards_neither_quorum_nor_phase() {
+    for (api_version, expected) in [(CURRENT, "Scheduling"), (VOLCANO, "Pending")] {
+        let of_run = |run: usize, number| {
+            member_of(api_version, "g", 10 * run + number).with(owned_by("Job", &run.to_string()))
+        };
+        let mut harness = coscheduling(json!({"manageVolcanoGroups": true}));
+        harness.apply([node("n", "1"), group_of(api_version, "g", 2).with(phase("Finished"))]);
+        harness.apply([0, 1].map(|number| of_run(1, number).with(on("n")).with(phase("Succeeded"))));
+        assert!(harness.apply([of_run(2, 0), of_run(2, 1)]).settle().is_empty());
+        let status = writes(&mut harness).remove(0);
+        assert_eq!((&status["phase"], &status["succeeded"]), (&json!(expected), &json!(0)));
+    }
+}
+
+#[test]
+fn a_running_volcano_job_that_loses_a_pod_never_goes_back_to_pending() {
+    let job = |stored| {
+        group_of(VOLCANO, "g", 4).with(spec(json!({"minResources": {"cpu": 8}}))).with(phase(stored))
+    };
+    let worker = |number| pod(&format!("g{number}"), "2").with(joining(VOLCANO, "g"));
+    let running = |number| worker(number).with(on("n")).with(phase("Running"));
+    let mut harness = coscheduling(json!({"manageVolcanoGroups": true}));
+    harness.apply([node("n", "10"), job("Running")]).apply((0..4).map(running));
+    assert_eq!(writes(harness.apply([running(3).with(terminating())]))[0]["phase"], "Running");
+    assert_eq!(writes(harness.delete(&running(3)))[0]["phase"], "Unknown");
+    assert_eq!(harness.apply([job("Unknown"), worker(4)]).settle(), ["g4@n"]);
+
+    let mut harness = coscheduling(json!({"manageVolcanoGroups": true}));
+    harness.apply([node("n", "10"), job("Pending")]).apply((0..3).map(|number| worker(number).with(on("n"))));
+    assert_eq!(writes(&mut harness).pop().unwrap()["phase"], "Inqueue", "its own pods are credited");
+}
+
+#[test]
+fn a_spark_driver_keeps_its_jobs_min_resources_from_other_groups() {
+    let job = |name: &str| group_of(VOLCANO, name, 1).with(spec(json!({"minResources": {"cpu": 5}})));
+    let mut harness = coscheduling(json!({"manageVolcanoGroups": true}));
+    harness
+        .apply([node("n", "10")])
+        .apply(["a", "b", "c"].into_iter().flat_map(|name| [job(name), member_of(VOLCANO, name, 0)]));
+    assert_eq!(harness.settle(), ["a0@n", "b0@n"]);
+    assert!(harness.messages()["c0"].contains("resource gap: cpu=5 (other groups' minResources"));
+    harness.apply(["a", "b"].map(|name| member_of(VOLCANO, name, 0).with(on("n"))));
+    let phases: Vec<_> = writes(&mut harness).into_iter().map(|mut status| status["phase"].take()).collect();
+    assert_eq!(phases, ["Running", "Running", "Pending"]);
+    assert_eq!(harness.delete(&member_of(VOLCANO, "a", 0)).settle(), ["c0@n"]);
 }

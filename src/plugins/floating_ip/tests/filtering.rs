@@ -224,3 +224,20 @@ fn a_rollout_that_can_stop_no_pod_is_explained() {
         assert_eq!(site.events.iter().filter(|event| is_warning(&event.kind)).count(), warnings);
     }
 }
+
+#[test]
+fn room_that_is_held_for_a_gang_covers_its_ips() {
+    let gang = annotation("scheduling.volcano.sh/group-min-member", "4")
+        .with(testing::gangs::owned_by("Job", "job"));
+    let (mut site, old) = (Site::new(), testing::pod("old", "64").with(on("a")));
+    site.add(
+        (0..4).map(|it| pod(&format!("g{it}")).with(gang.clone()).with(only_on("a"))).chain([old.clone()]),
+    );
+    let mut thief = pod("thief").with(only_on("a"));
+    thief["spec"]["containers"][0]["resources"]["requests"]["cpu"] = "0".into();
+    site.wait(301);
+    site.add([thief]);
+    assert_eq!((site.node_of("thief"), site.writes()), (None, 0));
+    site.remove(&old);
+    assert_eq!(site.node_of("g3"), Some("a"));
+}

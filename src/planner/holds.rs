@@ -1,0 +1,163 @@
+//! Holding room for a gang as it comes free, and telling which room is worth another look.
+
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, BinaryHeap};
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::dry_run::{Search, total};
+use super::{Planner, QueuedPod, Txn};
+use crate::cache::{NodeSet, Nomination, Progress};
+use crate::framework::{Cost, Diagnosis, DryRun, Need, Shortlist, Victims};
+use crate::model::{Change, Changes, Moment, NodeId, PODS, Pod, PodSpec, Shared, Symbol};
+
+/// Shortfalls are in millionths of a request.
+const WHOLE: u64 = 1_000_000;
+/// A hold moves only to a node that is nearer to free by this much. Each move can set off others.
+const WORTH_MOVING: u64 = WHOLE / 10;
+/// A hold has stalled when it has gained nothing for as long as its gang had to wait for it, or this if longer.
+pub(super) const SHORTEST_STALL: Duration = Duration::from_secs(60);
+
+/// The nodes where waiting would not do.
+#[derive(Default)]
+pub(super) struct Blocked {
+    for_good: NodeSet,
+    by_old_pods: NodeSet,
+}
+
+fn shortfall(free: i128, wanted: i128) -> u64 {
+    ((wanted - free.max(0)).max(0) * i128::from(WHOLE) / wanted.max(1)) as u64
+}
+
+impl Txn<'_> {
+    /// The node where the least has yet to come free, and the pods there that the member would wait for.
+    pub(super) fn nearest_to_free(
+        &mut self,
+        queued: &QueuedPod,
+        diagnosis: &Diagnosis,
+        outlasted: Option<Moment>,
+        blocked: &mut Blocked,
+    ) -> Option<(NodeId, Victims)> {
+        // Placing its siblings can open a node to a pod that spreads.
+        if !queued.pod.spec.spread.is_empty() {
+            *blocked = Blocked::default();
+        }
+        let nodes = diagnosis.curable().without(&blocked.for_good);
+        let newer = outlasted.and_then(|time| {
+            self.nearest(queued, &nodes.clone().without(&blocked.by_old_pods), time, &mut blocked.by_old_pods)
+        });
+        newer.or_else(|| {
+            let (node, mut victims) =
+                self.nearest(queued, &nodes, Moment::default(), &mut blocked.for_good)?;
+            victims.cost.shortfall += if outlasted.is_some() { 2 * WHOLE } else { 0 };
+            Some((node, victims))
+        })
+    }
+
+    /// It counts only on pods that can end, and that began at `since` or later.
+    fn nearest(
+        &mut self,
+        queued: &QueuedPod,
+        nodes: &NodeSet,
+        since: Moment,
+        blocked: &mut NodeSet,
+    ) -> Option<(NodeId, Victims)> {
+        let snapshot = self.snapshot();
+        let needs = queued.pod.spec.requests.iter().chain([(&*PODS, 1)]);
+        let needs: Vec<_> = needs.map(|(name, amount)| (snapshot.column(name), amount as f64)).collect();
+        let held_before = queued.nominated.as_ref().and_then(|name| snapshot.node_named(name));
+        let distance = |node: NodeId| {
+            let parts = needs.iter().map(|(column, amount)| 1.0 - column.free_on(node) as f64 / amount);
+            let shortfall = (parts.fold(0.0, f64::max).min(1.0) * WHOLE as f64) as u64;
+            shortfall + if Some(node) == held_before { 1 } else { WORTH_MOVING }
+        };
+        let mut nearest: BinaryHeap<_> = nodes.iter().map(|node| Reverse((distance(node), node))).collect();
+
+        let mut unused = Shortlist::default();
+        let mut search = Search::new(self.nested(), queued, nodes, &mut unused, true);
+        while let Some(Reverse((shortfall, node))) = nearest.pop()
+            && search.may_visit(node, false)
+        {
+            let will_end = |pod: &&Arc<Pod>| {
+                let is_recent = pod.started.or(pod.created).unwrap_or_default() >= since;
+                let is_leaving = pod.terminating || search.snapshot().is_evicting(pod);
+                !pod.is_fixture
+                    && (is_leaving || (!pod.never_ends && is_recent))
+                    && search.caches().gang_id_of(pod) != queued.seniority.1
+            };
+            let mut pods: Vec<Arc<Pod>> =
+                search.snapshot().shared_pods_on(node).filter(will_end).cloned().collect();
+            // The pods that are counted on to stay are those that are not already leaving.
+            pods.sort_by_key(|pod| (pod.terminating, pod.uid.clone()));
+            if let Some(awaited) = (!pods.is_empty()).then(|| search.victims_on(node, &pods).ok()).flatten() {
+                let pods = awaited.into_iter().map(|position| Arc::clone(&pods[position])).collect();
+                return Some((
+                    node,
+                    Victims { pods, gangs: Vec::new(), cost: Cost { shortfall, ..Cost::default() } },
+                ));
+            }
+            blocked.insert(node);
+        }
+        None
+    }
+}
+
+impl Planner {
+    /// For each node of a hold, how much of the room there has yet to come free.
+    pub(super) fn shortfalls(&self, hold: &[Nomination]) -> BTreeMap<Symbol, u64> {
+        let mut by_node = BTreeMap::<_, Vec<_>>::new();
+        hold.iter().for_each(|it| by_node.entry(it.node.clone()).or_default().push(&it.pod.spec));
+        let on_node = |(name, specs): (Symbol, Vec<&Shared<PodSpec>>)| {
+            let node = self.snapshot().node_named(&name);
+            let lack = |resource: &Symbol| {
+                let wanted = specs.iter().map(|spec| i128::from(spec.takes(resource))).sum();
+                shortfall(node.map_or(0, |node| self.snapshot().headroom(node, resource)), wanted)
+            };
+            let resources = specs.iter().take(1).flat_map(|spec| spec.requests.iter()).map(|(name, _)| name);
+            (name, resources.chain([&*PODS]).map(lack).max().unwrap_or(0))
+        };
+        by_node.into_iter().map(on_node).collect()
+    }
+
+    /// How a hold has fared since it was last planned.
+    pub(super) fn progress(&self, hold: &[Nomination]) -> Progress {
+        let (shortfall, now) = (self.shortfalls(hold).values().sum(), self.now());
+        match hold.first().map(|it| it.progress) {
+            Some(before) if shortfall >= before.shortfall => before,
+            before => Progress { shortfall, gained_at: now, outlasted: before.and_then(|it| it.outlasted) },
+        }
+    }
+
+    /// Whether a waiting gang could do better after this change.
+    pub(crate) fn is_worth_a_look(&self, hint: &RoomHint, change: &Change) -> bool {
+        let frees_only_room =
+            (Changes::POD_REMOVED | Changes::POD_SHRUNK | Changes::POD_UPDATED).contains(change.kinds);
+        let Some((node, _)) = change.node.as_ref().filter(|_| frees_only_room) else { return true };
+        // Room that was kept for another, or a pod that no hold could count on, is out of the way.
+        if hint.wants_a_hold && change.pods().any(|pod| pod.never_ends || pod.node_name.is_none()) {
+            return true;
+        }
+        let snapshot = self.snapshot();
+        hint.kinds.iter().any(|(member, needs)| {
+            let priority = member.pod.priority();
+            let lack = |need: &Need| {
+                let victims = snapshot.shared_pods_on(*node).filter(|pod| pod.priority() < priority);
+                let evictable = if snapshot.has_pods_below(priority) { total(victims, need) } else { 0 };
+                let free =
+                    snapshot.headroom(*node, &need.resource) - total(self.rivals_on(member, *node), need);
+                shortfall(free + evictable, need.amount.into())
+            };
+            let lack = needs.iter().map(lack).max().unwrap_or(0);
+            lack == 0 || lack + WORTH_MOVING < hint.farthest
+        })
+    }
+}
+
+/// For a gang that lacks nothing but resources on nodes.
+pub(crate) struct RoomHint {
+    /// One member of each kind, with its needs.
+    pub(super) kinds: Vec<(QueuedPod, Vec<Need>)>,
+    /// The largest shortfall among the nodes that it holds.
+    pub(super) farthest: u64,
+    pub(super) wants_a_hold: bool,
+}

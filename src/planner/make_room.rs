@@ -1,0 +1,162 @@
+//! Making room for a gang that does not fit: by evicting, or by holding it as it comes free.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+use std::time::Duration;
+
+use foldhash::{HashMap, HashSet};
+
+use super::place::{Goal, Placement};
+use super::txn::Savepoint;
+use super::{Planner, QueuedPod, Txn, Unit};
+use crate::cache::{Basis, Nomination, Progress};
+use crate::framework::DisruptionMode;
+use crate::model::{Headcount, NodeId, Pod};
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Room {
+    Evicting,
+    Held,
+}
+
+impl Planner {
+    pub(super) fn nominations_for(
+        &self,
+        unit: &Unit,
+        placements: &[Placement],
+        room: Room,
+    ) -> Vec<Nomination> {
+        let nominate = |placement: &Placement| {
+            let (queued, node) = (&unit.members[placement.member], self.snapshot().node(placement.node)?);
+            let basis =
+                if room == Room::Held { Basis::Hold(queued.seniority.clone()) } else { Basis::Preemption };
+            Some(Nomination::new(
+                Arc::clone(&queued.pod),
+                node.name.clone(),
+                basis,
+                queued.seniority.1.clone(),
+            ))
+        };
+        placements.iter().filter_map(nominate).collect()
+    }
+}
+
+impl Txn<'_> {
+    /// Where the quorum would be held. A hold that has gained nothing for `stall` moves to nodes whose pods
+    /// have all come since, as it would have had its room there by now.
+    pub(super) fn plan_hold(
+        &mut self,
+        unit: &Unit,
+        earlier: &[Nomination],
+        stall: Duration,
+    ) -> Option<Vec<Nomination>> {
+        let held: Vec<_> = earlier.iter().filter(|it| matches!(it.basis, Basis::Hold(_))).cloned().collect();
+        let before = self.progress(&held);
+        let has_stalled = self.now().since(before.gained_at) >= stall;
+        let outlasted = if has_stalled { Some(before.gained_at) } else { before.outlasted };
+
+        let (start, mut txn) = (self.savepoint(), self.nested());
+        txn.arrange(unit, Goal::Hold(outlasted)).ok().filter(|()| txn.resource_gap(unit).is_none())?;
+        let placements: Vec<_> = txn.placed_since(start).cloned().collect();
+        drop(txn);
+        let mut hold = self.nominations_for(unit, &placements, Room::Held);
+        let shortfalls = self.shortfalls(&hold);
+        let progress = match shortfalls.keys().eq(self.shortfalls(&held).keys()) {
+            true => before,
+            false => Progress { shortfall: shortfalls.values().sum(), gained_at: self.now(), outlasted },
+        };
+        hold.iter_mut().for_each(|it| it.progress = progress);
+        Some(hold)
+    }
+
+    /// Where the quorum would go and who would have to leave, if the whole quorum can be placed.
+    pub(super) fn plan_evictions(&mut self, unit: &Unit, earlier: &[Nomination]) -> Option<Vec<Placement>> {
+        // Pods that are already leaving the nominated nodes count as gone, so waiting costs no further victims.
+        let mut leaving = Vec::new();
+        for Nomination { pod, node, .. } in earlier.iter().filter(|it| it.basis == Basis::Preemption) {
+            let snapshot = self.snapshot();
+            let pods = snapshot.node_named(node).into_iter().flat_map(|node| snapshot.pods_on(node));
+            let victims =
+                pods.filter(|other| other.priority() < pod.priority() && snapshot.is_evicting(other));
+            leaving.extend(victims.map(|victim| victim.uid.clone()));
+        }
+        let (start, mut txn) = (self.savepoint(), self.nested());
+        leaving.iter().for_each(|uid| txn.remove(uid));
+        txn.arrange(unit, Goal::Evict).ok()?;
+        let placements: Vec<_> = txn.placed_since(start).cloned().collect();
+        let frees_room = !leaving.is_empty() || placements.iter().any(|it| !it.victims.pods.is_empty());
+        frees_room.then(|| txn.reprieve(unit, placements, start))
+    }
+
+    /// A later member's victims can leave enough over for an earlier member's victim to stay after all.
+    fn reprieve(&mut self, unit: &Unit, mut placements: Vec<Placement>, start: Savepoint) -> Vec<Placement> {
+        let reaches_other_nodes =
+            |pod: &Pod| !pod.spec.affinity_terms.is_empty() || !pod.spec.spread.is_empty();
+        // The check below could not take back what plugins have booked for a member.
+        let books = |member: &QueuedPod| {
+            !member.pod.volumes.is_empty() || self.cycle(member).bookers().next().is_some()
+        };
+        if unit.members.iter().any(|member| reaches_other_nodes(&member.pod) || books(member)) {
+            return placements;
+        }
+        let (mut members_on, mut whole) = (BTreeMap::<_, Vec<_>>::new(), BTreeSet::new());
+        for Placement { member, node, victims } in &placements {
+            members_on.entry(*node).or_default().push(&unit.members[*member]);
+            whole.extend(victims.gangs.iter().cloned());
+        }
+        // The members of a gang that goes whole are judged together.
+        let (mut lots, mut lot_of_gang) = (Vec::<Vec<_>>::new(), HashMap::default());
+        let new: HashSet<_> = self.evicted_since(start).cloned().collect();
+        let evicted: HashSet<_> =
+            placements.iter().flat_map(|it| &it.victims.pods).map(|pod| &pod.uid).collect();
+        for (pod, node) in self.removed_since(start).filter(|(pod, _)| evicted.contains(&pod.uid)) {
+            let gang =
+                self.caches.gang_id_of(pod).filter(|gang| whole.contains(gang) && new.contains(&pod.uid));
+            let lot = gang.map_or(lots.len(), |gang| *lot_of_gang.entry(gang).or_insert(lots.len()));
+            lots.resize_with(lots.len().max(lot + 1), Vec::new);
+            lots[lot].push((Arc::clone(pod), node));
+        }
+        for lot in lots.iter().filter(|lot| !lot.iter().any(|(pod, _)| reaches_other_nodes(pod))) {
+            let gang = lot
+                .first()
+                .filter(|(pod, _)| new.contains(&pod.uid))
+                .and_then(|(pod, _)| self.caches.gang_of(pod))
+                .filter(|it| whole.contains(&it.id));
+            // With all of it counted as gone, what it misses is what has to stay.
+            let quorum =
+                gang.as_ref().filter(|it| it.disruption == DisruptionMode::Quorum).map(|it| &it.missing);
+            let spare = quorum.map_or(0, |it| lot.len() as i64 - it.total).max(0);
+            let (mut txn, mut staying, mut lost) = (self.nested(), Headcount::default(), 0);
+            for (pod, node) in lot {
+                if lost <= spare && txn.put_back(pod, *node, members_on.get(node).map_or(&[], Vec::as_slice))
+                {
+                    staying.add(&txn.caches.gang_of(pod).map(|it| it.role).unwrap_or_default(), 1);
+                } else {
+                    lost += 1;
+                }
+            }
+            if lost == 0 || quorum.is_some_and(|it| it.is_met_by(&staying)) {
+                txn.keep();
+                gang.into_iter().for_each(|it| _ = whole.remove(&it.id));
+            }
+        }
+        for Placement { victims, .. } in &mut placements {
+            victims.pods.retain(|pod| self.snapshot().placed(&pod.uid).is_none());
+            victims.gangs.retain(|gang| whole.contains(gang));
+        }
+        placements
+    }
+
+    /// Only if the members that were placed on its node still fit.
+    fn put_back(&mut self, victim: &Arc<Pod>, node: NodeId, members: &[&QueuedPod]) -> bool {
+        let mut txn = self.nested();
+        txn.add(victim, node);
+        let can_stay = txn.steps_left > 0
+            && members.iter().all(|member| {
+                let mut txn = txn.nested();
+                txn.remove(&member.pod.uid);
+                txn.reasons_against(member, node).is_empty()
+            });
+        can_stay.then(|| txn.keep()).is_some()
+    }
+}
