@@ -10,8 +10,11 @@ use super::place::{Goal, Placement};
 use super::txn::Savepoint;
 use super::{Planner, QueuedPod, Txn, Unit};
 use crate::cache::{Basis, Nomination, Progress};
-use crate::framework::DisruptionMode;
-use crate::model::{Headcount, NodeId, Pod};
+use crate::framework::{DisruptionMode, Gang};
+use crate::model::{GangId, Headcount, NodeId, Pod};
+
+/// With the node that it was on.
+type Victim = (Arc<Pod>, NodeId);
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Room {
@@ -104,30 +107,16 @@ impl Txn<'_> {
             members_on.entry(*node).or_default().push(&unit.members[*member]);
             whole.extend(victims.gangs.iter().cloned());
         }
-        // The members of a gang that goes whole are judged together.
-        let (mut lots, mut lot_of_gang) = (Vec::<Vec<_>>::new(), HashMap::default());
-        let new: HashSet<_> = self.evicted_since(start).cloned().collect();
-        let evicted: HashSet<_> =
-            placements.iter().flat_map(|it| &it.victims.pods).map(|pod| &pod.uid).collect();
-        for (pod, node) in self.removed_since(start).filter(|(pod, _)| evicted.contains(&pod.uid)) {
-            let gang =
-                self.caches.gang_id_of(pod).filter(|gang| whole.contains(gang) && new.contains(&pod.uid));
-            let lot = gang.map_or(lots.len(), |gang| *lot_of_gang.entry(gang).or_insert(lots.len()));
-            lots.resize_with(lots.len().max(lot + 1), Vec::new);
-            lots[lot].push((Arc::clone(pod), node));
-        }
-        for lot in lots.iter().filter(|lot| !lot.iter().any(|(pod, _)| reaches_other_nodes(pod))) {
-            let gang = lot
-                .first()
-                .filter(|(pod, _)| new.contains(&pod.uid))
-                .and_then(|(pod, _)| self.caches.gang_of(pod))
-                .filter(|it| whole.contains(&it.id));
+        for (gang, victims) in self.victims_by_gang(&placements, &whole, start) {
+            if victims.iter().any(|(pod, _)| reaches_other_nodes(pod)) {
+                continue;
+            }
             // With all of it counted as gone, what it misses is what has to stay.
             let quorum =
                 gang.as_ref().filter(|it| it.disruption == DisruptionMode::Quorum).map(|it| &it.missing);
-            let spare = quorum.map_or(0, |it| lot.len() as i64 - it.total).max(0);
+            let spare = quorum.map_or(0, |it| victims.len() as i64 - it.total).max(0);
             let (mut txn, mut staying, mut lost) = (self.nested(), Headcount::default(), 0);
-            for (pod, node) in lot {
+            for (pod, node) in &victims {
                 if lost <= spare && txn.put_back(pod, *node, members_on.get(node).map_or(&[], Vec::as_slice))
                 {
                     staying.add(&txn.caches.gang_of(pod).map(|it| it.role).unwrap_or_default(), 1);
@@ -145,6 +134,33 @@ impl Txn<'_> {
             victims.gangs.retain(|gang| whole.contains(gang));
         }
         placements
+    }
+
+    /// The victims in the order of their eviction. Those of a gang that goes whole are together, with that
+    /// gang. Every other is by itself, as is one that was leaving already.
+    fn victims_by_gang(
+        &self,
+        placements: &[Placement],
+        whole: &BTreeSet<GangId>,
+        start: Savepoint,
+    ) -> Vec<(Option<Gang>, Vec<Victim>)> {
+        let victims: HashSet<_> =
+            placements.iter().flat_map(|it| &it.victims.pods).map(|pod| &pod.uid).collect();
+        let newly_evicted: HashSet<_> = self.evicted_since(start).collect();
+        let (mut all, mut position_of) = (Vec::new(), HashMap::default());
+        for (pod, node) in self.removed_since(start).filter(|(pod, _)| victims.contains(&pod.uid)) {
+            let gang = self
+                .caches
+                .gang_of(pod)
+                .filter(|it| whole.contains(&it.id) && newly_evicted.contains(&pod.uid));
+            let position =
+                gang.as_ref().map_or(all.len(), |it| *position_of.entry(it.id.clone()).or_insert(all.len()));
+            if position == all.len() {
+                all.push((gang, Vec::new()));
+            }
+            all[position].1.push((Arc::clone(pod), node));
+        }
+        all
     }
 
     /// Only if the members that were placed on its node still fit.
