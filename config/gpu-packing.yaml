@@ -22,6 +22,9 @@ profiles:
             type: MostAllocated
             resources:
               - {name: nvidia.com/gpu, weight: 100}
+              # The same for GPUs that pods get through ResourceClaims.
+              - {name: deviceclass.resource.kubernetes.io/gpu.nvidia.com, weight: 100}
+              - {name: deviceclass.resource.kubernetes.io/mig.nvidia.com, weight: 100}
               - {name: cpu, weight: 1}
               - {name: memory, weight: 1}
       # No default spreading of a Deployment's pods. A pod's own constraints still apply.

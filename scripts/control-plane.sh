@@ -1,6 +1,7 @@
 #!/usr/bin/env bash
 # Runs a throw-away etcd and kube-apiserver on loopback, and kube-controller-manager
-# too if --controllers names some (for example deployment,replicaset).
+# too if --controllers names some (for example deployment,replicaset). Both get --feature-gates,
+# with which the alpha kinds of resource.k8s.io are served too.
 #
 # If DIR/admission.json exists, kube-apiserver reads it as its AdmissionConfiguration.
 # Writes DIR/kubeconfig (JSON, cluster admin) and DIR/<component>.{log,pid}, then prints
@@ -16,19 +17,27 @@ fail() {
   exit 1
 }
 
-if [[ $# -eq 1 && $1 != -* ]]; then
-  controllers=
-elif [[ $# -eq 3 && $2 == --controllers ]]; then
-  controllers=$3
-else
-  echo "usage: $0 DIR [--controllers LIST]" >&2
+usage() {
+  echo "usage: $0 DIR [--controllers LIST] [--feature-gates LIST]" >&2
   exit 2
-fi
+}
+
+[[ $# -ge 1 && $1 != -* ]] || usage
+target=$1 controllers='' feature_gates=''
+shift
+while (($#)); do
+  case ${2+$1} in
+    --controllers) controllers=$2 ;;
+    --feature-gates) feature_gates=$2 ;;
+    *) usage ;;
+  esac
+  shift 2
+done
 
 bin=$("$(dirname "${BASH_SOURCE[0]}")/control-plane-bin.sh" </dev/null)
 umask 077
-mkdir -p "$1"
-dir=$(cd "$1" >/dev/null && pwd)
+mkdir -p "$target"
+dir=$(cd "$target" >/dev/null && pwd)
 token=$(od -An -N16 -tx1 /dev/urandom | tr -d ' \n')
 deadline=$((SECONDS + start_timeout_seconds))
 etcd_data=
@@ -122,6 +131,7 @@ launch_apiserver() {
   launch kube-apiserver \
     --admission-control-config-file="$admission" \
     --etcd-servers="$etcd_url" \
+    --feature-gates="$feature_gates" ${feature_gates:+--runtime-config=resource.k8s.io/v1alpha3=true} \
     --cert-dir="$dir/certs" \
     --bind-address=127.0.0.1 --advertise-address=127.0.0.1 --secure-port="$port" \
     --endpoint-reconciler-type=none \
@@ -182,7 +192,7 @@ await_api
 
 if [[ -n $controllers ]]; then
   launch kube-controller-manager \
-    --kubeconfig="$dir/kubeconfig" --controllers="$controllers" \
+    --kubeconfig="$dir/kubeconfig" --controllers="$controllers" --feature-gates="$feature_gates" \
     --service-account-private-key-file="$dir/certs/apiserver.key" \
     --secure-port=0 --leader-elect=false --kube-api-qps=500 --kube-api-burst=500
   await_log kube-controller-manager '"Starting" version=' ||

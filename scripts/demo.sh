@@ -129,7 +129,7 @@ TEXT
 }
 
 echo "Starting etcd, kube-apiserver and kube-controller-manager on loopback"
-coproc control_plane { exec "$root/scripts/control-plane.sh" "$dir" --controllers deployment,replicaset; }
+coproc control_plane { exec "$root/scripts/control-plane.sh" "$dir" --controllers deployment,replicaset,resourceclaim-controller; }
 control_plane_pid=$!
 read -r -u "${control_plane[0]}" || fail "the control plane did not start"
 

@@ -161,7 +161,7 @@ pub(crate) struct ResourceUsage {
 #[allow(missing_docs, reason = "they are the overview's columns")]
 pub struct Pool {
     pub kind: &'static str,
-    /// A node or a subnet.
+    /// A node, a subnet or a driver.
     pub place: Symbol,
     pub name: Symbol,
     pub unit: &'static str,

@@ -29,22 +29,23 @@ pub mod storage;
 mod testing;
 
 pub use answers::{GangSummary, Pool};
-pub use cache::{FollowSnapshot, NodeCounts, NodeSet, Snapshot, Topology};
+pub use cache::{Amounts, FollowSnapshot, NodeCounts, NodeSet, Snapshot, Supply, Topology};
 pub use cli::run_cli;
-pub use document::{FieldError, from_value, unknown, within};
+pub use document::{FieldError, duration, from_value, unknown, within};
 pub use framework::{
-    Approval, Bind, Candidates, Cycle, Diagnosis, DisruptionMode, Effects, Expand, Explain, Filter, Gang,
-    GangOutcome, GangPolicy, Gangs, Handle, Hooks, Level, Listings, MAX_SCORE, Make, Narrow, Obstacle,
+    Approval, Attempt, Bind, Candidates, Cycle, Diagnosis, DisruptionMode, Effects, Expand, Explain, Filter,
+    Gang, GangOutcome, GangPolicy, Gangs, Handle, Hooks, Level, Listings, MAX_SCORE, Make, Narrow, Obstacle,
     Outcome, Permit, Plugin, PluginCache, PluginCaches, PodSet, PostBind, PostFilter, PreBind, PreEnqueue,
     PreFilter, QueueSort, Reason, Registry, Rejection, Report, Reserve, Score, Scores, Serve, Service, Setup,
-    Stage, Stages, Task, Tick, TopologyRule, WatchObjects, WatchPods,
+    Stage, Stages, Task, Tick, TopologyRule, WatchAttempts, WatchObjects, WatchPods,
 };
 pub use io::{Io, IoError, Request};
 pub use metrics::{Family, Samples};
 pub use model::{
-    ApiKind, Backoff, CPU, Change, Changes, CustomEvent, CustomObject, Event, FirstOwner, GangId, Headcount,
-    Labels, MEMORY, Moment, Node, NodeId, ObjectRef, PODS, Phase, Pod, PodSpec, Quantity, Rank, Resources,
-    Scope, Selector, Shared, Symbol, Table, Uid, Volumes, Workload, format_amount,
+    ApiKind, Backoff, CPU, Change, Changes, ClaimStatuses, ContainerRequest, CustomEvent, CustomObject,
+    Event, FirstOwner, GangId, Headcount, Labels, MEMORY, Moment, Node, NodeId, NodeSelector, ObjectRef,
+    PODS, Phase, Pod, PodResourceClaim, PodSpec, Quantity, Rank, Resources, Scope, Selector, Shared, Symbol,
+    Table, Taint, Toleration, Uid, Volumes, Workload, format_amount, is_extended,
 };
 pub use server::serve_plain;
 #[cfg(fuzzing)]

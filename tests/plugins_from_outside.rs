@@ -1,4 +1,4 @@
-//! berth's own five plugins, built as an outside crate builds its own. Here `crate::` leads only to the
+//! berth's own plugins, built as an outside crate builds its own. Here `crate::` leads only to the
 //! library's public API, and no plugin can reach another. If one uses anything else, this does not compile.
 
 #![allow(dead_code, reason = "they only have to compile")]
@@ -20,5 +20,6 @@ alone! {
     b: "../src/plugins/floating_ip",
     c: "../src/plugins/kube_cluster",
     d: "../src/plugins/open_local",
-    e: "../src/plugins/pod_spread"
+    e: "../src/plugins/pod_spread",
+    f: "../src/plugins/dynamic_resources"
 }

@@ -56,3 +56,18 @@ spec:
     - {key: nvidia.com/gpu, effect: NoSchedule}
 status:
   capacity: {cpu: "32", memory: 256Gi, pods: "110", nvidia.com/gpu: "4"}
+---
+# Its GPUs are devices: see inference.yaml.
+apiVersion: v1
+kind: Node
+metadata:
+  name: gpu-c1
+  labels:
+    example.com/rack: rack-3
+    kubernetes.io/hostname: gpu-c1
+    topology.kubernetes.io/zone: zone-c
+spec:
+  taints:
+    - {key: nvidia.com/gpu, effect: NoSchedule}
+status:
+  capacity: {cpu: "32", memory: 256Gi, pods: "110"}

@@ -12,6 +12,7 @@ resources:
 # The rights that one plugin needs. Take a line out if config.yaml disables that plugin.
 components:
   - ../components/coscheduling
+  - ../components/dynamic-resources
   - ../components/open-local
   - ../components/preemption
 # The name ends in a hash of the content, so a change rolls the Deployment.

@@ -16,6 +16,10 @@ pub(crate) struct Column {
 }
 
 impl Column {
+    pub(crate) fn offers(&self, node: NodeId) -> bool {
+        self.allocatable.get(node.index()).is_some_and(|amount| *amount > 0)
+    }
+
     pub(crate) fn free_on(&self, node: NodeId) -> i64 {
         self.free.get(node.index()).copied().unwrap_or(0)
     }

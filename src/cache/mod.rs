@@ -15,6 +15,7 @@ mod nominations;
 mod pods;
 mod selector_index;
 mod snapshot;
+mod supply;
 mod tallies;
 #[cfg(test)]
 mod tests;
@@ -33,6 +34,7 @@ pub(crate) use nominations::{Basis, Nomination, Nominations, Progress, Seniority
 use pods::Placed;
 pub(crate) use selector_index::SelectorIndex;
 pub use snapshot::Snapshot;
+pub use supply::{Amounts, Supply};
 use tallies::HeldTallies;
 
 use crate::model::{
@@ -51,6 +53,19 @@ pub trait FollowSnapshot {
     /// berth is evicting a pod, or no longer is.
     fn evicting(&mut self, _pod: &Pod, _is_evicting: bool, _now: Moment) {}
 
+    /// The planner is trying how things would be without a placed pod, or has finished. Such tries nest, and
+    /// `placed` says whether the pod is back for a while.
+    fn lifted(&mut self, _pod: &Arc<Pod>, _is_lifted: bool) {}
+
+    /// The planner is looking for victims or for a hold, or has finished. Meanwhile what departed pods have yet
+    /// to give back counts as free.
+    fn making_room(&mut self, _is_on: bool) {}
+
+    /// Whether there is any such thing.
+    fn has_releases_pending(&self) -> bool {
+        false
+    }
+
     /// A node has joined under this id, or with `None` has left.
     fn node_identified(&mut self, _name: &Symbol, _id: Option<NodeId>) {}
 
@@ -65,8 +80,15 @@ pub(crate) struct Cache {
 }
 
 impl Cache {
-    pub(crate) fn followed_by(followers: Vec<Rc<RefCell<dyn FollowSnapshot>>>) -> Self {
-        Self { state: Snapshot::default(), followers }
+    pub(crate) fn new(
+        followers: Vec<Rc<RefCell<dyn FollowSnapshot>>>,
+        supplies: Vec<Rc<RefCell<dyn Supply>>>,
+    ) -> Self {
+        Self { state: Snapshot { supplies: supply::Supplies(supplies), ..Snapshot::default() }, followers }
+    }
+
+    pub(crate) fn has_releases_pending(&self) -> bool {
+        self.followers.iter().any(|follower| follower.borrow().has_releases_pending())
     }
 
     pub(crate) fn snapshot(&self) -> &Snapshot {

@@ -12,11 +12,12 @@ use super::demands::Demands;
 use super::namespaced::{Namespaces, Workloads};
 use super::nodes::NodeTable;
 use super::pods::{Placed, PodTable};
+use super::supply::Supplies;
 use super::tallies::Tallies;
 use super::{Block, Column, NodeCounts, NodeGroup, NodeSet, Nominations, Topology};
 use crate::model::{
-    AffinityTerm, HostPort, Kind, NamespaceScope, Node, NodeId, NodeTerm, Pod, PodQuery, PodSpec, Selector,
-    Shared, Symbol, Taint, Test, Uid, Workload,
+    AffinityTerm, HostPort, Kind, NamespaceScope, Node, NodeId, NodeSelector, NodeTerm, Pod, PodQuery,
+    PodSpec, Selector, Shared, Symbol, Taint, Test, Uid, Workload,
 };
 
 /// The cluster as the scheduler knows it, including pods whose binding is still under way.
@@ -32,6 +33,7 @@ pub struct Snapshot {
     pub(super) workloads: Workloads,
     pub(super) nominations: Nominations,
     pub(super) evicting: HashSet<Uid>,
+    pub(super) supplies: Supplies,
     /// What the placed pods of each priority ask for in all.
     pub(super) priorities: BTreeMap<i32, Usage>,
 }
@@ -154,6 +156,11 @@ impl Snapshot {
         self.nodes.columns.versions.get(block.index).copied().unwrap_or(0)
     }
 
+    /// The nodes that list some of a resource as allocatable.
+    pub fn offering(&self, resource: &Symbol) -> NodeSet {
+        self.nodes().having(&self.column(resource).allocatable, |amount| amount > 0)
+    }
+
     /// The nodes that are marked unschedulable.
     pub fn cordoned(&self) -> &NodeSet {
         &self.nodes.cordoned
@@ -212,6 +219,11 @@ impl Snapshot {
         let mut matching = NodeSet::default();
         terms.iter().for_each(|term| matching.add_all(&self.matching_term(&among, term)));
         matching
+    }
+
+    /// The nodes that match.
+    pub fn matching(&self, selector: &NodeSelector) -> NodeSet {
+        self.matching_any(self.nodes().clone(), Some(&selector.0))
     }
 
     /// The nodes of `among` that the pod's node selector and required node affinity allow.

@@ -1,15 +1,10 @@
 //! The `leaderElection` settings, from the file and from flags.
 
-use std::time::Duration;
-
-use k8s_openapi::jiff::SignedDuration;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
 use crate::api::Election;
-use crate::document::FieldError;
-
-const LONGEST_DURATION: Duration = Duration::from_secs(24 * 60 * 60);
+use crate::document::{FieldError, duration};
 
 /// As in Go, an empty string or a zero duration stands for the default.
 #[derive(Clone, Default, Deserialize)]
@@ -78,20 +73,6 @@ fn name(field: &str, text: &str, default: &str) -> Result<String, FieldError> {
         "" => Ok(default.to_owned()),
         _ if text.len() <= 253 && text.split('.').all(is_label) => Ok(text.to_owned()),
         _ => Err(FieldError::new(field, format!("{text:?} is not a valid name for a Kubernetes object"))),
-    }
-}
-
-fn duration(field: &str, text: &str, default_seconds: u64) -> Result<Duration, FieldError> {
-    let parsed = match text {
-        "" | "0" => Some(Duration::ZERO),
-        _ => text.parse::<SignedDuration>().ok().and_then(|signed| Duration::try_from(signed).ok()),
-    };
-    match parsed.filter(|duration| *duration <= LONGEST_DURATION) {
-        Some(Duration::ZERO) => Ok(Duration::from_secs(default_seconds)),
-        Some(duration) => Ok(duration),
-        None => {
-            Err(FieldError::new(field, format!("{text:?} is not a duration up to 24h, such as 15s or 1m30s")))
-        }
     }
 }
 

@@ -8,7 +8,6 @@ use super::{PluginSet, ProfileFile};
 use crate::document::{FieldError, unknown, within};
 use crate::framework::{Instance, PluginCaches, Precedence, Profile, Registry, Setup, Stage};
 use crate::model::Symbol;
-use crate::plugins::MISSING;
 
 const MULTI_POINT: &str = "multiPoint";
 static NO_ENTRIES: PluginSet = PluginSet { enabled: Vec::new(), disabled: Vec::new() };
@@ -40,7 +39,7 @@ pub(super) fn build(
         if !file.enables(name) && built.required.iter().any(is_disabled) {
             continue;
         }
-        plugins.extend(built.plugin);
+        plugins.push(built.plugin);
         merge.warnings.extend(built.warnings);
         for required in built.required {
             merge.check_not_disabled(required, name)?;
@@ -68,7 +67,15 @@ pub(super) fn build(
     let lacks =
         registry.needs().filter(|(name, _)| is_off(name) && !set(file, MULTI_POINT).disables(name)).collect();
     Ok((
-        Profile { name: Symbol::new(name), plugins, order, weights, lacks, is_simulated: false },
+        Profile {
+            name: Symbol::new(name),
+            plugins,
+            order,
+            weights,
+            lacks,
+            is_simulated: false,
+            steps_spent: Default::default(),
+        },
         merge.warnings,
     ))
 }
@@ -166,8 +173,7 @@ fn order_at(
 }
 
 struct Built {
-    /// `None` for one of kube-scheduler's that berth lacks.
-    plugin: Option<Instance>,
+    plugin: Instance,
     warnings: Vec<FieldError>,
     required: Vec<&'static str>,
 }
@@ -201,18 +207,12 @@ impl<'a> Merge<'a> {
         merged
     }
 
-    /// Accepts a registered plugin, and with a warning one of kube-scheduler's that berth lacks.
-    fn check_name(&mut self, path: &str, name: &str) -> Result<(), FieldError> {
+    fn check_name(&self, path: &str, name: &str) -> Result<(), FieldError> {
         let registered = self.registry.names();
-        if registered.contains(&name) {
-            return Ok(());
-        }
-        let (_, consequence) = MISSING
-            .iter()
-            .find(|(missing, _)| *missing == name)
-            .ok_or_else(|| FieldError::new(path, unknown("plugin", name, &registered)))?;
-        self.warnings.push(FieldError::new(path, format!("berth has no {name}; {consequence}")));
-        Ok(())
+        registered
+            .contains(&name)
+            .then_some(())
+            .ok_or_else(|| FieldError::new(path, unknown("plugin", name, &registered)))
     }
 
     fn check_plugin_lists(&mut self) -> Result<(), FieldError> {
@@ -232,10 +232,7 @@ impl<'a> Merge<'a> {
             // Only a warning: old files disable plugins that kube-scheduler has since removed.
             for (index, entry) in set.disabled.iter().enumerate() {
                 let name = entry.name.as_str();
-                if name != "*"
-                    && !registered.contains(&name)
-                    && !MISSING.iter().any(|(missing, _)| *missing == name)
-                {
+                if name != "*" && !registered.contains(&name) {
                     let path = format!("plugins.{label}.disabled[{index}].name");
                     self.warnings.push(FieldError::new(path, unknown("plugin", name, &registered)));
                 }
@@ -284,11 +281,9 @@ impl<'a> Merge<'a> {
         }
         let (is_named, (warnings, required, prerequisites)) = (self.file.enables(name), Default::default());
         let mut setup = Setup { profile: self.profile, is_named, caches, warnings, required, prerequisites };
-        let plugin = self.registry.build(name, &Value::Object(args), &mut setup).transpose();
+        let plugin = self.registry.build(name, &Value::Object(args), &mut setup);
         let mut plugin = plugin.map_err(|error| error.under(&path))?;
-        if let Some(plugin) = &mut plugin {
-            plugin.prerequisites = setup.prerequisites;
-        }
+        plugin.prerequisites = setup.prerequisites;
         let warnings = setup.warnings.into_iter().map(|warning| warning.under(&path)).collect();
         Ok(Built { plugin, warnings, required: setup.required })
     }

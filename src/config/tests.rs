@@ -25,20 +25,20 @@ fn an_empty_file_gives_kube_schedulers_defaults_and_the_plugins_that_act_when_as
     assert_eq!(
         config.to_string(),
         "profile default-scheduler
-  preEnqueue SchedulingGates
+  preEnqueue SchedulingGates, DynamicResources
   queueSort  Coscheduling
-  preFilter  NodeAffinity, VolumeRestrictions, NodeVolumeLimits, VolumeBinding, VolumeZone, Coscheduling, \
-PodSpread, Open-Local
+  preFilter  NodeAffinity, VolumeRestrictions, NodeVolumeLimits, VolumeBinding, VolumeZone, DynamicResources, \
+Coscheduling, PodSpread, Open-Local
   filter     NodeUnschedulable, NodeName, TaintToleration, NodeAffinity, NodePorts, NodeResourcesFit, \
 VolumeRestrictions, NodeVolumeLimits, VolumeBinding, VolumeZone, PodTopologySpread, InterPodAffinity, \
-NodeDeclaredFeatures, PodSpread, Open-Local
-  postFilter VolumeBinding, DefaultPreemption, Open-Local
+DynamicResources, NodeDeclaredFeatures, PodSpread, Open-Local
+  postFilter VolumeBinding, DynamicResources, DefaultPreemption, Open-Local
   score      TaintToleration (weight 3), NodeAffinity (weight 2), NodeResourcesFit (weight 1), \
 PodTopologySpread (weight 2), InterPodAffinity (weight 2), NodeResourcesBalancedAllocation (weight 1), \
 ImageLocality (weight 1), Open-Local (weight 1)
-  reserve    VolumeBinding, Open-Local
+  reserve    VolumeBinding, DynamicResources, Open-Local
   permit     Coscheduling
-  preBind    Open-Local, VolumeBinding
+  preBind    Open-Local, VolumeBinding, DynamicResources
   bind       DefaultBinder
   postBind   PodSpread
 "
@@ -190,7 +190,7 @@ profiles:
     );
     let warnings = parse(&text).unwrap().warnings;
     let lines: Vec<_> = warnings.iter().map(|warning| warning.split(':').next().unwrap()).collect();
-    assert_eq!(lines, ["line 7", "line 9"], "{warnings:?}");
+    assert_eq!(lines, ["line 7"], "{warnings:?}");
 }
 
 #[test]
@@ -249,8 +249,14 @@ fn only_a_default_scheduler_profile_takes_kube_schedulers_lease() {
 fn a_file_that_knows_nothing_of_berths_plugins_still_loads() {
     let named = |name: &str| json!([{"name": name}]);
     assert_eq!(stage(json!({"queueSort": {"enabled": named("PrioritySort")}}), "queueSort"), "PrioritySort");
-    assert_eq!(stage(json!({"multiPoint": {"disabled": named("VolumeBinding")}}), "reserve"), "");
-    assert_eq!(stage(json!({"filter": {"disabled": named("*")}}), "reserve"), "VolumeBinding");
+    assert_eq!(
+        stage(json!({"multiPoint": {"disabled": named("VolumeBinding")}}), "reserve"),
+        "DynamicResources"
+    );
+    assert_eq!(
+        stage(json!({"filter": {"disabled": named("*")}}), "reserve"),
+        "VolumeBinding, DynamicResources"
+    );
     let without =
         json!({"schedulerName": "b", "plugins": {"multiPoint": {"disabled": named("Coscheduling")}}});
     parse(&config_of(json!({"profiles": [{"schedulerName": "a"}, without]}))).unwrap();

@@ -8,7 +8,9 @@ mod tree;
 use std::collections::HashMap;
 use std::fmt;
 use std::ops::RangeInclusive;
+use std::time::Duration;
 
+use k8s_openapi::jiff::SignedDuration;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
@@ -61,6 +63,22 @@ pub fn within(path: &str, value: impl Into<i64>, range: RangeInclusive<i64>) -> 
     let complaint =
         || FieldError::new(path, format!("{value} is not between {} and {}", range.start(), range.end()));
     range.contains(&value).then_some(value).ok_or_else(complaint)
+}
+
+/// Reads a duration as Go writes it. An empty or zero one stands for the default.
+pub fn duration(field: &str, text: &str, default_seconds: u64) -> Result<Duration, FieldError> {
+    const LONGEST_DURATION: Duration = Duration::from_secs(24 * 60 * 60);
+    let parsed = match text {
+        "" | "0" => Some(Duration::ZERO),
+        _ => text.parse::<SignedDuration>().ok().and_then(|signed| Duration::try_from(signed).ok()),
+    };
+    match parsed.filter(|duration| *duration <= LONGEST_DURATION) {
+        Some(Duration::ZERO) => Ok(Duration::from_secs(default_seconds)),
+        Some(duration) => Ok(duration),
+        None => {
+            Err(FieldError::new(field, format!("{text:?} is not a duration up to 24h, such as 15s or 1m30s")))
+        }
+    }
 }
 
 /// Says that `name` is no `noun`, and which of the `valid` ones is nearest.

@@ -23,11 +23,13 @@ pub struct Candidates {
     pub(crate) plugin: usize,
     /// Set for an explanation: refusals are noted, but every plugin still sees every node.
     pub(super) keeps_all: bool,
+    /// A plugin that failed, and why.
+    pub(crate) error: Option<(usize, String)>,
 }
 
 impl Candidates {
     pub(crate) fn new(nodes: NodeSet) -> Self {
-        Self { left: nodes, refusals: Vec::new(), plugin: 0, keeps_all: false }
+        Self { left: nodes, refusals: Vec::new(), plugin: 0, keeps_all: false, error: None }
     }
 
     /// The nodes that are left.
@@ -43,6 +45,12 @@ impl Candidates {
     /// Drops every node but `nodes`.
     pub fn keep_only(&mut self, nodes: &NodeSet, reason: Reason) {
         self.reject(&self.left.clone().without(nodes), reason);
+    }
+
+    /// Ends the attempt with `SchedulerError`, because of what the plugin found on these nodes.
+    pub fn fail(&mut self, nodes: &NodeSet, message: String) {
+        self.reject(nodes, Reason::new(message.clone(), Changes::all()));
+        self.error.get_or_insert((self.plugin, message));
     }
 
     /// Filters one node at a time: drops each node that `check` refuses.

@@ -17,6 +17,7 @@ pub struct Cycle<'a> {
     pub(super) snapshot: &'a Snapshot,
     pub(super) plugin: &'static str,
     pub(super) signals: &'a Signals,
+    pub(super) steps_spent: &'a Cell<usize>,
     /// `None` outside an attempt.
     pub(super) shared: Option<&'a SharedState>,
     /// The time, which in a simulation is not the time of day.
@@ -46,6 +47,13 @@ impl<'a> Cycle<'a> {
     /// The cluster.
     pub fn snapshot(&self) -> &'a Snapshot {
         self.snapshot
+    }
+
+    /// Counts a search of the plugin's own against the decision's budget, a step being about one look at a pod.
+    /// Returns what plugins have spent on the decision so far.
+    pub fn spend(&self, steps: usize) -> usize {
+        self.steps_spent.set(self.steps_spent.get().saturating_add(steps));
+        self.steps_spent.get()
     }
 
     /// Puts a warning Event on the pod, once for each `reason`, such as `InvalidAnnotation`.

@@ -45,7 +45,7 @@ impl Obstacle {
     }
 
     /// Reads `{what}: ns/a, ns/b`. `None` if there are no such pods.
-    pub(crate) fn of_pods<'a>(what: &str, pods: impl Iterator<Item = &'a Arc<Pod>>) -> Option<Self> {
+    pub fn of_pods<'a>(what: &str, pods: impl Iterator<Item = &'a Arc<Pod>>) -> Option<Self> {
         let pods: Vec<&Arc<Pod>> = pods.take(MOST_PODS_NAMED + 1).collect();
         let mut names: Vec<String> = pods.iter().take(MOST_PODS_NAMED).map(ToString::to_string).collect();
         names.sort();
@@ -102,7 +102,11 @@ impl Run<'_> {
         let Examination { state: CycleState { slots, shared, .. }, everywhere, .. } = &mut found;
         let mut nodes = Candidates { keeps_all: true, ..Candidates::new(among.clone()) };
         for (index, cycle, admits) in self.each(Stage::PreEnqueue, |plugin| &plugin.pre_enqueue, None) {
-            everywhere.extend((!admits(&cycle)).then(|| (index, "the pod is gated".to_owned())));
+            let awaited = || self.profile.plugins[index].awaited.as_ref().and_then(|awaited| awaited(&cycle));
+            everywhere.extend(
+                (!admits(&cycle))
+                    .then(|| (index, awaited().unwrap_or_else(|| "the pod is gated".to_owned()))),
+            );
         }
         for (index, cycle, pre_filter) in
             self.each(Stage::PreFilter, |plugin| &plugin.pre_filter, Some(shared))
@@ -110,7 +114,9 @@ impl Run<'_> {
             nodes.plugin = index;
             let outcome = pre_filter(&cycle, slots.of(index), &mut nodes);
             shared.prefiltered(index);
-            if let Err(no) = outcome {
+            if let Err(no) = outcome
+                && everywhere.iter().all(|(gater, _)| *gater != index)
+            {
                 everywhere.push((
                     index,
                     self.profile.failure(Stage::PreFilter, index, no).into_reason().to_string(),
@@ -123,6 +129,7 @@ impl Run<'_> {
                 filter(&cycle, slots.of(index), &mut nodes);
             }
         }
+        everywhere.extend(nodes.error);
         found.note(nodes.refusals);
         found
     }

@@ -51,6 +51,7 @@ type OnPod<R> = Option<Box<dyn Fn(&Cycle) -> R>>;
 type OnNodes<R> = Option<Box<dyn Fn(&Cycle, &mut Slot, &mut Candidates) -> R>>;
 type OnNode<R> = Option<Box<dyn Fn(&Cycle, &mut Slot, &Node) -> R>>;
 type OnDiagnosis = Option<Box<dyn Fn(&Cycle, &mut Slot, &Diagnosis) -> Option<String>>>;
+type OnState<R> = Option<Box<dyn Fn(&Cycle, &mut Slot) -> R>>;
 type OnScores = Option<Box<dyn Fn(&Cycle, &mut Slot, &mut Scores)>>;
 type OnDryRun = Option<Rc<dyn Fn(&mut dyn DryRun, &NodeSet, Option<NodeId>, usize) -> Preemption>>;
 type OnDroppedNode = Option<Box<dyn Fn(&Cycle, &mut Slot, NodeId) -> Vec<Obstacle>>>;
@@ -80,6 +81,7 @@ pub(crate) struct Instance {
     /// Whether the plugin may have refused the changed node before the change.
     pub(super) is_news: OnChange,
     pub(super) pre_enqueue: OnPod<bool>,
+    pub(super) awaited: OnPod<Option<String>>,
     pub(super) queue_sort: OnPod<Rank>,
     pub(super) pre_filter: OnNodes<Result<(), Rejection>>,
     pub(super) filter: OnNodes<()>,
@@ -89,6 +91,8 @@ pub(crate) struct Instance {
     pub(super) narrow: OnNodes<()>,
     pub preempt: OnDryRun,
     pub(super) post_filter: OnDiagnosis,
+    pub(super) lifts_refusal: OnState<bool>,
+    pub(super) detail: OnState<Option<String>>,
     pub(super) score: OnScores,
     pub(super) reserve: OnNode<Result<(), Rejection>>,
     pub(super) unreserve: OnNode<()>,
@@ -177,6 +181,7 @@ impl<P: Plugin> Stages<P> {
         P: PreEnqueue,
     {
         self.hook(|hooks, plugin| hooks.pre_enqueue = Some(Box::new(move |cycle| plugin.admits(cycle))))
+            .hook(|hooks, plugin| hooks.awaited = Some(Box::new(move |cycle| plugin.awaited(cycle))))
     }
 
     /// Takes part as [`QueueSort`].
@@ -199,6 +204,21 @@ impl<P: Plugin> Stages<P> {
                     .map(|prepared| slot.set((!cycle.has_just_skipped()).then_some(prepared)))
             }));
         })
+    }
+
+    /// Takes part as [`PostFilter`].
+    pub fn post_filter(self) -> Self
+    where
+        P: PostFilter,
+    {
+        self.hook(stage!(@closure post_filter))
+            .hook(|hooks, it| {
+                hooks.lifts_refusal =
+                    Some(Box::new(move |cycle, slot| slot.with(|state| it.lifts_refusal(cycle, state))))
+            })
+            .hook(|hooks, it| {
+                hooks.detail = Some(Box::new(move |cycle, slot| slot.with(|state| it.detail(cycle, state))))
+            })
     }
 
     /// Takes part as [`Score`].
@@ -226,7 +246,8 @@ impl<P: Plugin> Stages<P> {
             .hook(|hooks, plugin| hooks.books_for = Some(Box::new(move |cycle| plugin.books_for(cycle))))
     }
 
-    pub(crate) fn idle_at(self, stages: &'static [Stage]) -> Self {
+    /// Lets a file name it at stages where it does nothing, as one written for kube-scheduler's namesake may.
+    pub fn idle_at(self, stages: &'static [Stage]) -> Self {
         self.hook(|hooks, _| hooks.idle_at = stages)
     }
 
@@ -296,7 +317,7 @@ impl<P: Plugin> Stages<P> {
     stage!(Explain: explain);
     stage!(PreBind: pre_bind);
     stage!(Filter: filter);
-    stage!(PostFilter: post_filter);
+
     stage!(Permit: permit);
     stage!(Bind: bind);
     stage!(PostBind: post_bind);

@@ -27,8 +27,8 @@ pub use gang::{DisruptionMode, Gang, GangOutcome, GangPolicy, Gangs};
 pub(crate) use hooks::{Instance, Precedence};
 pub use hooks::{Stage, Stages};
 pub use plugin_cache::{
-    Effects, Expand, Hooks, Listings, Make, PluginCache, PluginCaches, Report, Serve, Tick, WatchObjects,
-    WatchPods,
+    Attempt, Effects, Expand, Hooks, Listings, Make, PluginCache, PluginCaches, Report, Serve, Tick,
+    WatchAttempts, WatchObjects, WatchPods,
 };
 pub(crate) use preemption::{Cost, Dependence, DryRun, Need, Preempt, Preemption, Shortlist, Victims};
 pub(crate) use profile::{Profile, Rejected, Run};

@@ -15,7 +15,7 @@ use serde_json::Value;
 
 use super::{Gang, Gangs, Handle, Reason, Rejection, Service, Setup, Task};
 use crate::answers::Pool;
-use crate::cache::{FollowSnapshot, Snapshot};
+use crate::cache::{FollowSnapshot, Snapshot, Supply};
 use crate::document::FieldError;
 use crate::metrics::Samples;
 use crate::model::{
@@ -44,6 +44,11 @@ pub trait WatchObjects {
     /// An object's latest version, or `None` once it is gone. By then a later one may have taken its name.
     fn set(&mut self, id: &ObjectRef, object: Option<&CustomObject>, out: &mut Effects);
 
+    /// Why an object from a file could not be read. A cluster's have been validated.
+    fn check(&self, _object: &CustomObject) -> Result<(), FieldError> {
+        Ok(())
+    }
+
     /// [`Listings`] has news of one of its kinds.
     fn listing_changed(&mut self, _kind: &'static ApiKind, _out: &mut Effects) {}
 }
@@ -60,6 +65,22 @@ pub trait WatchPods {
 
     /// Called even if the watch missed the deletion.
     fn pod_deleted(&mut self, uid: &Uid, out: &mut Effects);
+}
+
+/// Hears how each scheduling cycle ends.
+pub trait WatchAttempts {
+    /// For a gang it is called for each member.
+    fn attempted(&mut self, pod: &Arc<Pod>, attempt: Attempt, out: &mut Effects);
+}
+
+/// How a scheduling cycle ended.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Attempt {
+    /// The pod was reserved or turned back.
+    Over,
+    /// It was turned back with the rest of its gang, which cannot start.
+    GangRejected,
 }
 
 /// Does work in its own time.
@@ -113,7 +134,9 @@ pub struct Effects {
     pub now: Moment,
     /// False while pods, nodes or workloads are being listed.
     pub is_synced: bool,
-    /// Pods to rank afresh and try again. For one that waits at prebind, the plugin is called again.
+    /// Whether there is no cluster: writes succeed, but no watch shows them and no controller acts on them.
+    pub is_simulated: bool,
+    /// Pods to gate and rank afresh, and try again. For one that waits at prebind, the plugin is called again.
     pub activate: Vec<Uid>,
     /// Each wakes the unschedulable pods that it may help.
     pub changes: Vec<Change>,
@@ -134,6 +157,8 @@ pub struct PluginCaches {
     pub(crate) watch_objects: All<dyn WatchObjects>,
     pub(crate) watch_pods: All<dyn WatchPods>,
     pub(crate) follow_snapshot: All<dyn FollowSnapshot>,
+    pub(crate) watch_attempts: All<dyn WatchAttempts>,
+    pub(crate) supply: All<dyn Supply>,
     pub(crate) tick: All<dyn Tick>,
     pub(crate) report: All<dyn Report>,
     pub(crate) serve: All<dyn Serve>,
@@ -164,6 +189,7 @@ macro_rules! hooks {
 
 impl<C: 'static> Hooks<'_, C> {
     hooks!(watch_objects: WatchObjects, watch_pods: WatchPods, follow_snapshot: FollowSnapshot, gangs: Gangs);
+    hooks!(watch_attempts: WatchAttempts, supply: Supply);
     hooks!(tick: Tick, report: Report, serve: Serve, expand: Expand);
 }
 

@@ -1,5 +1,6 @@
 //! A profile, and running its plugins stage by stage.
 
+use std::cell::Cell;
 use std::time::Duration;
 
 use super::cycle::SharedState;
@@ -21,6 +22,8 @@ pub(crate) struct Profile {
     /// The plugins that are off though the profile does not disable them by name, and who needs each.
     pub lacks: Vec<(&'static str, NeededBy)>,
     pub is_simulated: bool,
+    /// The steps that its plugins have spent on searches of their own, in this decision.
+    pub steps_spent: Cell<usize>,
 }
 
 /// Why a stage ended an attempt.
@@ -118,15 +121,37 @@ impl Run<'_> {
     }
 
     pub(super) fn cycle(&self, plugin: &Instance) -> Cycle<'_> {
-        let Self { pod, snapshot, signals, now, first_queued, profile: &Profile { is_simulated, .. } } =
-            *self;
-        Cycle { pod, snapshot, plugin: plugin.name, signals, shared: None, now, first_queued, is_simulated }
+        let Self {
+            pod,
+            snapshot,
+            signals,
+            now,
+            first_queued,
+            profile: &Profile { is_simulated, ref steps_spent, .. },
+        } = *self;
+        Cycle {
+            pod,
+            snapshot,
+            plugin: plugin.name,
+            signals,
+            steps_spent,
+            shared: None,
+            now,
+            first_queued,
+            is_simulated,
+        }
     }
 
     /// The first plugin that keeps the pod out of the queue.
     pub(crate) fn gate(&self) -> Option<usize> {
         let mut plugins = self.each(Stage::PreEnqueue, |plugin| &plugin.pre_enqueue, None);
         plugins.find(|(_, cycle, admits)| !admits(cycle)).map(|(index, ..)| index)
+    }
+
+    /// What the pod waits for, if a plugin that can say so keeps it out of the queue.
+    pub(crate) fn awaited(&self) -> Option<String> {
+        let plugin = &self.profile.plugins[self.gate()?];
+        plugin.awaited.as_ref()?(&self.cycle(plugin))
     }
 
     pub(crate) fn rank(&self) -> Rank {
@@ -252,7 +277,23 @@ impl Run<'_> {
             .filter_map(|(index, cycle, post_filter)| post_filter(&cycle, state.slots.of(index), diagnosis))
             .chain(on_preemption)
             .collect();
-        if notes.is_empty() { diagnosis.to_string() } else { format!("{diagnosis} {}", notes.join(", ")) }
+        let message = if notes.is_empty() {
+            diagnosis.to_string()
+        } else {
+            format!("{diagnosis} {}", notes.join(", "))
+        };
+        self.with_details(state, message)
+    }
+
+    pub(crate) fn with_details(&self, state: &mut CycleState, message: String) -> String {
+        let plugins = self.active(Stage::PostFilter, |plugin| &plugin.detail, &state.shared);
+        let details = plugins.filter_map(|(index, cycle, detail)| detail(&cycle, state.slots.of(index)));
+        details.fold(message, |message, detail| format!("{}. {detail}", message.trim_end_matches('.')))
+    }
+
+    pub(crate) fn lifts_refusal(&self, state: &mut CycleState) -> bool {
+        let mut plugins = self.active(Stage::PostFilter, |plugin| &plugin.lifts_refusal, &state.shared);
+        plugins.any(|(index, cycle, lifts)| lifts(&cycle, state.slots.of(index)))
     }
 
     pub(crate) fn score(

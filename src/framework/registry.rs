@@ -78,13 +78,11 @@ impl Registry {
         self.entries.iter().map(|entry| (entry.name, entry.needed_by))
     }
 
-    pub(crate) fn build(
-        &self,
-        name: &str,
-        args: &Value,
-        setup: &mut Setup,
-    ) -> Option<Result<Instance, FieldError>> {
-        self.entries.iter().find(|entry| entry.name == name).map(|entry| (entry.build)(args, setup))
+    pub(crate) fn build(&self, name: &str, args: &Value, setup: &mut Setup) -> Result<Instance, FieldError> {
+        let entry = self.entries.iter().find(|entry| entry.name == name);
+        let entry =
+            entry.ok_or_else(|| FieldError::new("", document::unknown("plugin", name, &self.names())))?;
+        (entry.build)(args, setup)
     }
 }
 

@@ -39,10 +39,15 @@ pub trait Plugin: Sized + 'static {
     }
 }
 
-/// Keeps a pod out of the queue. It is asked again whenever the pod changes.
+/// Keeps a pod out of the queue. It is asked again whenever the pod changes or a plugin cache activates it.
 pub trait PreEnqueue: Plugin {
     /// Whether the pod may be tried.
     fn admits(&self, cycle: &Cycle) -> bool;
+
+    /// What a pod that it does not admit waits for. Only `explain`, `simulate` and the page show it.
+    fn awaited(&self, _cycle: &Cycle) -> Option<String> {
+        None
+    }
 }
 
 /// Orders the queue. All profiles must use the same one.
@@ -73,6 +78,16 @@ pub trait Narrow: Plugin {
 pub trait PostFilter: Plugin {
     /// Returns a sentence to add to the pod's message, if it has one.
     fn post_filter(&self, cycle: &Cycle, state: &Self::State, diagnosis: &Diagnosis) -> Option<String>;
+
+    /// Whether `post_filter` is about to lift the refusal, so that nobody should be evicted yet.
+    fn lifts_refusal(&self, _cycle: &Cycle, _state: &Self::State) -> bool {
+        false
+    }
+
+    /// A sentence for the very end of the message. Unlike the others, this is asked for a gang's member too.
+    fn detail(&self, _cycle: &Cycle, _state: &Self::State) -> Option<String> {
+        None
+    }
 }
 
 /// Ranks the nodes, when more than one is left.

@@ -120,8 +120,14 @@ impl Change {
         Self { plugin: Some(name), ..Self::of(Changes::CUSTOM) }
     }
 
+    /// Says which watched object it is about.
+    #[must_use]
+    pub fn about(self, object: &ObjectRef) -> Self {
+        Self { object: Some(object.clone()), ..self }
+    }
+
     pub(crate) fn to(object: &ObjectRef, kinds: Changes) -> Self {
-        Self { object: Some(object.clone()), ..Self::of(kinds) }
+        Self::of(kinds).about(object)
     }
 
     pub(crate) fn is_about_a_pod_whose_node_is_gone(&self) -> bool {

@@ -2,6 +2,7 @@
 
 mod change;
 mod custom;
+mod devices;
 mod gang;
 mod intern;
 mod node;
@@ -21,13 +22,15 @@ pub use change::{Change, Changes};
 pub(crate) use change::{PodSignature, QueueingHint};
 pub use custom::Table;
 pub use custom::{ApiKind, CustomEvent, CustomObject, ObjectRef, Scope};
+pub use devices::{ClaimStatuses, ContainerRequest, PodResourceClaim};
 pub use gang::{GangId, Headcount, Rank};
 pub use intern::{Shared, Symbol};
 pub(crate) use node::Features;
-pub(crate) use node::{CORDON, Effect, Taint, Toleration};
-pub use node::{Node, NodeId};
+pub(crate) use node::{CORDON, Effect};
+pub use node::{Node, NodeId, Taint, Toleration};
 pub use object::Workload;
 pub(crate) use object::{Kind, Namespace, Object, ObjectId, WatchEvent};
+pub use placement::NodeSelector;
 pub(crate) use placement::{
     AffinityRole, AffinityTerm, NamespaceScope, NodeAffinity, NodeTerm, PodQuery, Spread, SpreadRule,
 };
@@ -36,8 +39,8 @@ pub(crate) use pod::{HostPort, Owner};
 pub use quantity::Quantity;
 pub use report::Event;
 pub(crate) use report::{Condition, ConditionWrite, EventKind, PendingStatus, PodEvent};
-pub use resources::{CPU, MEMORY, PODS, Resources, format_amount};
-pub(crate) use resources::{ScoringRequests, format_roughly, is_extended, is_optional};
+pub use resources::{CPU, MEMORY, PODS, Resources, format_amount, is_extended};
+pub(crate) use resources::{ScoringRequests, format_roughly, is_optional};
 pub(crate) use selector::{HOSTNAME_LABEL, ZONE_LABEL};
 pub use selector::{Labels, Selector};
 pub(crate) use selector::{Requirement, Test};

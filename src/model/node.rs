@@ -93,12 +93,21 @@ pub(crate) enum Effect {
     Unknown,
 }
 
+/// A node's taint, or a device's.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Deserialize)]
 #[serde(default)]
-pub(crate) struct Taint {
-    pub key: Symbol,
-    pub value: Symbol,
-    pub effect: Effect,
+pub struct Taint {
+    pub(crate) key: Symbol,
+    pub(crate) value: Symbol,
+    pub(crate) effect: Effect,
+}
+
+impl Taint {
+    /// Whether it keeps off what has only these tolerations.
+    pub fn repels(&self, tolerations: &[Toleration]) -> bool {
+        matches!(self.effect, Effect::NoSchedule | Effect::NoExecute)
+            && !tolerations.iter().any(|it| it.tolerates(self))
+    }
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Deserialize)]
@@ -113,9 +122,10 @@ enum Operator {
     Unknown,
 }
 
+/// A pod's toleration, or a device request's.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Deserialize)]
 #[serde(default)]
-pub(crate) struct Toleration {
+pub struct Toleration {
     key: Symbol,
     operator: Operator,
     value: Symbol,

@@ -3,7 +3,7 @@
 use std::sync::LazyLock;
 
 use super::intern::Interner;
-use super::{Labels, Pod, Requirement, Selector, Shared, Symbol, Test};
+use super::{Labels, Node, Pod, Requirement, Selector, Shared, Symbol, Test};
 
 /// One alternative of a node affinity. With no requirement at all it matches no node.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
@@ -16,6 +16,19 @@ pub(crate) struct NodeTerm {
 impl NodeTerm {
     pub(crate) fn is_empty(&self) -> bool {
         self.labels.is_empty() && self.names.is_empty()
+    }
+}
+
+/// Terms of which a node must match one. It is read from a `NodeSelector`.
+#[derive(Clone, Debug, PartialEq, Eq, serde::Deserialize)]
+#[serde(from = "super::wire::RequiredNodes")]
+pub struct NodeSelector(pub(crate) Vec<NodeTerm>);
+
+impl NodeSelector {
+    /// Whether the node matches a term.
+    pub fn matches(&self, node: &Node) -> bool {
+        let has_name = |term: &NodeTerm| term.names.iter().all(|test| test.passes(Some(&node.name)));
+        self.0.iter().any(|term| !term.is_empty() && term.labels.matches(&node.labels) && has_name(term))
     }
 }
 

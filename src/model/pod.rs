@@ -8,13 +8,27 @@ use serde::Deserialize;
 
 use super::intern::Interner;
 use super::{
-    AffinityTerm, Condition, Effect, Features, Kind, Labels, Moment, NodeAffinity, ObjectRef, PODS, PodQuery,
-    Resources, ScoringRequests, Selector, Shared, Spread, Symbol, Taint, Toleration, Volumes,
+    AffinityTerm, ClaimStatuses, Condition, ContainerRequest, Effect, Features, Kind, Labels, Moment,
+    NodeAffinity, ObjectRef, PODS, PodQuery, PodResourceClaim, Resources, ScoringRequests, Selector, Shared,
+    Spread, Symbol, Taint, Toleration, Volumes,
 };
 
 /// An object's identity. Names are reused; this never is.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Deserialize)]
+#[serde(from = "CompactString")]
 pub struct Uid(Arc<str>);
+
+impl From<CompactString> for Uid {
+    fn from(text: CompactString) -> Self {
+        Self::new(&text)
+    }
+}
+
+impl serde::Serialize for Uid {
+    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.serialize_str(&self.0)
+    }
+}
 
 impl Uid {
     /// A UID as the API server writes it.
@@ -98,6 +112,8 @@ pub struct Pod {
     pub spec: Shared<PodSpec>,
     /// The volumes that limit where it can run.
     pub volumes: Volumes,
+    /// The ResourceClaims that were made for it.
+    pub claim_statuses: ClaimStatuses,
     /// Its node, once the API server shows it bound.
     pub node_name: Option<Symbol>,
     /// Whether it is being deleted.
@@ -192,6 +208,7 @@ impl Pod {
             && self.owner == other.owner
             && self.first_owner == other.first_owner
             && self.volumes == other.volumes
+            && self.claim_statuses == other.claim_statuses
     }
 }
 
@@ -214,8 +231,10 @@ pub struct PodSpec {
     /// Why berth must not bind this pod, if it needs something that berth lacks.
     pub(crate) unsupported: Option<String>,
     pub(crate) requests: Resources,
-    /// The extended resources that its regular containers name in their requests, in any amount.
-    pub extended_resources: Vec<Symbol>,
+    /// Its containers' requests for the resources that devices and extenders can serve.
+    pub container_requests: Vec<ContainerRequest>,
+    /// Its `resourceClaims`.
+    pub resource_claims: Vec<PodResourceClaim>,
     /// How the pod counts in NodeResourcesFit's score once it is on a node.
     pub(crate) scoring_placed: ScoringRequests,
     /// How it counts in that score while it is the pod being scheduled.
@@ -254,7 +273,7 @@ impl PodSpec {
     }
 
     pub(crate) fn is_repelled_by(&self, taint: &Taint) -> bool {
-        matches!(taint.effect, Effect::NoSchedule | Effect::NoExecute) && !self.tolerates(taint)
+        taint.repels(&self.tolerations)
     }
 }
 

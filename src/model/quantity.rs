@@ -22,6 +22,11 @@ impl Quantity {
         i64::try_from(self.0).unwrap_or(i64::MAX)
     }
 
+    /// In thousandths.
+    pub fn thousandths(self) -> u128 {
+        self.0
+    }
+
     /// In whole units, rounded up.
     pub fn units(self) -> i64 {
         i64::try_from(self.0.div_ceil(1000)).unwrap_or(i64::MAX)

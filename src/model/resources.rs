@@ -22,7 +22,7 @@ pub(crate) fn is_optional(resource: &str) -> bool {
 }
 
 /// Whether a third party defines this resource.
-pub(crate) fn is_extended(resource: &str) -> bool {
+pub fn is_extended(resource: &str) -> bool {
     resource.contains('/') && !resource.contains("kubernetes.io/") && !resource.starts_with("requests.")
 }
 

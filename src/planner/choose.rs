@@ -73,6 +73,10 @@ impl Txn<'_> {
         }
 
         let run = self.cycle(queued);
+        if let Some((plugin, message)) = &nodes.error {
+            let name = run.profile.plugins[*plugin].name;
+            return Err(NoNode::Other(Failure::error(format!("running {name:?} filter plugin: {message}"))));
+        }
         if !nodes.nodes().is_empty() {
             if queued.yields {
                 let contested = self.others.contested(&queued.pod, nodes.nodes(), run.snapshot);
@@ -126,7 +130,7 @@ impl Txn<'_> {
         }
     }
 
-    /// Books the volumes and IPs of the nominated pods that these have to respect, if these need any too.
+    /// Books the volumes, IPs and devices of the nominated pods that these have to respect, if these need any too.
     pub(super) fn book_for_rivals(&mut self, members: &[QueuedPod]) {
         if self.snapshot().nominations().by_node().next().is_none() {
             return;
@@ -164,12 +168,12 @@ impl Txn<'_> {
         if !self.overbooked.is_empty()
             && let Some(booker) = self.cycle(queued).bookers().next()
         {
-            let retry_on = Changes::ROOM_FREED | Changes::STORAGE;
+            let retry_on = Changes::ROOM_FREED | Changes::STORAGE | Changes::CUSTOM;
             nodes.plugin =
                 self.profiles[queued.profile].plugins.iter().position(|it| it.name == booker).unwrap_or(0);
             nodes.reject(
                 &self.overbooked,
-                Reason::new("node(s) had their storage or IPs kept for a pending pod", retry_on),
+                Reason::new("node(s) had their storage, IPs or devices kept for a pending pod", retry_on),
             );
         }
         let snapshot = self.snapshot();

@@ -9,7 +9,7 @@ use super::dry_run::{Search, total};
 use super::{Planner, QueuedPod, Txn};
 use crate::cache::{NodeSet, Nomination, Progress};
 use crate::framework::{Cost, Diagnosis, DryRun, Need, Shortlist, Victims};
-use crate::model::{Change, Changes, Moment, NodeId, PODS, Pod, PodSpec, Shared, Symbol};
+use crate::model::{Change, Changes, Moment, NodeId, PODS, Pod, Symbol};
 
 /// Shortfalls are in millionths of a request.
 const WHOLE: u64 = 1_000_000;
@@ -63,12 +63,11 @@ impl Txn<'_> {
         blocked: &mut NodeSet,
     ) -> Option<(NodeId, Victims)> {
         let snapshot = self.snapshot();
-        let needs = queued.pod.spec.requests.iter().chain([(&*PODS, 1)]);
-        let needs: Vec<_> = needs.map(|(name, amount)| (snapshot.column(name), amount as f64)).collect();
+        let (lacks, places) = (snapshot.lacks(&queued.pod), snapshot.column(&PODS));
         let held_before = queued.nominated.as_ref().and_then(|name| snapshot.node_named(name));
         let distance = |node: NodeId| {
-            let parts = needs.iter().map(|(column, amount)| 1.0 - column.free_on(node) as f64 / amount);
-            let shortfall = (parts.fold(0.0, f64::max).min(1.0) * WHOLE as f64) as u64;
+            let lack = if places.free_on(node) == 0 { 1.0 } else { lacks.on(node).fold(0.0, f64::max) };
+            let shortfall = (lack * WHOLE as f64) as u64;
             shortfall + if Some(node) == held_before { 1 } else { WORTH_MOVING }
         };
         let mut nearest: BinaryHeap<_> = nodes.iter().map(|node| Reverse((distance(node), node))).collect();
@@ -106,15 +105,31 @@ impl Planner {
     /// For each node of a hold, how much of the room there has yet to come free.
     pub(super) fn shortfalls(&self, hold: &[Nomination]) -> BTreeMap<Symbol, u64> {
         let mut by_node = BTreeMap::<_, Vec<_>>::new();
-        hold.iter().for_each(|it| by_node.entry(it.node.clone()).or_default().push(&it.pod.spec));
-        let on_node = |(name, specs): (Symbol, Vec<&Shared<PodSpec>>)| {
-            let node = self.snapshot().node_named(&name);
+        hold.iter().for_each(|it| by_node.entry(it.node.clone()).or_default().push(&it.pod));
+        let snapshot = self.snapshot();
+        let on_node = |(name, pods): (Symbol, Vec<&Arc<Pod>>)| {
+            let node = snapshot.node_named(&name);
             let lack = |resource: &Symbol| {
-                let wanted = specs.iter().map(|spec| i128::from(spec.takes(resource))).sum();
-                shortfall(node.map_or(0, |node| self.snapshot().headroom(node, resource)), wanted)
+                let wanted = pods.iter().map(|pod| i128::from(pod.spec.takes(resource))).sum();
+                shortfall(node.map_or(0, |node| snapshot.headroom(node, resource)), wanted)
             };
-            let resources = specs.iter().take(1).flat_map(|spec| spec.requests.iter()).map(|(name, _)| name);
-            (name, resources.chain([&*PODS]).map(lack).max().unwrap_or(0))
+            let is_listed = |resource: &&Symbol| {
+                !snapshot.is_supplied(resource) || node.is_some_and(|it| snapshot.column(resource).offers(it))
+            };
+            let resources = pods
+                .iter()
+                .take(1)
+                .flat_map(|pod| pod.spec.requests.iter())
+                .map(|(name, _)| name)
+                .filter(is_listed);
+            let devices = pods.iter().take(1).flat_map(|pod| snapshot.supplied_requests(pod)).filter_map(
+                |(resource, amount)| {
+                    let (_, free) = Some(snapshot.supplied_amounts(&resource)?.on(node?))
+                        .filter(|(total, _)| *total > 0)?;
+                    Some(shortfall(free.into(), i128::from(amount) * pods.len() as i128))
+                },
+            );
+            (name, resources.chain([&*PODS]).map(lack).chain(devices).max().unwrap_or(0))
         };
         by_node.into_iter().map(on_node).collect()
     }

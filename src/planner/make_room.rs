@@ -59,6 +59,7 @@ impl Txn<'_> {
         let outlasted = if has_stalled { Some(before.gained_at) } else { before.outlasted };
 
         let (start, mut txn) = (self.savepoint(), self.nested());
+        txn.count_on_releases();
         txn.arrange(unit, Goal::Hold(outlasted)).ok().filter(|()| txn.resource_gap(unit).is_none())?;
         let placements: Vec<_> = txn.placed_since(start).cloned().collect();
         drop(txn);
@@ -84,10 +85,15 @@ impl Txn<'_> {
             leaving.extend(victims.map(|victim| victim.uid.clone()));
         }
         let (start, mut txn) = (self.savepoint(), self.nested());
+        txn.count_on_releases();
         leaving.iter().for_each(|uid| txn.remove(uid));
         txn.arrange(unit, Goal::Evict).ok()?;
         let placements: Vec<_> = txn.placed_since(start).cloned().collect();
-        let frees_room = !leaving.is_empty() || placements.iter().any(|it| !it.victims.pods.is_empty());
+        let awaits_a_release =
+            txn.cache.has_releases_pending() && earlier.iter().any(|it| it.basis == Basis::Preemption);
+        let frees_room = awaits_a_release
+            || !leaving.is_empty()
+            || placements.iter().any(|it| !it.victims.pods.is_empty());
         frees_room.then(|| txn.reprieve(unit, placements, start))
     }
 

@@ -68,6 +68,9 @@ pub(crate) struct Planner {
     /// The steps that each decision starts with.
     pub budget: i64,
     steps_left: i64,
+    /// Of the steps that plugins have spent, those that `steps_left` has been charged with.
+    plugin_steps: usize,
+    is_making_room: bool,
 }
 
 impl Planner {
@@ -78,7 +81,7 @@ impl Planner {
         seed: u64,
         metrics: Arc<Metrics>,
     ) -> Self {
-        let cache = Cache::followed_by(caches.follow_snapshot.clone());
+        let cache = Cache::new(caches.follow_snapshot.clone(), caches.supply.clone());
         let rng = RefCell::new(Xoshiro256PlusPlus::seed_from_u64(seed));
         let (others, failed_nodes, signals, ranking, overbooked, undo_log, steps_left) = Default::default();
         Self {
@@ -96,6 +99,8 @@ impl Planner {
             overbooked,
             undo_log,
             budget: txn::BUDGET,
+            plugin_steps: 0,
+            is_making_room: false,
             steps_left,
         }
     }

@@ -80,9 +80,9 @@ pub(crate) struct OtherSchedulers {
     pub has_news: bool,
 }
 
-/// Every resource that a pod takes, itself included.
-fn needs(spec: &PodSpec) -> impl Iterator<Item = (&Symbol, i64)> {
-    spec.requests.iter().chain([(&*PODS, 1)])
+/// Every resource that a pod takes from its node, itself included.
+fn needs<'a>(spec: &'a PodSpec, snapshot: &'a Snapshot) -> impl Iterator<Item = (&'a Symbol, i64)> {
+    spec.requests.iter().filter(|(name, _)| !snapshot.is_supplied(name)).chain([(&*PODS, 1)])
 }
 
 /// Only the rules that every scheduler keeps, so it errs towards more nodes.
@@ -196,7 +196,8 @@ impl OtherSchedulers {
         let Some(&(node, _)) = change.node.as_ref().filter(|_| frees_room) else { return };
         let mut woken = Vec::new();
         for (spec, template) in &mut self.templates {
-            if needs(spec).all(|(resource, amount)| amount <= snapshot.column(resource).free_on(node))
+            if needs(spec, snapshot)
+                .all(|(resource, amount)| amount <= snapshot.column(resource).free_on(node))
                 && !allowed(spec, [node].into_iter().collect(), snapshot).is_empty()
             {
                 template.room_appeared = Some(now);
@@ -258,20 +259,22 @@ impl OtherSchedulers {
             return overfilled;
         }
         let own: Vec<_> =
-            needs(&pod.spec).map(|(name, amount)| (name, snapshot.column(name), amount)).collect();
+            needs(&pod.spec, snapshot).map(|(name, amount)| (name, snapshot.column(name), amount)).collect();
         // By node, and then by resource of `own`.
         let mut taken = vec![0i64; among.width() * own.len()];
         for (spec, template) in self.templates.iter().filter(|(_, template)| template.active > 0) {
             let theirs: Vec<_> =
-                needs(spec).map(|(name, amount)| (name, snapshot.column(name), amount)).collect();
+                needs(spec, snapshot).map(|(name, amount)| (name, snapshot.column(name), amount)).collect();
             let amounts: Vec<i64> = own.iter().map(|(name, ..)| spec.takes(name)).collect();
             let wants_a_port =
                 spec.host_ports.iter().any(|port| pod.spec.host_ports.iter().any(|it| it.clashes_with(port)));
+            // There is no telling which devices its scheduler would pick.
+            let wants_devices = snapshot.needs_devices(spec) && snapshot.needs_devices(&pod.spec);
             for node in allowed(spec, among.clone().without(&overfilled), snapshot).iter() {
                 let count = theirs.iter().fold(template.active, |count, (name, column, amount)| {
                     count.min(column.free_on(node).saturating_add(unseen(node, name)) / amount)
                 });
-                let mut is_short = wants_a_port;
+                let mut is_short = wants_a_port || wants_devices;
                 let taken = &mut taken[node.index() * own.len()..];
                 for (((_, column, wanted), each), taken) in own.iter().zip(&amounts).zip(taken) {
                     *taken = taken.saturating_add(each.saturating_mul(count));

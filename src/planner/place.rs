@@ -9,7 +9,7 @@ use super::dry_run::Search;
 use super::holds::Blocked;
 use super::{Failure, QueuedPod, Status, Txn, Unit};
 use crate::cache::NodeSet;
-use crate::framework::{Choice, CycleState, Diagnosis, Preemption, Shortlist, Victims};
+use crate::framework::{Candidates, Choice, CycleState, Diagnosis, Preemption, Shortlist, Victims};
 use crate::model::{Headcount, Moment, NodeId, Symbol};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -184,7 +184,10 @@ impl Txn<'_> {
                         }
                     }
                 };
-                found.ok_or_else(|| (None, self.refusal(&queued, &diagnosis, diagnosis.to_string())))?
+                found.ok_or_else(|| {
+                    let message = self.cycle(&queued).with_details(&mut state, diagnosis.to_string());
+                    (None, self.refusal(&queued, &diagnosis, message))
+                })?
             }
         };
         if goal == Goal::Evict {
@@ -236,7 +239,15 @@ impl Txn<'_> {
         let mut started = self.now();
         let nominated = queued.nominated.as_ref().filter(|_| queued.has_preempted);
         let nominated = nominated.and_then(|it| self.snapshot().node_named(it));
-        let preemption = self.preempt(queued, diagnosis, nominated, &mut Shortlist::default(), true);
+        let preemption = if self.cycle(queued).lifts_refusal(state) {
+            None
+        } else if self.awaits_a_release(queued, diagnosis, nominated) {
+            Some(Preemption::Wait(
+                "preemption: not needed, as departed pods are about to give back enough.".to_owned(),
+            ))
+        } else {
+            self.preempt(queued, diagnosis, nominated, &mut Shortlist::default(), true)
+        };
         let awaits_victims = matches!(preemption, Some(Preemption::Wait(_)));
         let (status, note) = match preemption {
             Some(Preemption::Evict { node, victims }) => {
@@ -253,6 +264,27 @@ impl Txn<'_> {
         Failure { awaits_victims, ..self.refusal(queued, diagnosis, message) }
     }
 
+    /// A pod's devices come free a moment after it has gone. Evicting more pods meanwhile would be a waste.
+    fn awaits_a_release(
+        &mut self,
+        queued: &QueuedPod,
+        diagnosis: &Diagnosis,
+        nominated: Option<NodeId>,
+    ) -> bool {
+        let may_evict = || nominated.is_some() || self.snapshot().has_pods_below(queued.pod.priority());
+        if !self.cache.has_releases_pending() || !may_evict() || self.cycle(queued).bookers().next().is_none()
+        {
+            return false;
+        }
+        let (mut txn, mut state) = (self.nested(), CycleState::default());
+        txn.count_on_releases();
+        let mut nodes = Candidates::new(diagnosis.curable().iter().chain(nominated).collect());
+        txn.cycle(queued).pre_filter(&mut state, &mut nodes).is_ok() && {
+            txn.filter(queued, &mut state, &mut nodes);
+            !nodes.left.is_empty()
+        }
+    }
+
     pub(super) fn preempt(
         &mut self,
         queued: &QueuedPod,
@@ -265,12 +297,9 @@ impl Txn<'_> {
         let preempt = profile.plugins[profile.preemptor()?].preempt.clone()?;
         let (random, nodes) = (self.rng.borrow_mut().random::<u32>() as usize, diagnosis.curable());
         self.metrics.preemption_attempts.inc();
-        Some(preempt(
-            &mut Search::new(self.nested(), queued, &nodes, shortlist, is_last),
-            &nodes,
-            nominated,
-            random,
-        ))
+        let mut txn = self.nested();
+        txn.count_on_releases();
+        Some(preempt(&mut Search::new(txn, queued, &nodes, shortlist, is_last), &nodes, nominated, random))
     }
 
     fn lineup(&self, batch: &Batch) -> Lineup {

@@ -34,6 +34,8 @@ pub(super) enum Undo {
     Unreserve(Box<Reservation>),
     /// For a nominated pod, which takes no room.
     Unbook(Box<Reservation>),
+    /// Ends [`Txn::count_on_releases`].
+    StopMakingRoom,
     /// Only a record, which goes with the changes before it.
     Forget(Placement),
 }
@@ -52,6 +54,8 @@ pub(super) struct Txn<'a> {
 impl Planner {
     pub(super) fn begin(&mut self) -> Txn<'_> {
         (self.steps_left, self.overbooked) = (self.budget, NodeSet::default());
+        self.profiles.iter().for_each(|profile| profile.steps_spent.set(0));
+        self.plugin_steps = 0;
         Txn { start: self.undo_log.len(), planner: self }
     }
 
@@ -119,11 +123,22 @@ impl Txn<'_> {
 
     /// Starts a search with so many steps.
     pub(super) fn grant(&mut self, steps: i64) {
+        self.spend(0);
         self.planner.steps_left = steps;
     }
 
     pub(super) fn spend(&mut self, steps: usize) {
-        self.planner.steps_left -= steps as i64;
+        let so_far: usize = self.profiles.iter().map(|profile| profile.steps_spent.get()).sum();
+        let by_plugins = so_far - std::mem::replace(&mut self.planner.plugin_steps, so_far);
+        self.planner.steps_left -= (steps + by_plugins) as i64;
+    }
+
+    /// From here on, what departed pods have yet to give back counts as free.
+    pub(super) fn count_on_releases(&mut self) {
+        if !std::mem::replace(&mut self.planner.is_making_room, true) {
+            self.cache.tell(|it| it.making_room(true));
+            self.planner.undo_log.push(Undo::StopMakingRoom);
+        }
     }
 
     /// Has a pod take room on a node. No plugin books anything for it.
@@ -136,6 +151,7 @@ impl Txn<'_> {
     pub(super) fn remove(&mut self, uid: &Uid) {
         if let Some(placed) = self.snapshot().placed(uid).cloned() {
             self.planner.cache.unplace(uid);
+            self.cache.tell(|it| it.lifted(&placed.pod, true));
             self.planner.undo_log.push(Undo::Add(placed.pod, placed.node));
         }
     }
@@ -228,7 +244,14 @@ impl Txn<'_> {
         {
             match undo {
                 Undo::Remove(uid) => drop(planner.cache.unplace(&uid)),
-                Undo::Add(pod, node) => drop(planner.cache.place(pod, node)),
+                Undo::Add(pod, node) => {
+                    planner.cache.tell(|it| it.lifted(&pod, false));
+                    planner.cache.place(pod, node);
+                }
+                Undo::StopMakingRoom => {
+                    planner.is_making_room = false;
+                    planner.cache.tell(|it| it.making_room(false));
+                }
                 Undo::Restore(node) => drop(planner.cache.apply(Object::Node(node))),
                 Undo::Spare(pod) => planner.cache.set_evicting(&pod, false, planner.clock.now()),
                 Undo::Nominate(nomination) => planner.cache.nominations().insert(nomination),

@@ -136,8 +136,14 @@ impl Planner {
         let snapshot = self.snapshot();
         let nodes =
             snapshot.wanted_by(snapshot.nodes().clone().without(&snapshot.repelling(&pod.spec)), &pod.spec);
-        let needs = pod.spec.requests.iter().chain([(&*PODS, 1)]);
+        let needs =
+            pod.spec.requests.iter().filter(|(name, _)| !snapshot.is_supplied(name)).chain([(&*PODS, 1)]);
         let room = needs.map(|(resource, amount)| snapshot.totals(&nodes, resource).0 / i128::from(amount));
+        let room =
+            room.chain(snapshot.supplied_requests(pod).into_iter().filter_map(|(resource, amount)| {
+                let amounts = snapshot.supplied_amounts(&resource)?;
+                Some(nodes.iter().map(|node| i128::from(amounts.on(node).0 / amount.max(1))).sum())
+            }));
         let most = if is_one_to_a_node(pod, snapshot) { nodes.len() as i64 } else { i64::MAX };
         room.min().and_then(|room| room.try_into().ok()).unwrap_or(most).min(most)
     }

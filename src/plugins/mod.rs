@@ -2,6 +2,7 @@
 
 mod builtin;
 mod coscheduling;
+mod dynamic_resources;
 mod floating_ip;
 mod kube_cluster;
 mod open_local;
@@ -10,10 +11,6 @@ mod pod_spread;
 mod tests;
 
 use crate::framework::Registry;
-
-/// kube-scheduler's plugins that berth lacks, with what happens instead. A configuration may name them.
-pub(crate) const MISSING: [(&str, &str); 1] =
-    [("DynamicResources", "pods with resource claims stay Pending")];
 
 impl Default for Registry {
     /// berth's own plugins. The order and weights are kube-scheduler's.
@@ -33,6 +30,7 @@ impl Default for Registry {
             .with_default::<builtin::VolumeZone>(1)
             .with_default::<builtin::PodTopologySpread>(2)
             .with_default::<builtin::InterPodAffinity>(2)
+            .with_default::<dynamic_resources::DynamicResources>(1)
             .with_default::<builtin::DefaultPreemption>(1)
             .with_default::<builtin::BalancedAllocation>(1)
             .with_default::<builtin::ImageLocality>(1)

@@ -98,11 +98,10 @@ async fn kinds(config: &Config, connection: &Connection) -> Result<Vec<Finding>>
         if settled.insert(kind.resource()) {
             let mut needed = config.enabled().flat_map(|plugin| &plugin.prerequisites.crds);
             let (severity, effect) = match needed.find(|(needed, _)| *needed == kind) {
-                Some((_, file)) => (Severity::Problem, format!("create it from {file}")),
-                None => (Severity::Note, "only pods that use it will wait".to_owned()),
+                Some((_, file)) => (Severity::Problem, format!("create its CRD from {file}")),
+                None => (Severity::Note, "only pods that need it will wait".to_owned()),
             };
-            findings
-                .push(Finding(severity, format!("the CRD {} is not installed; {effect}", kind.resource())));
+            findings.push(Finding(severity, format!("{}; {effect}", kind.not_installed())));
         }
     }
     Ok(or_else_fine(findings, "every kind that the plugins read is installed"))

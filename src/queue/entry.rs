@@ -158,6 +158,10 @@ impl Entry {
         waits.iter().filter_map(|(wait, _)| wait.plugin)
     }
 
+    pub(crate) fn is_gated(&self) -> bool {
+        matches!(self.state, State::Gated(_))
+    }
+
     pub(crate) fn is_serving_back_off(&self) -> bool {
         matches!(self.state, State::Backoff { may_go_early: false })
     }

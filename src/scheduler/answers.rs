@@ -164,24 +164,31 @@ impl Scheduler {
         }
     }
 
+    /// What keeps the pod out of the queue, if the plugin that does can say.
+    pub(crate) fn awaited_by(&self, pod: &Uid) -> Option<Symbol> {
+        let entry = self.queue.get(pod).filter(|entry| entry.is_gated())?;
+        Some(Symbol::new(&self.planner.run(entry.profile, &entry.pod, self.planner.now()).awaited()?))
+    }
+
     fn pending_by_message(&self) -> (usize, Vec<PendingGroup>) {
         let [reserved, gated, untried] =
             ["Has a node, and is being bound.", "Held back by scheduling gates.", "Not tried yet."]
                 .map(Symbol::new);
-        let mut by_message: HashMap<&Symbol, Vec<&Pod>> = HashMap::default();
-        for pod in self.queue.entries().map(|entry| &*entry.pod) {
+        let mut by_message: HashMap<Symbol, Vec<&Pod>> = HashMap::default();
+        for entry in self.queue.entries() {
+            let (pod, awaited) = (&*entry.pod, self.awaited_by(&entry.pod.uid));
             let message = match () {
                 () if self.bindings.get(&pod.uid).is_some() => &reserved,
                 () if pod.spec.gated => &gated,
-                () => self.last_message(pod).unwrap_or(&untried),
+                () => awaited.as_ref().or_else(|| self.last_message(pod)).unwrap_or(&untried),
             };
-            by_message.entry(message).or_default().push(pod);
+            by_message.entry(message.clone()).or_default().push(pod);
         }
         let mut groups: Vec<_> = by_message.into_iter().collect();
-        groups.sort_unstable_by_key(|(message, pods)| (Reverse(pods.len()), *message));
+        groups.sort_unstable_by_key(|(message, pods)| (Reverse(pods.len()), message.clone()));
         let count = groups.iter().map(|(_, pods)| pods.len()).sum();
-        let group = |(message, pods): (&Symbol, Vec<&Pod>)| PendingGroup {
-            message: message.clone(),
+        let group = |(message, pods): (Symbol, Vec<&Pod>)| PendingGroup {
+            message,
             count: pods.len(),
             pods: pods.iter().take(MOST_PODS_IN_A_GROUP).map(ToString::to_string).collect(),
         };
@@ -206,9 +213,19 @@ impl Scheduler {
             let (allocatable, requested) = amounts.unzip();
             ResourceUsage { resource: resource.clone(), allocatable, requested }
         };
+        let supplied = snapshot.supplied_resources().into_iter().filter_map(|resource| {
+            let amounts =
+                snapshot.supplied_amounts(&resource).filter(|it| it.total.iter().any(|total| *total > 0))?;
+            let (allocatable, requested) = nodes
+                .iter()
+                .map(|(id, _)| amounts.on(*id))
+                .map(|(total, free)| (total, total - free))
+                .unzip();
+            Some(ResourceUsage { resource, allocatable, requested })
+        });
         Utilization {
             nodes: nodes.iter().map(|(_, node)| node.name.clone()).collect(),
-            resources: resources.into_iter().map(usage).collect(),
+            resources: resources.into_iter().map(usage).chain(supplied.take(MOST_RESOURCES)).collect(),
         }
     }
 }

@@ -214,8 +214,12 @@ impl Scheduler {
 
     /// Calls on plugin caches, and does what they ask.
     fn with_effects(&mut self, call: impl FnOnce(&Planner, &mut Effects)) {
-        let mut effects =
-            Effects { now: self.planner.now(), is_synced: self.is_synced(), ..Effects::default() };
+        let mut effects = Effects {
+            now: self.planner.now(),
+            is_synced: self.is_synced(),
+            is_simulated: self.planner.profiles.iter().any(|it| it.is_simulated),
+            ..Effects::default()
+        };
         call(&self.planner, &mut effects);
         for uid in &effects.activate {
             self.activate(uid);
@@ -265,8 +269,15 @@ impl Scheduler {
 
     fn activate(&mut self, uid: &Uid) {
         if let Some(entry) = self.queue.get(uid) {
-            let run = self.planner.run(entry.profile, &entry.pod, self.planner.now());
-            self.queue.activate(uid, run.rank(), run.now);
+            let (pod, profile) = (Arc::clone(&entry.pod), entry.profile);
+            let run = self.planner.run(profile, &pod, self.planner.now());
+            let (rank, gate) = (run.rank(), run.gate());
+            self.queue.apply(Arc::clone(&pod), profile, rank.clone(), gate, run.now);
+            self.queue.activate(uid, rank, run.now);
+            // It may stay gated for ever, so no room is kept for it.
+            if gate.is_some() {
+                self.drop_nomination(uid);
+            }
         }
     }
 

@@ -7,7 +7,7 @@ use std::time::Duration;
 use super::binding::Trigger;
 use super::{Command, Scheduler};
 use crate::cache::{Basis, Nomination, Seniority};
-use crate::framework::{Gang, GangOutcome, GangPolicy};
+use crate::framework::{Attempt, Gang, GangOutcome, GangPolicy};
 use crate::model::{Changes, Event, EventKind, GangId, Headcount, Moment, Pod, PodEvent, Symbol, Uid};
 use crate::planner::{Failure, Plan, Planner, QueuedPod, Room, Status, Unit, Unschedulable};
 use crate::queue::{Wait, Waiting};
@@ -45,10 +45,31 @@ impl Scheduler {
             Ok(unit) => {
                 let unit = unit.unwrap_or_else(|| Unit::alone(popped));
                 let plan = self.planner.plan(&unit);
+                let refusal = plan.unschedulable.as_ref().filter(|it| it.failure.status != Status::Wait);
+                let attempt = if refusal.is_some() && unit.gang.is_some() {
+                    Attempt::GangRejected
+                } else {
+                    Attempt::Over
+                };
                 self.apply(&unit, plan);
+                self.tell_attempted(&unit.members, attempt);
             }
-            Err(failure) => self.requeue(&popped, &failure),
+            Err(failure) => {
+                self.requeue(&popped, &failure);
+                self.tell_attempted(
+                    &[popped],
+                    if failure.status == Status::Wait { Attempt::Over } else { Attempt::GangRejected },
+                );
+            }
         }
+    }
+
+    fn tell_attempted(&mut self, members: &[QueuedPod], attempt: Attempt) {
+        self.with_effects(|planner, out| {
+            for mut cache in planner.caches.watch_attempts.iter().map(|cache| cache.borrow_mut()) {
+                members.iter().for_each(|member| cache.attempted(&member.pod, attempt, out));
+            }
+        });
     }
 
     /// `None` for a pod that goes alone, as a member does once its gang has a quorum, unless it has a topology.

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 use serde_json::Value;
 
 use super::item::{Item, Key, Origin};
@@ -23,6 +23,8 @@ pub(crate) struct Inventory {
     positions: HashMap<Key, usize>,
     /// The objects that were made from others, and their bytes.
     made: (usize, usize),
+    /// The pods that were drained or replaced, or were leaving anyway.
+    pub(super) removed_pods: HashSet<Key>,
     /// When the youngest object was created.
     pub(super) latest: Moment,
     /// By kind: the objects that nothing reads.
@@ -45,6 +47,7 @@ impl Inventory {
             items: Vec::new(),
             positions: HashMap::default(),
             made: (0, 0),
+            removed_pods: HashSet::default(),
             latest: Moment::default(),
             skipped: BTreeMap::new(),
             unavailable: BTreeMap::new(),
@@ -149,6 +152,7 @@ impl Inventory {
     }
 
     pub(super) fn remove(&mut self, key: &Key) -> Option<Item> {
+        self.removed_pods.extend((key.kind == POD).then(|| key.clone()));
         self.items[self.positions.remove(key)?].take()
     }
 
@@ -202,13 +206,20 @@ pub(super) const VOLUME: &ApiKind = &ApiKind::cluster_wide("", "v1", "Persistent
 pub(super) const STORAGE_CLASS: &ApiKind =
     &ApiKind::cluster_wide("storage.k8s.io", "v1", "StorageClass", "storageclasses");
 
+pub(super) const RESOURCE_CLAIM: &ApiKind =
+    &ApiKind::namespaced("resource.k8s.io", "v1", "ResourceClaim", "resourceclaims");
+pub(super) const CLAIM_TEMPLATE: &ApiKind =
+    &ApiKind::namespaced("resource.k8s.io", "v1", "ResourceClaimTemplate", "resourceclaimtemplates");
+pub(super) const RESOURCE_SLICE: &ApiKind =
+    &ApiKind::cluster_wide("resource.k8s.io", "v1", "ResourceSlice", "resourceslices");
+
 /// Those with a pod template.
 pub(super) const WORKLOADS: [&ApiKind; 6] =
     [DAEMON_SET, DEPLOYMENT, REPLICA_SET, STATEFUL_SET, JOB, Kind::ReplicationController.api()];
 
 /// Needed only to make new pods.
-pub(super) const FOR_NEW_PODS: [&ApiKind; 6] =
-    [DAEMON_SET, DEPLOYMENT, JOB, LIMIT_RANGE, RUNTIME_CLASS, PRIORITY_CLASS];
+pub(super) const FOR_NEW_PODS: [&ApiKind; 7] =
+    [CLAIM_TEMPLATE, DAEMON_SET, DEPLOYMENT, JOB, LIMIT_RANGE, RUNTIME_CLASS, PRIORITY_CLASS];
 
 pub(super) fn core(kind: &ApiKind) -> Option<Kind> {
     Kind::ALL.into_iter().find(|core| core.api() == kind)

@@ -1,12 +1,13 @@
 //! The real core and plugins, with no API server.
 //!
 //! ```text
-//! files ───┐                                  ┌─▶ workloads ▶ admission ▶ volumes ─▶ Simulation ─▶ Report
+//! files ───┐                                  ┌─▶ workloads ▶ admission ▶ claims  ─▶ Simulation ─▶ Report
 //!          ├─▶ Inventory ─▶ drain, add nodes ─┤
 //! cluster ─┘                                  └─▶ Simulation, which decides nothing ─▶ Explanation
 //! ```
 
 mod admission;
+mod devices;
 mod files;
 #[cfg(fuzzing)]
 pub(crate) mod fuzzing;

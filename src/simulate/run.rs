@@ -1,5 +1,7 @@
 //! Handing an inventory to the core.
 
+use std::cell::RefCell;
+use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -11,6 +13,7 @@ use crate::answers::Explanation;
 use crate::config::Config;
 use crate::document::FieldError;
 use crate::document::json::{at, text};
+use crate::framework::WatchObjects;
 use crate::model::{Clock, CustomEvent, CustomObject, Object, Pod, WatchEvent, wire};
 use crate::planner::Inquiry;
 
@@ -32,6 +35,7 @@ impl Inventory {
         self.expand_for_plugins(&config.caches)?;
         self.admit()?;
         self.prepare_volumes()?;
+        self.prepare_claims()?;
 
         let mut tally = Tally { warnings: self.warnings.drain(..).collect(), ..Tally::default() };
         let mut simulation = self.load(config, seed, |pod| tally.expect(pod))?;
@@ -47,6 +51,11 @@ impl Inventory {
                 break;
             };
             simulation.advance(due.since(simulation.clock.now()).max(Duration::from_millis(100)));
+        }
+        for (pod, position) in &tally.positions {
+            if let Some(awaited) = simulation.scheduler.awaited_by(pod) {
+                tally.pods[*position].message = awaited;
+            }
         }
         let Tally { pods, victims, warnings, .. } = tally;
         Ok(Report {
@@ -87,12 +96,13 @@ impl Inventory {
                 }
             });
         }
+        let watchers = config.caches.watch_objects.clone();
         let mut simulation = Simulation::unlisted(config, seed, self.latest)?;
         let mut items = self.take_all();
         // A node's daemons are there before anything else.
         items.sort_by_key(|item| (item.key.kind == POD, !item.is_owned_by("DaemonSet")));
         for item in items {
-            let Some(event) = event_of(item)? else { continue };
+            let Some(event) = event_of(item, &watchers)? else { continue };
             if let WatchEvent::Applied(Object::Pod(pod)) = &event
                 && pod.node_name.is_none()
                 && !pod.is_finished()
@@ -108,9 +118,17 @@ impl Inventory {
 }
 
 /// An unreadable object of the live cluster gets its stand-in, as it does in the scheduler.
-fn event_of(item: Item) -> anyhow::Result<Option<WatchEvent>> {
+fn event_of(
+    mut item: Item,
+    watchers: &[Rc<RefCell<dyn WatchObjects>>],
+) -> anyhow::Result<Option<WatchEvent>> {
     let Some(kind) = core(item.key.kind) else {
-        let object = CustomObject::from_json(item.key.kind, item.json);
+        let object = CustomObject::from_json(item.key.kind, std::mem::take(&mut item.json));
+        let mut readers = watchers
+            .iter()
+            .map(|it| it.borrow())
+            .filter(|it| !item.is_from_the_cluster() && it.kinds().contains(&item.key.kind));
+        readers.try_for_each(|reader| reader.check(&object)).map_err(|error| item.blame(error))?;
         return Ok(Some(WatchEvent::Custom(item.key.kind, CustomEvent::Applied(Arc::new(object)))));
     };
     let decoded = wire::decode(kind, &item.json);

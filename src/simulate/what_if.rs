@@ -25,12 +25,14 @@ impl Inventory {
             .all()
             .filter(|item| PER_NODE.contains(&item.key.kind.kind) && item.key.name.as_str() == like);
         let models: Vec<_> = models.map(|item| (item.key.kind, item.value(), item.origin.clone())).collect();
+        let slices = self.slices_of(like);
         let names =
             (1..).map(|number| format!("{like}-new-{number}")).filter(|name| self.node(name).is_err());
         for name in names.take(count).collect::<Vec<_>>() {
             for (kind, model, origin) in &models {
                 self.make(Key::new(kind, "", &name), fresh_copy(model, &name), origin)?;
             }
+            self.copy_slices(&slices, &name)?;
         }
         Ok(())
     }

@@ -1,5 +1,9 @@
 //! What the unit tests share.
 
+mod claim_controller;
+#[allow(dead_code, reason = "the integration tests use the rest")]
+#[path = "../../tests/integration/support/devices.rs"]
+pub mod devices;
 pub mod disks;
 pub mod gangs;
 mod harness;

@@ -85,6 +85,9 @@ impl Store {
             if let Some((_, rest)) = path.split_once("/namespaces/") {
                 body["metadata"]["namespace"] = rest.split('/').next().into();
             }
+            if let Some(prefix) = body["metadata"]["generateName"].as_str() {
+                body["metadata"]["name"] = format!("{prefix}{}", self.log.len()).into();
+            }
             return if self.get(&body).is_some() { conflict("already exists") } else { Ok(self.put(body)) };
         }
 

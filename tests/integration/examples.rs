@@ -20,13 +20,14 @@ fn the_demo_places_its_deployments_and_explains_the_pod_that_does_not_fit() {
     assert!(output.status.success(), "{printed}{}", String::from_utf8_lossy(&output.stderr));
     let pending: Vec<_> = printed.lines().filter(|line| line.contains("(pending)")).collect();
     let apps: Vec<_> = pending.iter().filter_map(|line| line.split('-').next()).collect();
-    assert_eq!(apps, ["analytics", "sweep", "sweep", "sweep"], "{printed}");
+    assert_eq!(apps, ["analytics", "inference", "sweep", "sweep", "sweep"], "{printed}");
     assert_eq!(printed.lines().filter(|line| line.starts_with("mpi-")).count(), 3, "{printed}");
     assert_eq!(
         printed.lines().filter(|it| it.starts_with("ring-") && it.contains(" worker-a")).count(),
         2,
         "{printed}"
     );
+    assert!(printed.replace("\n  ", " ").contains("needs 1 device: 2 match and 0 are free"), "{printed}");
     assert!(printed.contains("PodGroup default/sweep reached 2 of 3 members"), "{printed}");
     assert!(printed.contains("nodes are available: ") && printed.contains("Insufficient"), "{printed}");
 }

@@ -4,6 +4,7 @@ mod answers;
 mod assets;
 mod command_line;
 mod connection;
+mod devices;
 mod differential;
 mod drain;
 mod election;

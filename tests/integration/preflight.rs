@@ -14,13 +14,13 @@ async fn it_names_missing_rights_and_crds_rivals_and_unsupported_pods_and_stores
     let (api, config) = (&plane.api, project_file("config/all-plugins.yaml"));
     let proxy = Proxy::start(&plane, Faults::default()).await;
     let stale = json!({"spec": {"renewTime": "2020-01-01T00:00:00.000000Z"}});
-    let claims = json!({"spec": {"resourceClaims": [{"name": "gpu", "resourceClaimName": "gpu"}]}});
     api.create_all([
         live_lease("galaxy-ipam"),
         live_lease("33b15c27").with(stale),
         live_lease("kube-scheduler"),
     ])
     .await;
+    let claims = json!({"spec": {"resourceClaims": [{"name": "gpu", "resourceClaimName": "gpu"}]}});
     let has_claims = api.create(PODS, &pod("claimant", "1", "1Gi").with(claims)).await["spec"]["resourceClaims"]
         != Value::Null;
     let check = async |kubeconfig: &std::path::Path, more: &[&str]| {
@@ -36,14 +36,22 @@ async fn it_names_missing_rights_and_crds_rivals_and_unsupported_pods_and_stores
         "ok       Kubernetes v1.3",
         "may not get, list, watch leases.coordination.k8s.io named galaxy-ipam in kube-system; see manifests/components/floating-ip/rbac.yaml",
         "may not get, list, watch, create, patch, delete secrets; see manifests/components/kube-cluster/rbac.yaml",
-        "problem  the CRD kubeclusters.kubecluster.org is not installed",
-        "note     the CRD nodelocalstorages.csi.aliyun.com is not installed",
+        "problem  kubeclusters.kubecluster.org is not installed",
+        "note     nodelocalstorages.csi.aliyun.com is not installed",
         "problem  the Lease kube-system/galaxy-ipam is live",
         "note     the Lease kube-system/kube-scheduler is live",
     ] {
         assert!(printed.contains(line), "{line}\n{printed}");
     }
     assert!(!printed.contains("33b15c27") && !printed.contains("manifests/base"), "{printed}");
+    assert!(!printed.contains("default/claimant"), "{printed}");
+
+    let without_devices = plane.dir().join("without-devices.yaml");
+    let few = json!({"disabled": [{"name": "*"}], "enabled": [{"name": "PrioritySort"}, {"name": "DefaultBinder"}]});
+    let profile = json!({"schedulerName": "berth", "plugins": {"multiPoint": few}});
+    let head = json!({"apiVersion": "kubescheduler.config.k8s.io/v1", "kind": "KubeSchedulerConfiguration"});
+    std::fs::write(&without_devices, head.with(json!({"profiles": [profile]})).to_string()).unwrap();
+    let (_, printed) = check(&plane.kubeconfig(), &[without_devices.to_str().unwrap()]).await;
     // Before 1.34, the API server drops the field.
     assert_eq!(printed.contains("problem  pod default/claimant"), has_claims, "{printed}");
 

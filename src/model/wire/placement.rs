@@ -4,8 +4,8 @@ use serde::Deserialize;
 
 use super::meta::{Pairs, nullable};
 use crate::model::{
-    AffinityRole, AffinityTerm, HOSTNAME_LABEL, Labels, NamespaceScope, NodeAffinity, NodeTerm, PodQuery,
-    Requirement, Selector, Shared, Spread, SpreadRule, Symbol, Test,
+    AffinityRole, AffinityTerm, HOSTNAME_LABEL, Labels, NamespaceScope, NodeAffinity, NodeSelector, NodeTerm,
+    PodQuery, Requirement, Selector, Shared, Spread, SpreadRule, Symbol, Test,
 };
 
 #[derive(Clone, Copy, Deserialize)]
@@ -90,6 +90,12 @@ impl From<&WireNodeTerm> for NodeTerm {
 pub(crate) struct RequiredNodes {
     #[serde(deserialize_with = "nullable")]
     node_selector_terms: Vec<WireNodeTerm>,
+}
+
+impl From<RequiredNodes> for NodeSelector {
+    fn from(wire: RequiredNodes) -> Self {
+        Self(wire.terms())
+    }
 }
 
 impl RequiredNodes {

@@ -13,8 +13,8 @@ use super::requests;
 use super::volume::WireVolume;
 use crate::model::quantity::Quantity;
 use crate::model::{
-    AffinityRole, AffinityTerm, Condition, Features, HostPort, Labels, Moment, Object, Phase, Pod, PodQuery,
-    PodSpec, Shared, Symbol, Toleration, Volumes, is_extended,
+    AffinityRole, AffinityTerm, ClaimStatuses, Condition, ContainerRequest, Features, HostPort, Labels,
+    Moment, Object, Phase, Pod, PodQuery, PodResourceClaim, PodSpec, Shared, Symbol, Toleration, Volumes,
 };
 
 #[derive(Default, Deserialize)]
@@ -45,7 +45,7 @@ pub(super) struct Spec {
     affinity: Affinity,
     topology_spread_constraints: Vec<WireSpread>,
     volumes: Vec<WireVolume>,
-    resource_claims: Vec<IgnoredAny>,
+    resource_claims: Vec<PodResourceClaim>,
     workload_ref: Option<IgnoredAny>,
     scheduling_group: Option<SchedulingGroup>,
     restart_policy: Option<CompactString>,
@@ -113,9 +113,17 @@ pub(super) struct Status {
     conditions: Vec<WireCondition>,
     container_statuses: Vec<ContainerStatus>,
     init_container_statuses: Vec<ContainerStatus>,
+    resource_claim_statuses: Vec<PodResourceClaim>,
+    extended_resource_claim_status: Option<ExtendedClaimStatus>,
     /// These two are for the whole pod, and only a kubelet of 1.35 or later reports them.
     pub resources: Option<Requirements>,
     pub allocated_resources: Pairs<Quantity>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct ExtendedClaimStatus {
+    resource_claim_name: Symbol,
 }
 
 #[derive(Default, Deserialize)]
@@ -196,9 +204,23 @@ impl Spec {
             .collect()
     }
 
-    fn extended_resources(&self) -> Vec<Symbol> {
-        let requests = self.containers.iter().flat_map(|container| &container.resources.requests.0);
-        requests.map(|(name, _)| name).filter(|name| is_extended(name)).cloned().collect()
+    fn container_requests(&self) -> Vec<ContainerRequest> {
+        let mut all = Vec::new();
+        for (container_index, container) in self.init_containers.iter().chain(&self.containers).enumerate() {
+            let requests = &container.resources.requests.0;
+            all.extend(requests.iter().filter(|(name, _)| name.contains('/')).map(|(resource, amount)| {
+                ContainerRequest {
+                    container: Symbol::new(&container.name),
+                    container_index,
+                    is_init: container_index < self.init_containers.len(),
+                    request_index: requests.iter().filter(|(other, _)| other < resource).count(),
+                    resource: resource.clone(),
+                    amount: amount.units(),
+                }
+            }));
+        }
+        all.sort_by_key(|it| (it.container_index, it.request_index));
+        all
     }
 
     fn required_features(&self) -> Features {
@@ -223,7 +245,6 @@ impl Spec {
 
     fn unsupported(&self) -> Option<String> {
         let fields = [
-            (!self.resource_claims.is_empty(), "dynamic resource allocation (spec.resourceClaims)"),
             (self.workload_ref.is_some(), "native gang scheduling (spec.workloadRef)"),
             (
                 self.scheduling_group.as_ref().is_some_and(|it| it.pod_group_name.is_empty()),
@@ -237,7 +258,7 @@ impl Spec {
     fn compile(self, status: &Status, namespace: &Symbol, labels: &Labels) -> PodSpec {
         let requests = requests::of_pod(&self, status);
         let (unsupported, host_ports) = (self.unsupported(), self.host_ports());
-        let (extended_resources, required_features) = (self.extended_resources(), self.required_features());
+        let (container_requests, required_features) = (self.container_requests(), self.required_features());
         let Affinity { node_affinity, pod_affinity, pod_anti_affinity } = self.affinity;
         let affinity_terms: Vec<_> = pod_affinity
             .compile(true, namespace)
@@ -252,7 +273,8 @@ impl Spec {
             scheduling_group: self.scheduling_group.map(|it| it.pod_group_name),
             unsupported,
             requests: requests.actual,
-            extended_resources,
+            container_requests,
+            resource_claims: self.resource_claims,
             scoring_placed: requests.scoring_placed,
             scoring_incoming: requests.scoring_incoming,
             tolerations: self.tolerations,
@@ -330,6 +352,10 @@ fn assemble(WirePod { metadata, mut spec, status }: WirePod, defect: Option<&str
         preempted: terminating && status.shows_preemption(),
         phase: status.phase,
         unscheduled: status.unscheduled(),
+        claim_statuses: ClaimStatuses::new(
+            status.resource_claim_statuses,
+            status.extended_resource_claim_status.map(|it| it.resource_claim_name),
+        ),
         nominated_node: status.nominated_node_name.filter(|name| !name.is_empty()),
     }
 }

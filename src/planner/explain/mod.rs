@@ -326,14 +326,10 @@ fn by_cause(found: &Examination, pod: &Pod, snapshot: &Snapshot, focus: Option<N
         };
         parts = parts.into_iter().flat_map(split).filter(|(_, nodes)| !nodes.is_empty()).collect();
     }
-    let needs: Vec<_> =
-        pod.spec.requests.iter().map(|(resource, amount)| (snapshot.column(resource), amount)).collect();
+    let lacks = snapshot.lacks(pod);
     // Each cause counts 1, and each resource the share of its request that is missing.
     let distance = |causes: usize, node: NodeId| {
-        let lacks = needs
-            .iter()
-            .map(|(column, amount)| 1.0 - column.free_on(node).min(*amount) as f64 / *amount as f64);
-        if Some(node) == focus { 0.0 } else { causes as f64 + lacks.sum::<f64>() }
+        if Some(node) == focus { 0.0 } else { causes as f64 + lacks.on(node).sum::<f64>() }
     };
     let group = |(causes, nodes): (Vec<usize>, NodeSet)| {
         let mut nodes: Vec<(f64, NodeId)> =

@@ -61,7 +61,12 @@ fn edit(spec: &mut PodSpec, fix: &Fix) {
     match fix {
         Fix::LowerRequest { resource, to } => {
             spec.requests = spec.requests.at_most(resource, *to);
-            spec.extended_resources.retain(|name| *to > 0 || name != resource);
+            let mut left = *to;
+            for request in spec.container_requests.iter_mut().filter(|it| it.resource == *resource) {
+                request.amount = request.amount.min(left);
+                left -= request.amount;
+            }
+            spec.container_requests.retain(|it| *to > 0 || it.resource != *resource);
         }
         Fix::Tolerate(taint) => spec.tolerations.push(taint.into()),
         Fix::DropNodeRequirement(key) => {

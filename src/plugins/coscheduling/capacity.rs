@@ -43,7 +43,11 @@ impl Groups {
         evicts_below: Option<i32>,
     ) -> Option<Reason> {
         let rules = group.rules()?;
-        let needs = rules.min_resources.as_ref()?.iter().filter(|(name, _)| **name != *PODS);
+        let needs = rules
+            .min_resources
+            .as_ref()?
+            .iter()
+            .filter(|(name, _)| **name != *PODS && !snapshot.is_supplied(name));
         let (nodes, mut promised) = (schedulable(snapshot), HashMap::default());
         if group.flavour == Flavour::Volcano {
             let others =
@@ -96,13 +100,14 @@ impl Groups {
         let (nodes, mut room) = (schedulable(snapshot), HashMap::<Symbol, i128>::default());
         let (mut admitted, applied) = (Vec::new(), applicants.len());
         for ((.., id), group) in applicants {
-            let fits = group.unused_share().all(|(name, need)| {
-                let room = room.entry(name.clone()).or_insert_with(|| {
-                    let (allocatable, free) = snapshot.totals(&nodes, name);
-                    allocatable * OVERCOMMIT_PERCENT / 100 + free
+            let fits =
+                group.unused_share().filter(|(name, _)| !snapshot.is_supplied(name)).all(|(name, need)| {
+                    let room = room.entry(name.clone()).or_insert_with(|| {
+                        let (allocatable, free) = snapshot.totals(&nodes, name);
+                        allocatable * OVERCOMMIT_PERCENT / 100 + free
+                    });
+                    need + promised.get(name).unwrap_or(&0) <= *room
                 });
-                need + promised.get(name).unwrap_or(&0) <= *room
-            });
             if fits {
                 promise(&mut promised, group);
                 admitted.push(id.clone());

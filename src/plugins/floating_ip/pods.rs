@@ -100,7 +100,7 @@ const POLICY_ANNOTATION: &str = "k8s.v1.cni.galaxy.io/release-policy";
 const POOL_ANNOTATION: &str = "tke.cloud.tencent.com/eni-ip-pool";
 
 pub(crate) fn takes_part(pod: &Pod) -> bool {
-    pod.spec.extended_resources.iter().any(|resource| resource.as_str() == RESOURCE)
+    pod.spec.container_requests.iter().any(|it| !it.is_init && it.resource.as_str() == RESOURCE)
 }
 
 pub(super) fn name_of(pod: &Pod) -> PodName {

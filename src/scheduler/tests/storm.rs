@@ -1,4 +1,4 @@
-//! The whole core with all five plugins, under every fault at once. Names are reused throughout.
+//! The whole core with all five plugins and devices, under every fault at once. Names are reused throughout.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -8,6 +8,7 @@ use serde_json::{Value, json};
 
 use crate::config::ALL_PLUGINS;
 use crate::planner::Effort;
+use crate::testing::devices::{claiming, device_class, devices_of, gpu_claim, gpus};
 use crate::testing::disks::{check_disks, disks_of};
 use crate::testing::gangs::{CURRENT, annotations, group, joining, owned_by, spec};
 use crate::testing::volumes::{
@@ -20,6 +21,7 @@ const NODES: [(&str, i64); 3] = [("a", 5), ("b", 4), ("c", 4)];
 const RACKS: [&[&str]; 2] = [&["a"], &["b", "c"]];
 const IPS: usize = 4;
 const VOLUME_SIZE: i64 = 40;
+const GPU: &str = "example.com/gpu";
 const IP_RESOURCE: &str = "tke.cloud.tencent.com/eni-ip";
 
 #[derive(Clone, Copy, PartialEq)]
@@ -35,6 +37,10 @@ enum Needs {
     Rack,
     /// In one rack, and a native group that goes whole.
     NativeRack,
+    /// A device by a claim of its own. Each node has one.
+    Device,
+    /// The same by an extended resource.
+    ExtendedDevice,
 }
 
 /// Identical pods that come and go together. With a quorum above 1 they are a gang.
@@ -58,7 +64,7 @@ const fn job(
 }
 
 /// Pods with claims rank highest, since a victim could take the only record of its pool along.
-const JOBS: [Job; 11] = [
+const JOBS: [Job; 14] = [
     job("plain", (2, 1), 2, 0, Needs::Nothing),
     job("urgent", (1, 1), 3, 2, Needs::Nothing),
     job("web", (3, 1), 1, 0, Needs::Spreading),
@@ -70,6 +76,9 @@ const JOBS: [Job; 11] = [
     job("slurm", (3, 3), 1, 1, Needs::KubeCluster),
     job("ring", (3, 3), 2, 1, Needs::Rack),
     job("native", (3, 2), 1, 0, Needs::NativeRack),
+    job("serve", (2, 1), 1, 2, Needs::Device),
+    job("train", (2, 2), 1, 1, Needs::Device),
+    job("notebook", (2, 1), 1, 0, Needs::ExtendedDevice),
 ];
 
 fn object(api_version: &str, kind: &str, namespace: &str, name: &str) -> Value {
@@ -79,6 +88,10 @@ fn object(api_version: &str, kind: &str, namespace: &str, name: &str) -> Value {
 impl Job {
     fn has_ip(&self) -> bool {
         matches!(self.needs, Needs::Ip | Needs::IpAndInline)
+    }
+
+    fn has_device(&self) -> bool {
+        matches!(self.needs, Needs::Device | Needs::ExtendedDevice)
     }
 
     fn has_volume(&self) -> bool {
@@ -146,8 +159,13 @@ impl Job {
             if self.has_ip() {
                 pod["spec"]["containers"][0]["resources"]["requests"][IP_RESOURCE] = "1".into();
             }
+            if self.needs == Needs::ExtendedDevice {
+                pod["spec"]["containers"][0]["resources"]["requests"][GPU] = "1".into();
+            }
+            objects.extend((self.needs == Needs::Device).then(|| gpu_claim(&name, 1)));
             objects.extend((self.needs == Needs::Claim).then(|| claim(&name, "lvm", VOLUME_SIZE)));
             objects.push(match self.needs {
+                Needs::Device => pod.with(claiming(&[&name])),
                 Needs::Claim => pod.with(mounting([of_claim(&name)])),
                 Needs::Inline | Needs::IpAndInline => pod.with(mounting([inline("ssd", VOLUME_SIZE)])),
                 Needs::KubeCluster if number == 0 => pod.with(labels(json!({
@@ -186,13 +204,14 @@ fn start(seed: u64) -> World {
         let node = node(name, &cpu.to_string())
             .with(labels(json!({ZONE: name, "rack": RACKS.iter().find(|it| it.contains(&name)).unwrap()[0]})))
             .with(json!({"status": status}));
-        world.put([node, local_storage(name, &[("ssd", 2 * VOLUME_SIZE)], &[])]);
+        world.put([node, gpus(name, 1), local_storage(name, &[("ssd", 2 * VOLUME_SIZE)], &[])]);
     }
     let ips = format!("10.0.0.1~10.0.0.{IPS}");
     let entries = json!([{"nodeSubnets": ["10.1.0.0/24"], "subnet": "10.0.0.0/24", "gateway": "10.0.0.254", "ips": [ips]}]);
     let data = json!({"data": {"floatingips": entries.to_string()}});
     world
         .put(local_classes())
+        .put([device_class("gpu").with(spec(json!({"extendedResourceName": GPU})))])
         .put([object("v1", "ConfigMap", "kube-system", "floatingip-config").with(data)]);
     world.faults = Faults::STORMY;
     world
@@ -218,6 +237,7 @@ fn check_nothing_is_given_twice(world: &World) {
     assert!(free_cpu(world).values().all(|free| *free >= 0), "a node is overfilled");
     JOBS.iter().for_each(|job| assert!(!job.domains(world).is_empty(), "{} spans racks", job.name));
     check_disks(&world.store);
+    world.store.check_devices();
     for (pod, _) in bound_pods(world).filter(|(_, job)| job.has_ip()) {
         let args: Value = text(&pod["metadata"]["annotations"]["k8s.v1.cni.galaxy.io/args"]).parse().unwrap();
         let ip = text(&args["common"]["ipinfos"][0]["ip"]).trim_end_matches("/24");
@@ -246,6 +266,12 @@ fn check_all_that_fits_is_bound(world: &World) -> usize {
         world.store.all().filter(|it| it["kind"] == "FloatingIP").map(holder_of).collect();
     let holds_an_ip = |pod: &&Value| holders.contains(&pod["metadata"]["uid"]);
     assert_eq!(world.store.all().filter(holds_an_ip).count(), holders.len(), "an IP has leaked");
+    let devices: Vec<String> = world.store.list("ResourceClaim").iter().flat_map(devices_of).collect();
+    assert_eq!(
+        devices.len(),
+        bound_pods(world).filter(|(_, job)| job.has_device()).count(),
+        "a device has leaked"
+    );
     let mut waiting = 0;
     for (job, domain) in JOBS.iter().flat_map(|job| job.domains(world).into_iter().map(move |it| (job, it))) {
         let exists = |name: &String| world.store.get(&pod(name, "0")).is_some();
@@ -253,6 +279,9 @@ fn check_all_that_fits_is_bound(world: &World) -> usize {
             job.names().filter(exists).partition(|name| world.node_of(name).is_some());
         let (mut cpu, mut disks) = (free_cpu(world), disks_of(&world.store));
         cpu.retain(|node, _| domain.contains(node));
+        for (node, free) in cpu.iter_mut().filter(|_| job.has_device()) {
+            *free = if devices.contains(&format!("{node}/gpu-0")) { 0 } else { job.cpu.min(*free) };
+        }
         let pin = |name: &String| {
             world.store.get(&claim(name, "", 0))?["metadata"]["annotations"][SELECTED_NODE].as_str()
         };
@@ -308,6 +337,7 @@ fn run_with(seed: u64, mut after_a_step: impl FnMut(&mut World, &Job)) -> Outcom
         for _ in 0..world.rng.random_range(0..100) {
             world.step();
             world.maybe_do_a_storage_chore();
+            world.maybe_release_a_claim();
             after_a_step(&mut world, job);
             if std::mem::replace(&mut checked.0, world.store.log.len()) != checked.0 {
                 check_nothing_is_given_twice(&world);
@@ -319,7 +349,7 @@ fn run_with(seed: u64, mut after_a_step: impl FnMut(&mut World, &Job)) -> Outcom
     }
     // Long enough for every back-off, and too short for the five-minute backstop to hide a lost wake-up.
     for _ in 0..6 {
-        world.provision().wait(25);
+        world.provision().release_claims().wait(25);
     }
     check_nothing_is_given_twice(&world);
     check_no_gang_is_released_short(&world);

@@ -92,7 +92,6 @@ fn each_pod_gets_the_profile_that_it_names_and_no_other_pod_is_touched() {
 #[test]
 fn a_pod_that_needs_what_berth_lacks_is_held_and_told_so() {
     for (spec, feature) in [
-        (json!({"resourceClaims": [{"name": "gpu"}]}), "spec.resourceClaims"),
         (json!({"workloadRef": {"name": "w"}}), "spec.workloadRef"),
         (json!({"schedulingGroup": {}}), "spec.schedulingGroup"),
     ] {

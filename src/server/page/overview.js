@@ -8,6 +8,8 @@ import { amount, bar, counted, figure, fill, make, podLink, table } from "./dom.
 
 const MOST_ROWS = 20;
 const MOST_LINKS = 6;
+/** What a pool belongs to, by its unit. @type {Record<string, string>} */
+const PLACES = { bytes: "Node", devices: "Driver" };
 const GANG_ORDER = ["held", "waiting", "incomplete", "scheduled"];
 
 /** The lists that the reader has opened, which stay open across refreshes. @type {Set<string>} */
@@ -62,7 +64,7 @@ export function showPools(pools) {
   pools.sort((a, b) => b.used / (b.total || 1) - a.used / (a.total || 1) || (a.place + a.name < b.place + b.name ? -1 : 1));
   const kinds = [...new Set(pools.map((pool) => pool.kind))].sort().map((kind) => {
     const own = pools.filter((pool) => pool.kind === kind);
-    const heads = [own[0].unit === "bytes" ? "Node" : "Subnet", kind, "Used"];
+    const heads = [PLACES[own[0].unit] ?? "Subnet", kind, "Used"];
     return shortened(kind, own, MOST_ROWS / 2, (shown) => table(heads, shown.map(row)));
   });
   fill("pools", ...kinds, !pools.length && make("p.quiet", "None."));

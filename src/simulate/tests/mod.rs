@@ -1,4 +1,5 @@
 mod defaults;
+mod devices;
 mod files;
 mod mutations;
 mod plugins;

@@ -13,7 +13,7 @@ async fn the_exit_code_says_whether_all_fit_and_files_come_from_folders_or_stand
     assert_eq!(code, Some(3), "{complaints}");
     assert!(
         text.contains("PodGroup default/sweep reached 2 of 3")
-            && text.ends_with("16 of 20 pending pods fit.\n"),
+            && text.ends_with("18 of 23 pending pods fit.\n"),
         "{text}"
     );
 

@@ -38,13 +38,14 @@ pub enum Answer {
 impl Answer {
     /// Leaves out what post-filter plugins other than preemption write after the first sentence.
     pub fn refused(reason: &str, message: &str, nominated: Option<&str>) -> Self {
-        let end = message.find(". ").map_or(message.len(), |stop| stop + 1);
+        let first_sentence =
+            |text: &str| text[..text.find(". ").map_or(text.len(), |stop| stop + 1)].to_owned();
         Self::Refused {
             reason: reason.to_owned(),
-            sentence: message[..end].to_owned(),
+            sentence: first_sentence(message),
             on_preemption: ["preemption: 0/", "preemption: not eligible"]
                 .iter()
-                .find_map(|start| Some(message[message.find(start)?..].to_owned())),
+                .find_map(|start| Some(first_sentence(&message[message.find(start)?..]))),
             nominated: nominated.map(str::to_owned),
         }
     }
@@ -52,10 +53,17 @@ impl Answer {
 
 /// The first way in which the two answers disagree, or either is wrong by itself.
 pub fn difference(reference: &Answer, berth: &Answer) -> Option<String> {
-    match (reference, berth) {
-        (Answer::Refused { reason, .. }, _) if reason != "Unschedulable" => {
+    match reference {
+        Answer::Refused { reason, .. } if reason != "Unschedulable" => {
             Some("kube-scheduler failed on the generated input".into())
         }
+        _ => difference_even_in_errors(reference, berth),
+    }
+}
+
+/// The same for input on which both should fail.
+pub fn difference_even_in_errors(reference: &Answer, berth: &Answer) -> Option<String> {
+    match (reference, berth) {
         (
             Answer::Refused { reason, sentence, on_preemption, nominated },
             Answer::Refused {

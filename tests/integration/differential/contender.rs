@@ -23,8 +23,9 @@ pub trait Contender {
     fn scores(&mut self, pod: &str) -> Scores;
 }
 
-fn settings(scheduler_name: &str, profile: &Value) -> Value {
-    json!({"profiles": [profile.clone().with(json!({"schedulerName": scheduler_name}))]})
+/// `more` has the settings outside the profile.
+fn settings(scheduler_name: &str, profile: &Value, more: &Value) -> Value {
+    json!({"profiles": [profile.clone().with(json!({"schedulerName": scheduler_name}))]}).with(more.clone())
 }
 
 pub struct Berth {
@@ -36,7 +37,11 @@ impl Berth {
     const NAME: &str = "berth";
 
     pub async fn start(plane: &ControlPlane, profile: &Value) -> Self {
-        let process = Scheduler::berth(plane, settings(Self::NAME, profile), &["-v", "10"]).await;
+        Self::start_with(plane, profile, &json!({})).await
+    }
+
+    pub async fn start_with(plane: &ControlPlane, profile: &Value, more: &Value) -> Self {
+        let process = Scheduler::berth(plane, settings(Self::NAME, profile, more), &["-v", "10"]).await;
         Self { log: process.follow_log(), process }
     }
 
@@ -92,14 +97,23 @@ impl KubeScheduler {
     const NAME: &str = "reference";
 
     pub async fn start(plane: &ControlPlane, profile: &Value) -> Self {
+        Self::start_with(plane, profile, &json!({}), "").await
+    }
+
+    pub async fn start_with(
+        plane: &ControlPlane,
+        profile: &Value,
+        more: &Value,
+        feature_gates: &str,
+    ) -> Self {
         let marker = objects::pod("", "0", "0")
             .with(json!({"metadata": {"generateName": "marker-"}, "spec": {"nodeName": "nowhere"}}));
         let marker = plane.api.create(PODS, &marker).await;
-        let config = write_config(plane, settings(Self::NAME, profile));
+        let config = write_config(plane, settings(Self::NAME, profile, more));
         let process = Scheduler::spawn(
             Command::new(plane.binary("kube-scheduler"))
                 // So that a pod's victims are deleted by the time it is nominated.
-                .arg("--feature-gates=SchedulerAsyncPreemption=false")
+                .arg(format!("--feature-gates=SchedulerAsyncPreemption=false,{feature_gates}"))
                 .args(["--secure-port=0", "--vmodule=schedule_one=10,eventhandlers=4", "--config"])
                 .arg(config.path()),
         );

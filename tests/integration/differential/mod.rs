@@ -8,6 +8,7 @@ mod answers;
 mod cluster;
 mod contender;
 mod coverage;
+mod devices;
 mod generate;
 mod offer;
 mod preemption;

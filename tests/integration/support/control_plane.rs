@@ -10,6 +10,9 @@ use kube::config::{KubeConfigOptions, Kubeconfig};
 use serde_json::Value;
 use tempfile::TempDir;
 
+const DEVICE_FEATURES: &str = "DRAPartitionableDevices=true,DRADeviceTaints=true,DRAConsumableCapacity=true,\
+    DRAExtendedResource=true,DRADeviceBindingConditions=true";
+
 /// A control plane of the caller's own, stopped and removed on drop.
 pub struct ControlPlane {
     pub api: Api,
@@ -28,6 +31,14 @@ impl ControlPlane {
     /// Starts one that runs the listed controllers, such as `"deployment,replicaset"`.
     pub async fn with_controllers(list: &str) -> Self {
         Self::launch(vec!["--controllers".into(), list.into()]).await
+    }
+
+    /// Starts one with the features of dynamic resource allocation that 1.34 has off, and these controllers if any.
+    pub async fn with_device_features(controllers: &str) -> Self {
+        Self::launch(
+            ["--controllers", controllers, "--feature-gates", DEVICE_FEATURES].map(String::from).into(),
+        )
+        .await
     }
 
     async fn launch(args: Vec<String>) -> Self {

@@ -3,6 +3,7 @@
 pub mod cluster;
 pub mod command;
 pub mod control_plane;
+pub mod devices;
 pub mod https;
 pub mod objects;
 pub mod provider;

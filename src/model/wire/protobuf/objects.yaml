@@ -24,7 +24,9 @@ spec:
   hostNetwork: true
   hostUsers: true
   schedulingGates: [{name: gate}]
-  resourceClaims: [{name: claim, resourceClaimName: claim}]
+  resourceClaims: [{name: claim, resourceClaimName: claim}, {name: gpu, resourceClaimTemplateName: template}]
+status:
+  resourceClaimStatuses: [{name: gpu, resourceClaimName: made}]
 ---
 apiVersion: v1
 kind: Pod
@@ -104,9 +106,12 @@ metadata: {name: leaving, finalizers: [example.com/keep]}
 spec:
   nodeName: node
   initContainers: [{name: sidecar, image: app, restartPolicy: Always}]
-  containers: [{name: main, image: app, resources: {requests: {cpu: "1"}}}]
+  containers: [{name: main, image: app, resources: {requests: {cpu: "1"}, limits: {example.com/gpu: "1"}}}]
 status:
   phase: Running
+  extendedResourceClaimStatus:
+    resourceClaimName: made
+    requestMappings: [{containerName: main, resourceName: example.com/gpu, requestName: container-1-request-0}]
   startTime: "2026-01-02T03:04:05Z"
   conditions: [{type: DisruptionTarget, status: "True", reason: PreemptionByScheduler}]
   initContainerStatuses: [{name: sidecar, resources: {requests: {memory: 1Gi}}}]

@@ -81,7 +81,15 @@ const POD_SPEC: Shape = Message(&[
     (33, "topologySpreadConstraints", List(&SPREAD)),
     (37, "hostUsers", Flag),
     (38, "schedulingGates", List(&OPAQUE)),
-    (39, "resourceClaims", List(&OPAQUE)),
+    (
+        39,
+        "resourceClaims",
+        List(&Message(&[
+            (1, "name", Text),
+            (3, "resourceClaimName", Text),
+            (4, "resourceClaimTemplateName", Text),
+        ])),
+    ),
     (40, "resources", REQUIREMENTS),
     (42, "workloadRef", OPAQUE),
     (43, "schedulingGroup", Message(&[(1, "podGroupName", Text)])),
@@ -94,6 +102,16 @@ const POD_STATUS: Shape = Message(&[
     (8, "containerStatuses", List(&CONTAINER_STATUS)),
     (10, "initContainerStatuses", List(&CONTAINER_STATUS)),
     (11, "nominatedNodeName", Text),
+    (
+        15,
+        "resourceClaimStatuses",
+        List(&Message(&[
+            (1, "name", Text),
+            (2, "resourceClaimName", Text),
+            (ABSENT, "resourceClaimTemplateName", Text),
+        ])),
+    ),
+    (18, "extendedResourceClaimStatus", Message(&[(2, "resourceClaimName", Text)])),
     (19, "allocatedResources", AMOUNTS),
     (20, "resources", REQUIREMENTS),
 ]);

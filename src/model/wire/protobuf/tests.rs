@@ -62,7 +62,7 @@ fn compare(read: &Value, json: &Value, path: &str, unproven: &mut BTreeSet<Strin
 
 #[tokio::test]
 async fn protobuf_and_json_from_the_api_server_read_alike() {
-    let plane = ControlPlane::start().await;
+    let plane = ControlPlane::with_device_features("").await;
     let (mut unproven, mut messages) = (BTreeSet::new(), Vec::new());
     names_in(schema::POD, &mut unproven);
     for mut object in serde_saphyr::from_multiple::<Value>(OBJECTS).unwrap() {

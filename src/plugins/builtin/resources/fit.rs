@@ -61,7 +61,7 @@ impl Plugin for NodeResourcesFit {
                     amount,
                     reason: shortage(resource),
                 };
-                Dependence::Requests(fit.needs(cycle.pod()).map(need).collect())
+                Dependence::Requests(fit.needs_on(cycle, None).map(need).collect())
             })
     }
 
@@ -76,7 +76,7 @@ impl Plugin for NodeResourcesFit {
         let rivals = snapshot.nominations().on(&node.name).iter().filter(|nomination| {
             nomination.gang.is_none() && nomination.outranks(pod, &Seniority::default())
         });
-        self.needs(pod).all(|(resource, amount)| {
+        self.needs_on(cycle, Some(node)).all(|(resource, amount)| {
             let spoken_for: i128 =
                 rivals.clone().map(|rival| i128::from(rival.pod.spec.takes(resource))).sum();
             i128::from(amount) + spoken_for <= snapshot.column(resource).free_on(*id).into()
@@ -87,7 +87,8 @@ impl Plugin for NodeResourcesFit {
 impl NodeResourcesFit {
     fn is_big_enough(&self, cycle: &Cycle, change: &Change) -> bool {
         let offers = |node: &Node| {
-            self.needs(cycle.pod()).all(|(resource, amount)| amount <= node.allocatable.get(resource))
+            self.needs_on(cycle, Some(node))
+                .all(|(resource, amount)| amount <= node.allocatable.get(resource))
         };
         change.node().is_none_or(offers)
     }
@@ -99,7 +100,18 @@ impl NodeResourcesFit {
             |resource| cycle.snapshot().column(resource).free_on(*id) - other.spec.takes(resource);
         other.node_name.is_none()
             || !cycle.snapshot().nominations().on(&node.name).is_empty()
-            || self.needs(cycle.pod()).any(|(resource, amount)| free_before(resource) < amount)
+            || self.needs_on(cycle, Some(node)).any(|(resource, amount)| free_before(resource) < amount)
+    }
+
+    /// Without what a plugin supplies on this node or, given none, may supply on some.
+    fn needs_on<'a>(
+        &self,
+        cycle: &Cycle<'a>,
+        node: Option<&Node>,
+    ) -> impl Iterator<Item = (&'a Symbol, i64)> {
+        let is_listed = move |resource| node.is_some_and(|node| node.allocatable.get(resource) > 0);
+        self.needs(cycle.pod())
+            .filter(move |(resource, _)| !cycle.snapshot().is_supplied(resource) || is_listed(resource))
     }
 
     fn needs<'a>(&self, pod: &'a Pod) -> impl Iterator<Item = (&'a Symbol, i64)> {
@@ -117,7 +129,10 @@ impl Filter for NodeResourcesFit {
         let mut shortages = Vec::new();
         for (resource, amount) in self.needs(cycle.pod()) {
             let column = cycle.snapshot().column(resource);
-            let short = nodes.nodes().below(&column.free, amount);
+            let mut short = nodes.nodes().below(&column.free, amount);
+            if cycle.snapshot().is_supplied(resource) {
+                short = short.and(&cycle.snapshot().offering(resource));
+            }
             if short.is_empty() {
                 continue;
             }
@@ -164,7 +179,7 @@ impl Explain for NodeResourcesFit {
             };
             Some(Obstacle::fixable(detail, fix))
         };
-        self.needs(cycle.pod()).filter_map(obstacle).collect()
+        self.needs_on(cycle, snapshot.node(node)).filter_map(obstacle).collect()
     }
 }
 

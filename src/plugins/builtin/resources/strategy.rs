@@ -1,13 +1,16 @@
 //! NodeResourcesFit's three ways to score.
 
+use std::rc::Rc;
+
 use serde::Deserialize;
 
 use super::Memo;
 use super::load::Load;
 use super::{WeightedResource, is_scored, or_defaults};
-use crate::cache::{BLOCK, Block, Column, lanes};
+use crate::cache::{Amounts, BLOCK, Block, lanes};
 use crate::document::{FieldError, within};
 use crate::framework::{Cycle, Scores};
+use crate::model::Symbol;
 use crate::plugins::builtin::floats::{at_least, floor_to_integer};
 
 #[derive(Clone, Copy, Default, Deserialize)]
@@ -69,20 +72,47 @@ impl Strategy {
         Ok(Self { curve, resources, memo: Memo::default() })
     }
 
+    /// The named resources that the pod takes from a plugin, each with its request and its weight.
+    fn supplied(&self, cycle: &Cycle) -> Vec<(Rc<Amounts>, i64, f64)> {
+        let snapshot = cycle.snapshot();
+        let part = |(name, request): (Symbol, i64)| {
+            let named = self.resources.iter().find(|resource| resource.name == name)?;
+            Some((snapshot.supplied_amounts(&name)?, request, named.weight as f64))
+        };
+        let could_be_one = self.resources.iter().any(|resource| resource.name.contains('/'));
+        if could_be_one {
+            snapshot.supplied_requests(cycle.pod()).into_iter().filter_map(part).collect()
+        } else {
+            Vec::new()
+        }
+    }
+
     pub(super) fn score(&self, cycle: &Cycle, scores: &mut Scores) {
         let (snapshot, requests) = (cycle.snapshot(), &cycle.pod().spec.scoring_incoming);
         let shape = self.resources.iter().map(|resource| requests.get(&resource.name));
-        let parts: Vec<Part> = (self.resources.iter().zip(shape.clone()))
+        let devices = self.supplied(cycle);
+        let own = (self.resources.iter().zip(shape.clone()))
             .filter(|(resource, request)| is_scored(&resource.name, *request))
-            .map(|(resource, request)| Part {
-                column: snapshot.column(&resource.name),
+            .map(|(resource, request)| (snapshot.column(&resource.name), request, resource.weight as f64));
+        let all_count = devices.is_empty()
+            && own.clone().all(|(column, ..)| column.nodes_offering == snapshot.nodes().len());
+        let parts: Vec<Part> = own
+            .map(|(column, request, weight)| Part {
+                allocatable: &column.allocatable,
+                free: &column.scoring_free,
                 request,
-                weight: resource.weight as f64,
+                weight,
             })
+            .chain(devices.iter().map(|&(ref it, request, weight)| Part {
+                allocatable: &it.total,
+                free: &it.free,
+                request,
+                weight,
+            }))
             .collect();
-        let nodes = snapshot.nodes().len();
-        let all_count = parts.iter().all(|part| part.column.nodes_offering == nodes);
-        self.memo.score(
+        // Devices come and go without a change to the versions that kept scores go by.
+        let unkept = Memo::default();
+        (if devices.is_empty() { &self.memo } else { &unkept }).score(
             snapshot,
             shape,
             scores,
@@ -94,7 +124,8 @@ impl Strategy {
 
 /// One resource's part in a pod's score.
 struct Part<'a> {
-    column: &'a Column,
+    allocatable: &'a [i64],
+    free: &'a [i64],
     request: i64,
     weight: f64,
 }
@@ -104,8 +135,8 @@ impl Curve {
     #[inline(always)]
     fn mean(&self, parts: &[Part], all_count: bool, block: Block) -> [u8; BLOCK] {
         let (mut sums, mut weights) = ([0.0; BLOCK], [0.0; BLOCK]);
-        for &Part { column, request, weight } in parts {
-            let load = Load::new(block, &column.allocatable, &column.scoring_free, request);
+        for &Part { allocatable, free, request, weight } in parts {
+            let load = Load::new(block, allocatable, free, request);
             match self {
                 Self::PercentLeft => load.add_percent_left(weight, &mut sums),
                 Self::PercentUsed => load.add_percent_used(weight, &mut sums),

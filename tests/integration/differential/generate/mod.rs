@@ -5,6 +5,7 @@
 mod affinity;
 pub mod cluster;
 mod containers;
+pub mod devices;
 pub mod dice;
 pub mod pod;
 pub mod profile;
