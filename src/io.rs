@@ -3,13 +3,49 @@
 //! Deciding does no I/O. A plugin returns a [`Task`](crate::Task), and whoever drives the scheduler runs
 //! it with an [`Io`] that is live or simulated.
 
+use std::fmt;
 use std::sync::Arc;
+use std::time::Duration;
 
 use bytes::Bytes;
 use futures::future::BoxFuture;
 use http::Method;
+use serde::Deserialize;
 
-/// A call to the API server, or to a gRPC service.
+/// An HTTP server other than the API server.
+#[derive(PartialEq, Eq, Hash)]
+pub struct HttpServer {
+    /// Its scheme decides on TLS. A request's path is added to it.
+    pub url: String,
+    /// For a whole call.
+    pub timeout: Duration,
+    /// For an `https` URL.
+    pub tls: TlsConfig,
+}
+
+/// It leaves out the key.
+impl fmt::Debug for HttpServer {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str(&self.url)
+    }
+}
+
+/// As in kube-scheduler's `tlsConfig`. Data is PEM in base64, and wins over a file.
+#[derive(Default, PartialEq, Eq, Hash, Deserialize)]
+#[serde(default, deny_unknown_fields, rename_all = "camelCase")]
+#[allow(missing_docs, reason = "Kubernetes' own names")]
+pub struct TlsConfig {
+    pub insecure: bool,
+    pub server_name: String,
+    pub ca_file: String,
+    pub ca_data: String,
+    pub cert_file: String,
+    pub cert_data: String,
+    pub key_file: String,
+    pub key_data: String,
+}
+
+/// A call to the API server, or to another service.
 #[derive(Clone, Debug)]
 pub struct Request {
     pub(crate) method: Method,
@@ -18,11 +54,13 @@ pub struct Request {
     pub(crate) body: Bytes,
     /// Set for a gRPC call, which goes there and not to the API server.
     pub(crate) grpc_address: Option<String>,
+    /// The same for an HTTP call.
+    pub(crate) server: Option<Arc<HttpServer>>,
 }
 
 impl Request {
     fn new(method: Method, path: String, content_type: &'static str, body: String) -> Self {
-        Self { method, path, content_type, body: body.into(), grpc_address: None }
+        Self { method, path, content_type, body: body.into(), grpc_address: None, server: None }
     }
 
     /// Reads the object at `path`.
@@ -44,6 +82,11 @@ impl Request {
     pub fn grpc(address: String, method: &str, message: Vec<u8>) -> Self {
         let call = Self::new(Method::POST, method.to_owned(), "application/grpc", String::new());
         Self { body: message.into(), grpc_address: Some(address), ..call }
+    }
+
+    /// Posts JSON to another server, once. Any status but 200 is an error.
+    pub fn post(server: &Arc<HttpServer>, path: String, json: String) -> Self {
+        Self { server: Some(Arc::clone(server)), ..Self::create(path, json) }
     }
 
     /// Deletes the object at `path`. `options` is a `DeleteOptions` as JSON, or empty.
@@ -86,7 +129,7 @@ impl IoError {
         Self { uncertain: false, ..self }
     }
 
-    /// The HTTP status, if the API server answered.
+    /// The HTTP status, if the server answered.
     pub fn status(&self) -> Option<u16> {
         self.status
     }

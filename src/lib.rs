@@ -33,13 +33,13 @@ pub use cache::{Amounts, FollowSnapshot, NodeCounts, NodeSet, Snapshot, Supply, 
 pub use cli::run_cli;
 pub use document::{FieldError, duration, from_value, unknown, within};
 pub use framework::{
-    Approval, Attempt, Bind, Candidates, Cycle, Diagnosis, DisruptionMode, Effects, Expand, Explain, Filter,
-    Gang, GangOutcome, GangPolicy, Gangs, Handle, Hooks, Level, Listings, MAX_SCORE, Make, Narrow, Obstacle,
-    Outcome, Permit, Plugin, PluginCache, PluginCaches, PodSet, PostBind, PostFilter, PreBind, PreEnqueue,
-    PreFilter, QueueSort, Reason, Registry, Rejection, Report, Reserve, Score, Scores, Serve, Service, Setup,
-    Stage, Stages, Task, Tick, TopologyRule, WatchAttempts, WatchObjects, WatchPods,
+    Approval, Attempt, Bind, Candidates, Consult, Cycle, Diagnosis, DisruptionMode, Effects, Expand, Explain,
+    Filter, Gang, GangOutcome, GangPolicy, Gangs, Handle, Hooks, Level, Listings, MAX_SCORE, Make, Narrow,
+    Obstacle, Outcome, Permit, Plugin, PluginCache, PluginCaches, PodSet, PostBind, PostFilter, PreBind,
+    PreEnqueue, PreFilter, Proposal, QueueSort, Reason, Registry, Rejection, Report, Reserve, Score, Scores,
+    Serve, Service, Setup, Stage, Stages, Task, Tick, TopologyRule, WatchAttempts, WatchObjects, WatchPods,
 };
-pub use io::{Io, IoError, Request};
+pub use io::{HttpServer, Io, IoError, Request, TlsConfig};
 pub use metrics::{Family, Samples};
 pub use model::{
     ApiKind, Backoff, CPU, Change, Changes, ClaimStatuses, ContainerRequest, CustomEvent, CustomObject,

@@ -21,5 +21,6 @@ alone! {
     c: "../src/plugins/kube_cluster",
     d: "../src/plugins/open_local",
     e: "../src/plugins/pod_spread",
-    f: "../src/plugins/dynamic_resources"
+    f: "../src/plugins/dynamic_resources",
+    g: "../src/plugins/extenders"
 }

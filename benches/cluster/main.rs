@@ -5,9 +5,13 @@
 mod answers;
 mod chart;
 mod churn;
+mod claims;
 #[allow(dead_code, reason = "the tests use the rest")]
 #[path = "../../tests/integration/support/control_plane.rs"]
 mod control_plane;
+#[allow(dead_code, reason = "the tests use the rest")]
+#[path = "../../tests/integration/support/devices.rs"]
+mod devices;
 mod gangs;
 mod latency;
 mod measure;

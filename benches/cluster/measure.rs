@@ -17,7 +17,7 @@ use crate::process::Scheduler;
 use crate::requests::post_all;
 use crate::stage::Stage;
 use crate::workload::{OCCUPANT, Scenario, name};
-use crate::{offline, realistic, verify};
+use crate::{claims, offline, realistic, verify};
 
 /// Scoring every node, kube-scheduler gets only one in this many pods, to save time.
 const SHARE_WHEN_SCORING_ALL: usize = 5;
@@ -45,7 +45,7 @@ impl Subject {
             Self::Offline => !scenario.is_made_by_berth(),
             Self::KubeScheduler => scenario.plugin.is_none(),
             Self::Ceiling | Self::KubeScoringAll => {
-                scenario.plugin.is_none() && scenario.occupants.is_empty()
+                scenario.plugin.is_none() && scenario.occupants.is_empty() && !scenario.has_claims
             }
         }
     }
@@ -158,6 +158,9 @@ async fn check_outcome(cluster: &ControlPlane, scenario: &Scenario, earlier_crea
         placements.extend(scenario.placements_at_start());
     }
     verify::check(scenario, &placements)?;
+    if scenario.has_claims {
+        claims::check(&cluster.api, scenario, &placements).await?;
+    }
     let ips = if scenario.plugin == Some("FloatingIP") { scenario.pods.len() } else { 0 };
     ensure!(distinct_ips == ips, "the pods have {distinct_ips} different IPs and not {ips}");
     if scenario.is_made_by_berth() {

@@ -48,6 +48,8 @@ pub enum Workload {
     FloatingIpsWide,
     /// Slurm clusters of 20 pods, two fifths as many pods in all
     KubeClusters,
+    /// A tenth of the nodes with 8 GPUs each, and a quarter of the pods, each with a claim that has a CEL selector
+    Devices,
 }
 
 impl Workload {
@@ -61,6 +63,7 @@ impl Workload {
             latecomers: (pods..pods + latecomers).map(make).collect(),
             plugin: None,
             is_realistic: false,
+            has_claims: false,
         };
         match self {
             Self::Basic => plain(basic_pod),
@@ -74,6 +77,7 @@ impl Workload {
             Self::FloatingIps => plain(basic_pod).with_floating_ips(16),
             Self::FloatingIpsWide => plain(basic_pod).with_floating_ips(8),
             Self::KubeClusters => plain(basic_pod).made_by_kube_clusters(),
+            Self::Devices => plain(basic_pod).with_devices(),
             Self::Preempt => {
                 let places = nodes * OCCUPANTS_PER_NODE;
                 let waiting = pods.div_ceil(5).min(places);
@@ -117,6 +121,7 @@ pub struct Scenario {
     pub plugin: Option<&'static str>,
     /// Whether the objects above are only outlines, which `in_full` completes.
     pub is_realistic: bool,
+    pub has_claims: bool,
 }
 
 impl Scenario {

@@ -2,6 +2,7 @@
 
 use std::path::Path;
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
 use anyhow::{Context, anyhow, ensure};
@@ -103,6 +104,10 @@ impl Cluster {
         config.connect_timeout = Some(CONNECT_TIMEOUT);
         // The client would resend a bind on 503 and 504, unseen and minutes later.
         config.default_retry = false;
+        // Otherwise the system's roots are loaded though nothing needs them, which fails where there are none.
+        if config.accept_invalid_certs || config.cluster_url.scheme_str() == Some("http") {
+            config.root_cert.get_or_insert_default();
+        }
         let agent = HeaderValue::from_static(concat!("berth/", env!("CARGO_PKG_VERSION")));
         config.headers.push((USER_AGENT, agent));
         Self { config, source }
@@ -111,10 +116,14 @@ impl Cluster {
     /// A client with a pool of its own. Its writes go out only while `fence` is open, if there is one.
     pub(crate) fn connect(&self, fence: Option<&Arc<Fence>>) -> anyhow::Result<Connection> {
         let (config, went_silent) = (&self.config, Arc::default());
-        let pool = self.proxy().and_then(|proxy| Pool::new(config.clone(), proxy, Arc::clone(&went_silent)));
-        let inner = pool.with_context(|| format!("cannot use {}", self.source))?;
+        let inner = self.pool(Arc::clone(&went_silent))?;
         let host = config.cluster_url.authority().map(ToString::to_string).unwrap_or_default();
         Connection::new(Guard { inner, fence: fence.cloned(), went_silent }, host)
+    }
+
+    pub(super) fn pool(&self, is_suspect: Arc<AtomicBool>) -> anyhow::Result<Pool> {
+        let pool = self.proxy().and_then(|proxy| Pool::new(self.config.clone(), proxy, is_suspect));
+        pool.with_context(|| format!("cannot use {}", self.source))
     }
 
     fn proxy(&self) -> anyhow::Result<Option<Intercept>> {

@@ -7,6 +7,7 @@ mod election;
 mod fence;
 mod grpc;
 mod guard;
+mod http;
 mod informer;
 #[cfg(test)]
 mod informer_tests;
@@ -23,6 +24,7 @@ pub(crate) use connect::{Cluster, Connection};
 pub(crate) use election::{Election, Elector, is_berth};
 pub(crate) use fence::Fence;
 pub(crate) use grpc::GrpcChannels;
+pub(crate) use http::HttpPools;
 pub(crate) use informer::{Informer, ListProblems, watches_for_services};
 pub(crate) use mirror::Mirror;
 pub(crate) use reply::PROTOBUF;

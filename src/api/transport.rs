@@ -12,7 +12,7 @@ use http_body_util::BodyExt;
 use kube::client::Body;
 use tokio::time::{Instant, sleep};
 
-use super::{Connection, Fence, GrpcChannels, Throttle, with_causes};
+use super::{Connection, Fence, GrpcChannels, HttpPools, Throttle, with_causes};
 use crate::io::{IoError, Request, Transport};
 use crate::metrics::Metrics;
 
@@ -24,6 +24,7 @@ pub(crate) struct LiveTransport {
     pub connection: Connection,
     pub fence: Arc<Fence>,
     pub grpc: Arc<GrpcChannels>,
+    pub http: Arc<HttpPools>,
     pub throttle: Arc<Throttle>,
     pub metrics: Arc<Metrics>,
     /// Whether the caller has already taken the first try from the rate limit.
@@ -37,6 +38,14 @@ impl Transport for LiveTransport {
                 self.fence.opened().await;
                 let pending = self.fence.begin_write();
                 return self.grpc.call(address, &request).await.inspect(|_| pending.answered());
+            }
+            if let Some(server) = &request.server {
+                self.fence.opened().await;
+                let (pending, reply) = (self.fence.begin_write(), self.http.call(server, &request).await);
+                if !reply.as_ref().is_err_and(IoError::is_uncertain) {
+                    pending.answered();
+                }
+                return reply;
             }
             let mut tries = 0;
             loop {

@@ -26,6 +26,7 @@ impl Config {
             "podInitialBackoffSeconds": self.backoff.initial.as_secs(),
             "podMaxBackoffSeconds": self.backoff.max.as_secs(),
             "profiles": profiles.collect::<Vec<_>>(),
+            "extenders": self.source["extenders"].as_array().map(|all| all.iter().map(without_key).collect::<Value>()),
         })
     }
 
@@ -37,6 +38,12 @@ impl Config {
              to run beside kube-scheduler, take out leaderElection.resourceName",
         )
     }
+}
+
+fn without_key(extender: &Value) -> Value {
+    let mut extender = extender.clone();
+    extender.pointer_mut("/tlsConfig/keyData").into_iter().for_each(|key| *key = "REDACTED".into());
+    extender
 }
 
 fn stages(profile: &Profile) -> Map<String, Value> {

@@ -89,12 +89,6 @@ impl Config {
             }
         }
         let mut file: File = document::from_value(&document.value)?;
-        if !file.extenders.is_empty() {
-            return Err(FieldError::new(
-                "extenders",
-                "berth cannot call extenders, and will not schedule without them",
-            ));
-        }
         within("parallelism", file.parallelism.unwrap_or(1), 1..=i32::MAX.into())?;
         within("percentageOfNodesToScore", file.percentage_of_nodes_to_score, 0..=100)?;
         let initial = within(
@@ -114,7 +108,7 @@ impl Config {
             file.profiles.push(ProfileFile::default());
         }
         let mut caches = PluginCaches::default();
-        let profiles = build_profiles(&file.profiles, registry, &mut caches, warnings)?;
+        let profiles = build_profiles(&file.profiles, &file.extenders, registry, &mut caches, warnings)?;
         // Taking kube-scheduler's Lease stops it, so only a berth that does its work may.
         if file.leader_election.resource_name.is_empty() && serves_the_default(&profiles) {
             file.leader_election.resource_name = "kube-scheduler".to_owned();
@@ -144,10 +138,12 @@ fn serves_the_default(profiles: &[Profile]) -> bool {
 
 fn build_profiles(
     files: &[ProfileFile],
+    extenders: &[Value],
     registry: &Registry,
     caches: &mut PluginCaches,
     warnings: &mut Vec<FieldError>,
 ) -> Result<Vec<Profile>, FieldError> {
+    profile::check_extenders(extenders, registry)?;
     let mut profiles: Vec<Profile> = Vec::new();
     for (index, file) in files.iter().enumerate() {
         let path = format!("profiles[{index}]");
@@ -161,7 +157,7 @@ fn build_profiles(
             return complaint("schedulerName", format!("an earlier profile is named {name:?} too"));
         }
         let (profile, own) =
-            profile::build(name, file, registry, caches).map_err(|error| error.under(&path))?;
+            profile::build(name, file, extenders, registry, caches).map_err(|error| error.under(&path))?;
         warnings.extend(own.into_iter().map(|warning| warning.under(&path)));
 
         // A gang plugin's order agrees with PrioritySort's.

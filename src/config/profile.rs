@@ -2,25 +2,35 @@
 
 use std::collections::VecDeque;
 
-use serde_json::{Map, Value};
+use serde_json::{Map, Value, json};
 
 use super::{PluginSet, ProfileFile};
 use crate::document::{FieldError, unknown, within};
-use crate::framework::{Instance, PluginCaches, Precedence, Profile, Registry, Setup, Stage};
+use crate::framework::{Instance, Override, PluginCaches, Precedence, Profile, Registry, Setup, Stage};
 use crate::model::Symbol;
 
 const MULTI_POINT: &str = "multiPoint";
+/// The plugin that takes the file's `extenders` as its args.
+const EXTENDERS: &str = "Extenders";
 static NO_ENTRIES: PluginSet = PluginSet { enabled: Vec::new(), disabled: Vec::new() };
+
+/// Before any profile is built, so that an error has its own path.
+pub(super) fn check_extenders(extenders: &[Value], registry: &Registry) -> Result<(), FieldError> {
+    let (mut caches, args) = (PluginCaches::default(), json!({"extenders": extenders}));
+    registry.build(EXTENDERS, &args, &mut Setup::new("", false, &mut caches)).map(drop)
+}
 
 /// The profile, and warnings about it.
 pub(super) fn build(
     name: &str,
     file: &ProfileFile,
+    extenders: &[Value],
     registry: &Registry,
     caches: &mut PluginCaches,
 ) -> Result<(Profile, Vec<FieldError>), FieldError> {
     within("percentageOfNodesToScore", file.percentage_of_nodes_to_score, 0..=100)?;
-    let mut merge = Merge { profile: name, file, registry, warnings: Vec::new() };
+    let mut merge =
+        Merge { profile: name, file, extenders, registry, overrides: Vec::new(), warnings: Vec::new() };
     merge.check_plugin_lists()?;
     merge.check_plugin_config()?;
 
@@ -29,6 +39,11 @@ pub(super) fn build(
         Stage::ALL.iter().flat_map(|(_, label)| &set(file, label).enabled).map(|entry| entry.name.as_str());
     let mut wanted: VecDeque<&str> =
         multi_point.iter().map(|(name, _)| *name).chain(named_at_a_stage).collect();
+    // It is built first, as it may override the args of others.
+    let has_extenders = !extenders.is_empty() && !set(file, MULTI_POINT).disables(EXTENDERS);
+    if has_extenders {
+        wanted.push_front(EXTENDERS);
+    }
     let mut plugins: Vec<Instance> = Vec::new();
     while let Some(name) = wanted.pop_front() {
         if plugins.iter().any(|plugin| plugin.name == name) {
@@ -41,6 +56,7 @@ pub(super) fn build(
         }
         plugins.push(built.plugin);
         merge.warnings.extend(built.warnings);
+        merge.overrides.extend(built.overrides);
         for required in built.required {
             merge.check_not_disabled(required, name)?;
             if !multi_point.iter().any(|(name, _)| *name == required) {
@@ -54,6 +70,12 @@ pub(super) fn build(
     for (stage, label) in Stage::ALL {
         order[stage as usize] = order_at(stage, file, label, &multi_point, &plugins)
             .map_err(|error| error.under(label).under("plugins"))?;
+        // As in kube-scheduler, no list of plugins turns extenders off. They filter last, and bind first.
+        if has_extenders && plugins[0].runs_at(stage) {
+            let order = &mut order[stage as usize];
+            order.retain(|plugin| *plugin != 0);
+            order.insert(if stage == Stage::Bind { 0 } else { order.len() }, 0);
+        }
     }
     let weight = |plugin: &Instance| {
         let at_score = set(file, "score").enabled.iter().map(|entry| (entry.name.as_str(), entry.weight));
@@ -176,12 +198,15 @@ struct Built {
     plugin: Instance,
     warnings: Vec<FieldError>,
     required: Vec<&'static str>,
+    overrides: Vec<Override>,
 }
 
 struct Merge<'a> {
     profile: &'a str,
     file: &'a ProfileFile,
+    extenders: &'a [Value],
     registry: &'a Registry,
+    overrides: Vec<Override>,
     warnings: Vec<FieldError>,
 }
 
@@ -279,12 +304,16 @@ impl<'a> Merge<'a> {
         if let Some(found) = args.remove("kind").filter(|found| *found != *kind) {
             return Err(FieldError::new("kind", format!("expected {kind:?}, found {found}")).under(&path));
         }
-        let (is_named, (warnings, required, prerequisites)) = (self.file.enables(name), Default::default());
-        let mut setup = Setup { profile: self.profile, is_named, caches, warnings, required, prerequisites };
+        if name == EXTENDERS && args.insert("extenders".to_owned(), self.extenders.into()).is_some() {
+            return Err(FieldError::new("extenders", "belongs at the top of the file").under(&path));
+        }
+        let overrides = self.overrides.iter().filter(|(plugin, ..)| *plugin == name);
+        args.extend(overrides.map(|(_, field, value)| (field.to_string(), value.clone())));
+        let mut setup = Setup::new(self.profile, self.file.enables(name), caches);
         let plugin = self.registry.build(name, &Value::Object(args), &mut setup);
         let mut plugin = plugin.map_err(|error| error.under(&path))?;
         plugin.prerequisites = setup.prerequisites;
         let warnings = setup.warnings.into_iter().map(|warning| warning.under(&path)).collect();
-        Ok(Built { plugin, warnings, required: setup.required })
+        Ok(Built { plugin, warnings, required: setup.required, overrides: setup.overrides })
     }
 }

@@ -133,7 +133,7 @@ fn a_wrong_value_gives_the_field_and_the_rule() {
     let term = json!({"preference": {"matchExpressions": [{"key": "k", "operator": "Gt", "values": ["x"]}]}});
     for (text, expected) in [
         (config_of(json!({"kind": "Pod"})), r#"kind: expected "KubeSchedulerConfiguration", found "Pod""#),
-        (config_of(json!({"extenders": [{}]})), "extenders: berth cannot call extenders"),
+        (config_of(json!({"extenders": [{}]})), r#"extenders[0].urlPrefix: "" is not an http"#),
         (config_of(json!({"parallelism": "16"})), r#"parallelism: expected a whole number, found "16""#),
         (config_of(json!({"percentageOfNodesToScore": 101})), "101 is not between 0 and 100"),
         (config_of(json!({"podInitialBackoffSeconds": 11})), "podMaxBackoffSeconds: 10 is not between 11"),

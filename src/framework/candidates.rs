@@ -141,7 +141,14 @@ pub(crate) fn sentence<'a>(node_count: usize, reasons: impl Iterator<Item = (&'a
         *counts.entry(reason.to_string()).or_default() += count;
     }
     // Sorted as text, so that "10 …" comes before "2 …" as it does in kube-scheduler.
-    let mut items: Vec<String> = counts.iter().map(|(reason, count)| format!("{count} {reason}")).collect();
+    let mut items: Vec<String> = counts
+        .iter()
+        .filter(|it| !it.0.is_empty())
+        .map(|(reason, count)| format!("{count} {reason}"))
+        .collect();
     items.sort();
+    if items.is_empty() && !counts.is_empty() {
+        return format!("0/{node_count} nodes are available:");
+    }
     format!("0/{node_count} nodes are available: {}.", items.join(", "))
 }

@@ -5,9 +5,12 @@ use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
 use std::rc::Rc;
 
+use serde_json::json;
+
 use super::{Choice, Reason};
 use crate::cache::Snapshot;
-use crate::model::{Moment, Pod, Uid};
+use crate::io::Request;
+use crate::model::{Moment, Node, Pod, Uid};
 
 const USUAL_MOST_PLUGINS: usize = 24;
 
@@ -100,7 +103,25 @@ impl<'a> Cycle<'a> {
         }
     }
 
-    pub(crate) fn binding_annotations(&self) -> BTreeMap<&'static str, String> {
+    /// The request that binds the pod to the node, with those annotations.
+    pub fn binding(&self, node: &Node) -> Request {
+        let pod = self.pod;
+        // With the UID, a resend can never bind a later pod of the same name.
+        let mut binding = json!({
+            "apiVersion": "v1",
+            "kind": "Binding",
+            "metadata": {"name": pod.name(), "uid": pod.uid().as_str()},
+            "target": {"kind": "Node", "name": node.name()},
+        });
+        let annotations = self.binding_annotations();
+        if !annotations.is_empty() {
+            binding["metadata"]["annotations"] = json!(annotations);
+        }
+        Request::create(format!("{}/binding", pod.path()), binding.to_string())
+    }
+
+    /// The annotations that plugins have asked for.
+    pub fn binding_annotations(&self) -> BTreeMap<&'static str, String> {
         self.shared.map(|shared| shared.annotations.borrow().clone()).unwrap_or_default()
     }
 }

@@ -5,9 +5,9 @@ use std::rc::Rc;
 use super::cycle::Slot;
 use super::hints::HintBasis;
 use super::{
-    Approval, Bind, Candidates, Cycle, Dependence, Diagnosis, DryRun, Explain, Filter, GangPolicy, Narrow,
-    Obstacle, Permit, Plugin, PostBind, PostFilter, PreBind, PreEnqueue, PreFilter, Preempt, Preemption,
-    Prerequisites, QueueSort, Rejection, Reserve, Score, Scores, Task,
+    Approval, Bind, Candidates, Consult, Cycle, Dependence, Diagnosis, DryRun, Explain, Filter, GangPolicy,
+    Narrow, Obstacle, Permit, Plugin, PostBind, PostFilter, PreBind, PreEnqueue, PreFilter, Preempt,
+    Preemption, Prerequisites, QueueSort, Rejection, Reserve, Score, Scores, Task,
 };
 use crate::cache::NodeSet;
 use crate::model::{Change, Node, NodeId, Rank};
@@ -89,6 +89,7 @@ pub(crate) struct Instance {
     pub(super) dependence: OnPod<Dependence>,
     pub(super) explain: OnDroppedNode,
     pub(super) narrow: OnNodes<()>,
+    pub consult: Option<Rc<dyn Consult>>,
     pub preempt: OnDryRun,
     pub(super) post_filter: OnDiagnosis,
     pub(super) lifts_refusal: OnState<bool>,
@@ -219,6 +220,14 @@ impl<P: Plugin> Stages<P> {
             .hook(|hooks, it| {
                 hooks.detail = Some(Box::new(move |cycle, slot| slot.with(|state| it.detail(cycle, state))))
             })
+    }
+
+    /// Takes part as [`Consult`].
+    pub fn consult(self) -> Self
+    where
+        P: Consult,
+    {
+        self.hook(|hooks, plugin| hooks.consult = Some(plugin))
     }
 
     /// Takes part as [`Score`].

@@ -1,6 +1,7 @@
 //! The plugin framework: stage traits, verdicts, plugin caches, the registry and profiles. It names no plugin.
 
 mod candidates;
+mod consult;
 mod cycle;
 mod explain;
 mod gang;
@@ -19,6 +20,7 @@ mod verdict;
 
 pub(crate) use candidates::sentence;
 pub use candidates::{Candidates, Diagnosis};
+pub use consult::{Consult, Proposal};
 pub use cycle::Cycle;
 pub(crate) use cycle::{CycleState, Signal, Signals};
 pub(crate) use explain::{Examination, Fix};
@@ -33,7 +35,7 @@ pub use plugin_cache::{
 pub(crate) use preemption::{Cost, Dependence, DryRun, Need, Preempt, Preemption, Shortlist, Victims};
 pub(crate) use profile::{Profile, Rejected, Run};
 pub(crate) use ranking::{Choice, Ranking};
-pub(crate) use registry::{NeededBy, Prerequisites};
+pub(crate) use registry::{NeededBy, Override, Prerequisites};
 pub use registry::{Registry, Setup};
 pub(crate) use scores::range_of;
 pub use scores::{MAX_SCORE, Scores};

@@ -81,6 +81,8 @@ pub enum Attempt {
     Over,
     /// It was turned back with the rest of its gang, which cannot start.
     GangRejected,
+    /// It was put aside without a word, and will be tried again.
+    Paused,
 }
 
 /// Does work in its own time.

@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use super::{Plugin, PluginCaches, Reason};
+use super::{Plugin, PluginCaches, Proposal, Reason, Rejected};
 use crate::cache::{NodeSet, Snapshot};
 use crate::model::{GangId, Moment, NodeId, Pod, Symbol};
 
@@ -29,6 +29,8 @@ pub(crate) enum Preemption {
     /// Nothing for now, and the pod keeps its nomination.
     Wait(String),
     Impossible(String),
+    /// A service that reviews the victims has failed, or has yet to answer.
+    Unreviewed(Rejected),
 }
 
 /// The pods that have to leave for another to fit on a node.
@@ -97,6 +99,9 @@ pub(crate) trait DryRun {
     fn shortlist(&mut self) -> &mut Shortlist;
 
     fn spend(&mut self, steps: usize);
+    /// Whether the candidates have to go through `review`.
+    fn needs_review(&self) -> bool;
+    fn review(&self, proposals: Vec<Proposal>) -> Result<Vec<Proposal>, Rejected>;
 
     /// Whether the budget of steps allows a look at this node. A search that has a candidate gets fewer.
     fn may_visit(&mut self, node: NodeId, has_candidate: bool) -> bool;

@@ -288,7 +288,7 @@ impl Run<'_> {
     pub(crate) fn with_details(&self, state: &mut CycleState, message: String) -> String {
         let plugins = self.active(Stage::PostFilter, |plugin| &plugin.detail, &state.shared);
         let details = plugins.filter_map(|(index, cycle, detail)| detail(&cycle, state.slots.of(index)));
-        details.fold(message, |message, detail| format!("{}. {detail}", message.trim_end_matches('.')))
+        details.fold(message, |message, detail| format!("{}. {detail}", message.trim_end_matches(['.', ':'])))
     }
 
     pub(crate) fn lifts_refusal(&self, state: &mut CycleState) -> bool {
@@ -300,9 +300,10 @@ impl Run<'_> {
         &self,
         state: &mut CycleState,
         nodes: &NodeSet,
+        outside: &[(NodeId, i64)],
         ranking: &mut Ranking,
     ) -> Result<(), String> {
-        ranking.reset();
+        ranking.reset(outside);
         for (index, cycle, score) in self.each(Stage::Score, |plugin| &plugin.score, Some(&state.shared)) {
             let added = ranking.add(nodes, self.profile.weights[index], |scores| {
                 if state.shared.takes_part(index) {

@@ -45,11 +45,25 @@ pub(crate) struct Ranking {
     columns: Vec<Column>,
     in_use: usize,
     raw: Vec<i64>,
+    /// What services outside the process add, by node id. It is empty if they add nothing.
+    outside: Vec<i64>,
 }
 
 impl Ranking {
-    pub(super) fn reset(&mut self) {
+    pub(super) fn reset(&mut self, outside: &[(NodeId, i64)]) {
+        /// Leaves room for the plugins' scores.
+        const LARGEST: i64 = i64::MAX / 2;
         self.in_use = 0;
+        self.outside.clear();
+        for (node, score) in outside {
+            self.outside.resize(self.outside.len().max(node.index() + 1), 0);
+            let sum = &mut self.outside[node.index()];
+            *sum = sum.saturating_add(*score).clamp(-LARGEST, LARGEST);
+        }
+    }
+
+    fn outside_score(&self, node: NodeId) -> Option<i64> {
+        (!self.outside.is_empty()).then(|| self.outside.get(node.index()).copied().unwrap_or(0))
     }
 
     /// Has one more plugin score the nodes. The error is a score that is out of range.
@@ -76,18 +90,28 @@ impl Ranking {
 
     /// Without what all nodes got alike.
     pub(crate) fn total(&self, node: NodeId) -> i64 {
-        self.varied().map(|column| i64::from(column.values[node.index()]) * i64::from(column.weight)).sum()
+        self.varied()
+            .map(|column| i64::from(column.values[node.index()]) * i64::from(column.weight))
+            .chain(self.outside_score(node))
+            .sum()
     }
 
     pub(super) fn scores_of(&self, node: NodeId) -> impl Iterator<Item = i64> {
-        self.columns[..self.in_use].iter().map(move |column| {
-            i64::from(column.uniform.unwrap_or_else(|| column.values[node.index()]))
-                * i64::from(column.weight)
-        })
+        self.columns[..self.in_use]
+            .iter()
+            .map(move |column| {
+                i64::from(column.uniform.unwrap_or_else(|| column.values[node.index()]))
+                    * i64::from(column.weight)
+            })
+            .chain(self.outside_score(node))
     }
 
     /// The nodes with the top total.
     fn winners(&self, nodes: &NodeSet) -> NodeSet {
+        if !self.outside.is_empty() {
+            let top = nodes.iter().map(|node| self.total(node)).max();
+            return nodes.iter().filter(|node| Some(self.total(*node)) == top).collect();
+        }
         let most: u64 = self.varied().map(|column| u64::from(u8::MAX) * u64::from(column.weight)).sum();
         if most <= u16::MAX.into() { self.winners_by::<u16>(nodes) } else { self.winners_by::<u64>(nodes) }
     }

@@ -14,6 +14,9 @@ use crate::model::{ApiKind, Pod};
 
 pub(crate) type NeededBy = fn(&Pod, &PluginCaches) -> bool;
 
+/// A plugin, one of its args, and the value.
+pub(crate) type Override = (&'static str, &'static str, Value);
+
 struct Entry {
     name: &'static str,
     build: fn(&Value, &mut Setup) -> Result<Instance, FieldError>,
@@ -116,10 +119,16 @@ pub struct Setup<'a> {
     pub(crate) caches: &'a mut PluginCaches,
     pub(crate) warnings: Vec<FieldError>,
     pub(crate) required: Vec<&'static str>,
+    pub(crate) overrides: Vec<Override>,
     pub(crate) prerequisites: Prerequisites,
 }
 
-impl Setup<'_> {
+impl<'a> Setup<'a> {
+    pub(crate) fn new(profile: &'a str, is_named: bool, caches: &'a mut PluginCaches) -> Self {
+        let (warnings, required, overrides, prerequisites) = Default::default();
+        Self { profile, is_named, caches, warnings, required, overrides, prerequisites }
+    }
+
     /// The scheduler name of the profile that the plugin is for.
     pub fn profile(&self) -> &str {
         self.profile
@@ -133,6 +142,11 @@ impl Setup<'_> {
     /// Enables another plugin in this profile too. A profile that disables it by name is an error.
     pub fn require(&mut self, plugin: &'static str) {
         self.required.push(plugin);
+    }
+
+    /// Replaces an arg of a plugin that is built later in this profile.
+    pub fn override_arg(&mut self, plugin: &'static str, field: &'static str, value: Value) {
+        self.overrides.push((plugin, field, value));
     }
 
     /// The process's one cache of this type. Caches hear of each event in the order in which they were built.

@@ -19,7 +19,7 @@ const MOST_UPDATES_WAITING: usize = 64;
 pub struct Task(pub(crate) Step);
 
 pub(crate) enum Step {
-    Run { work: Box<dyn FnOnce(Io) -> BoxFuture<'static, Outcome> + Send>, again: bool },
+    Run { work: Box<dyn FnOnce(Io) -> BoxFuture<'static, Outcome> + Send>, again: bool, is_elsewhere: bool },
     Wait(Moment),
     Fail(String),
 }
@@ -38,7 +38,7 @@ impl Task {
     where
         F: Future<Output = Outcome> + Send + 'static,
     {
-        Self(Step::Run { work: Box::new(|io| work(io).boxed()), again: false })
+        Self(Step::Run { work: Box::new(|io| work(io).boxed()), again: false, is_elsewhere: false })
     }
 
     /// A task that sends one request and ignores the reply's body.
@@ -61,6 +61,15 @@ impl Task {
     pub fn again(mut self) -> Self {
         if let Step::Run { again, .. } = &mut self.0 {
             *again = true;
+        }
+        self
+    }
+
+    /// For a bind: it waits on a server other than the API server, and so takes none of the binds' slots.
+    #[must_use]
+    pub fn elsewhere(mut self) -> Self {
+        if let Step::Run { is_elsewhere, .. } = &mut self.0 {
+            *is_elsewhere = true;
         }
         self
     }

@@ -9,6 +9,7 @@ use crate::model::{Changes, Symbol};
 /// Why a pod does not fit, and what could change that.
 ///
 /// Nodes with equal reasons are counted together in the pod's message, so it should name no node.
+/// One with no text is left out.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Reason {
     text: Cow<'static, str>,

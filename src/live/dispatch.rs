@@ -18,6 +18,7 @@ use crate::model::Moment;
 use crate::scheduler::{Command, Input, Purpose};
 
 const MOST_TASKS_RUNNING: usize = 512;
+const MOST_BINDS_ELSEWHERE: usize = 64;
 
 /// The lane whose slot is now free, and what to tell the core.
 type Finished = (Option<Lane>, Option<Input>);
@@ -31,6 +32,9 @@ pub(super) struct Dispatcher {
     outbox: Outbox,
     /// Plugins' tasks that hold up no pod. They may wait on slow services, so they take none of the writes' slots.
     background: VecDeque<Write>,
+    /// Binds that another server makes. It may be slow, so they have slots of their own.
+    binds_elsewhere: VecDeque<Write>,
+    binding_elsewhere: usize,
     running: FuturesUnordered<BoxFuture<'static, Finished>>,
     traffic: Traffic,
     outcomes: mpsc::Sender<Input>,
@@ -51,6 +55,8 @@ impl Dispatcher {
         Self {
             outbox: Outbox::default(),
             background: VecDeque::new(),
+            binds_elsewhere: VecDeque::new(),
+            binding_elsewhere: 0,
             running: FuturesUnordered::new(),
             traffic: Traffic::default(),
             outcomes,
@@ -84,6 +90,7 @@ impl Dispatcher {
         }
         // The core no longer hears of changes, so it is too late for binds.
         self.outbox.binds.clear();
+        self.binds_elsewhere.clear();
         self.pace.note(0, None);
         self.flush().await;
     }
@@ -106,6 +113,7 @@ impl Dispatcher {
                     if matches!(purpose, Purpose::Bind(_)) { &self.prepaid_io } else { &self.io }.clone();
                 let lane = match purpose {
                     Purpose::PreBind(_) | Purpose::Bind(_) | Purpose::Evict(_) => &mut self.outbox.binds,
+                    Purpose::BindElsewhere(_) => &mut self.binds_elsewhere,
                     Purpose::Status => &mut self.outbox.statuses,
                     Purpose::Background => &mut self.background,
                 };
@@ -136,6 +144,12 @@ impl Dispatcher {
         {
             self.running.push(task.map(|input| (None, Some(input))).boxed());
         }
+        while self.binding_elsewhere < MOST_BINDS_ELSEWHERE
+            && let Some(bind) = self.binds_elsewhere.pop_front()
+        {
+            self.binding_elsewhere += 1;
+            self.running.push(bind.map(|input| (None, Some(input))).boxed());
+        }
         let limit = self.throttle.in_flight_limit();
         self.metrics.write_concurrency.set(limit as i64);
         while let Some(lane) = self.traffic.next_lane(self.outbox.lengths(), limit) {
@@ -164,6 +178,8 @@ impl Dispatcher {
             self.traffic.in_flight[lane as usize] -= 1;
         }
         if let Some(input) = input {
+            self.binding_elsewhere -=
+                usize::from(matches!(input, Input::Finished(Purpose::BindElsewhere(_), _)));
             // This fails only once the core has stopped.
             let _ = self.outcomes.send(input).await;
         }

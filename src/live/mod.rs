@@ -85,6 +85,7 @@ async fn serve_and_schedule(mut config: Config, serving: Serving, pace: Arc<Pace
         connection: connection.clone(),
         fence: Arc::clone(&fence),
         grpc: Arc::default(),
+        http: Arc::default(),
         throttle: Arc::new(Throttle::new(config.rate_limit)),
         metrics: Arc::clone(&metrics),
         prepaid: false,

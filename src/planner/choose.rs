@@ -44,16 +44,22 @@ impl Planner {
 }
 
 impl Txn<'_> {
+    /// It `consults` extenders only for a lone pod. A gang's members are asked about once they all have places.
     pub(super) fn choose(
         &mut self,
         queued: &QueuedPod,
         within: &NodeSet,
         state: &mut CycleState,
+        consults: bool,
     ) -> Result<NodeId, NoNode> {
+        let unsettled = |rejected| NoNode::Other(Failure::of_consulting(rejected));
         if let Some(message) = self.cannot_honour(queued) {
             return Err(NoNode::Other(Failure::unsupported(message)));
         }
         if let Some(node) = self.nominated_if_ready(queued, within, state) {
+            if consults {
+                self.cycle(queued).approve(&[node].into_iter().collect()).map_err(unsettled)?;
+            }
             return Ok(node);
         }
         let no_nodes = || NoNode::Other(Failure::no_nodes());
@@ -85,6 +91,9 @@ impl Txn<'_> {
                     return Err(NoNode::Other(Failure::yielding()));
                 }
             }
+            if consults {
+                run.approve(nodes.nodes()).map_err(unsettled)?;
+            }
             let failed = self.failed_nodes.to_avoid(&queued.pod, nodes.nodes(), run.snapshot, queued.started);
             nodes.reject(&failed, Reason::new("node(s) refused the pod before", Changes::empty()));
             run.narrow(state, &mut nodes);
@@ -95,8 +104,10 @@ impl Txn<'_> {
             0 => return Err(NoNode::Refused(run.diagnose(nodes, None))),
             1 => nodes.nodes().nth(0).map(|node| (node, Choice::UNOPPOSED)),
             _ => {
+                let outside =
+                    if consults { run.outside_scores(nodes.nodes()).map_err(unsettled)? } else { Vec::new() };
                 let mut ranking = self.ranking.borrow_mut();
-                let scored = run.score(state, nodes.nodes(), &mut ranking);
+                let scored = run.score(state, nodes.nodes(), &outside, &mut ranking);
                 let status = if scored.is_ok() { Status::Success } else { Status::Error };
                 self.time_stage(queued.profile, "Score", status, &mut started);
                 scored.map_err(|message| NoNode::Other(Failure::error(message)))?;

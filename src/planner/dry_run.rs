@@ -5,7 +5,9 @@ use std::sync::Arc;
 
 use super::{QueuedPod, Txn};
 use crate::cache::{NodeSet, Snapshot};
-use crate::framework::{Candidates, CycleState, DryRun, Need, PluginCaches, Reason, Shortlist};
+use crate::framework::{
+    Candidates, CycleState, DryRun, Need, PluginCaches, Proposal, Reason, Rejected, Shortlist,
+};
 use crate::model::{NodeId, Pod};
 
 /// What one run of the filters costs, for the pod itself and for each of its volumes and rules.
@@ -107,6 +109,14 @@ impl DryRun for Search<'_> {
 
     fn spend(&mut self, steps: usize) {
         self.txn.spend(steps);
+    }
+
+    fn needs_review(&self) -> bool {
+        self.txn.may_consult && self.txn.cycle(self.queued).has_victims_reviewed()
+    }
+
+    fn review(&self, proposals: Vec<Proposal>) -> Result<Vec<Proposal>, Rejected> {
+        self.txn.cycle(self.queued).review(proposals)
     }
 
     fn may_visit(&mut self, node: NodeId, has_candidate: bool) -> bool {

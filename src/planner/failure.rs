@@ -59,6 +59,8 @@ pub(crate) struct Failure {
     pub skips_backoff: bool,
     /// Whether the pod leaves its room to another scheduler.
     pub yields: bool,
+    /// The attempt waits for an extender. It costs the pod nothing, and what was kept for the pod stays.
+    pub is_paused: bool,
     /// Its victims of last time have yet to leave, so it keeps its nomination.
     pub awaits_victims: bool,
     /// For a gang: which of the room that comes free is worth another attempt.
@@ -74,6 +76,7 @@ impl Failure {
             patience: None,
             skips_backoff: false,
             yields: false,
+            is_paused: false,
             awaits_victims: false,
             room_hint: None,
         }
@@ -100,6 +103,10 @@ impl Failure {
 
     pub(crate) fn yielding() -> Self {
         Self { message: YIELDING.to_owned(), yields: true, ..Self::deferred(None) }
+    }
+
+    pub(super) fn of_consulting(rejected: Rejected) -> Self {
+        Self { is_paused: matches!(rejected, Rejected::NotYet { .. }), ..rejected.into() }
     }
 
     /// Whether it is a plain no, which another arrangement could turn into a yes.

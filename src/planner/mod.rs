@@ -3,6 +3,7 @@
 mod arrange;
 mod backtrack;
 mod choose;
+mod consult;
 mod dry_run;
 mod explain;
 mod failed_nodes;
@@ -71,6 +72,8 @@ pub(crate) struct Planner {
     /// Of the steps that plugins have spent, those that `steps_left` has been charged with.
     plugin_steps: usize,
     is_making_room: bool,
+    /// Whether the decision is for real, so that extenders may be asked.
+    may_consult: bool,
 }
 
 impl Planner {
@@ -101,6 +104,7 @@ impl Planner {
             budget: txn::BUDGET,
             plugin_steps: 0,
             is_making_room: false,
+            may_consult: false,
             steps_left,
         }
     }

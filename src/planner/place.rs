@@ -156,7 +156,7 @@ impl Txn<'_> {
         memo: &mut Memo,
     ) -> Result<NodeId, (Option<NodeId>, Failure)> {
         let (queued, mut state) = (self.start(unit, goal, member), CycleState::default());
-        let chosen = self.choose(&queued, within, &mut state);
+        let chosen = self.choose(&queued, within, &mut state, self.may_consult && unit.gang.is_none());
         if unit.gang.is_none() {
             self.metrics.algorithm_duration.observe(self.now().since(queued.started).as_secs_f64());
         } else {
@@ -257,6 +257,7 @@ impl Txn<'_> {
             Some(Preemption::Wait(note) | Preemption::Impossible(note)) => {
                 (Status::Unschedulable, Some(note))
             }
+            Some(Preemption::Unreviewed(rejected)) => return Failure::of_consulting(rejected),
             None => (Status::Unschedulable, None),
         };
         let message = self.run(queued.profile, &queued.pod, started).post_filter(state, diagnosis, note);

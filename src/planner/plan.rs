@@ -46,9 +46,11 @@ impl Planner {
         // The counts that a pod asked for last time live on only if it asks for them again.
         let tallies: Vec<_> =
             unit.members.iter().map(|member| self.cache.take_tallies(&member.pod.uid)).collect();
+        self.may_consult = self.profiles.iter().all(|profile| !profile.is_simulated);
         let mut txn = self.begin();
         let plan = txn.decide(unit);
         let plan = txn.into_plan(plan);
+        self.may_consult = false;
         tallies.into_iter().for_each(|held| self.cache.release_tallies(held));
         plan
     }
@@ -65,13 +67,15 @@ impl Txn<'_> {
     fn decide(&mut self, unit: &Unit) -> Plan {
         let earlier = self.take_nominations(unit);
         self.book_for_rivals(&unit.members);
-        match &unit.gang {
+        let plan = match &unit.gang {
             Some((gang, policy)) => self.decide_for_gang(unit, gang, policy, &earlier),
-            None => self.decide_alone(unit, earlier),
-        }
+            None => self.decide_alone(unit, &earlier),
+        };
+        let is_paused = plan.unschedulable.as_ref().is_some_and(|it| it.failure.is_paused);
+        if is_paused { Plan { nominations: earlier, ..plan } } else { plan }
     }
 
-    fn decide_alone(&mut self, unit: &Unit, earlier: Vec<Nomination>) -> Plan {
+    fn decide_alone(&mut self, unit: &Unit, earlier: &[Nomination]) -> Plan {
         let (start, everywhere, mut plan) =
             (self.savepoint(), self.snapshot().nodes().clone(), Plan::default());
         let batch = Batch::whole(unit, Goal::Bind, &everywhere);
@@ -79,8 +83,9 @@ impl Txn<'_> {
             return plan;
         };
         self.evict_for(unit, self.placed_since(start).cloned().collect(), &mut plan);
-        plan.nominations
-            .extend(earlier.into_iter().filter(|it| failure.awaits_victims && it.basis == Basis::Preemption));
+        plan.nominations.extend(
+            earlier.iter().filter(|it| failure.awaits_victims && it.basis == Basis::Preemption).cloned(),
+        );
         Plan {
             unschedulable: Some(Unschedulable { failure, watcher: 0, room: None, was_cut_short: false }),
             ..plan
@@ -94,18 +99,26 @@ impl Txn<'_> {
         policy: &GangPolicy,
         earlier: &[Nomination],
     ) -> Plan {
-        let (gap, mut plan) = (self.resource_gap(unit), Plan::default());
+        let (gap, mut plan, start) = (self.resource_gap(unit), Plan::default(), self.savepoint());
         let Err(obstacles) =
-            (if gap.is_none() { self.arrange(unit, Goal::Bind) } else { Err(Obstacles::default()) })
+            (if gap.is_none() { self.arrange_for_good(unit) } else { Err(Obstacles::default()) })
         else {
-            return plan;
+            let Err((watcher, failure)) = self.approve_members(unit, start) else { return plan };
+            self.roll_back(start);
+            return Plan {
+                unschedulable: Some(Unschedulable { failure, watcher, room: None, was_cut_short: false }),
+                ..plan
+            };
         };
         let hold_after = policy.hold_after.filter(|_| !gang.missing.is_met());
         let until_hold = hold_after.map(|after| (unit.waiting_since + after).since(self.now()));
         let stall =
             hold_after.filter(|_| until_hold.is_some_and(|it| it.is_zero())).map(|it| it.max(SHORTEST_STALL));
         let top_priority = unit.members.iter().map(|member| member.pod.priority()).max().unwrap_or(i32::MIN);
-        let may_evict = gap.is_none() && !gang.never_preempts && self.snapshot().has_pods_below(top_priority);
+        let may_evict = gap.is_none()
+            && !gang.never_preempts
+            && self.snapshot().has_pods_below(top_priority)
+            && !unit.members.iter().any(|member| self.cycle(member).has_victims_reviewed());
 
         let (has_gap, mut room, mut ran_out) = (gap.is_some(), None, false);
         if may_evict && let Some(placements) = self.plan_evictions(unit, earlier) {

@@ -121,8 +121,10 @@ impl Planner {
             let matched: Vec<bool> = asked.iter().map(|query| self.snapshot().is_in(pod, query)).collect();
             let labels = (asked.len() > MOST_QUERIES).then(|| pod.labels.clone());
             let volumes = pod.volumes.clone();
+            // An extender answers for each pod by itself.
+            let own = self.cycle(&member).consulted().next().map(|_| pod.uid.clone());
             let kind =
-                *kinds.entry((pod.spec.clone(), volumes, role.clone(), matched, labels)).or_insert(next);
+                *kinds.entry((pod.spec.clone(), volumes, role.clone(), matched, labels, own)).or_insert(next);
             (member, Traits { role, kind, constraint })
         };
         let mut all: Vec<_> = members.into_iter().map(describe).collect();

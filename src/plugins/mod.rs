@@ -3,6 +3,7 @@
 mod builtin;
 mod coscheduling;
 mod dynamic_resources;
+mod extenders;
 mod floating_ip;
 mod kube_cluster;
 mod open_local;
@@ -41,5 +42,6 @@ impl Default for Registry {
             .with_implicit::<open_local::OpenLocal>()
             .with::<kube_cluster::KubeCluster>()
             .with::<floating_ip::FloatingIp>()
+            .with::<extenders::Extenders>()
     }
 }

@@ -11,7 +11,7 @@
 //! ```
 //!
 //! Once a bind has gone unanswered, only the watch or a resend that succeeds can end the cycle: the first
-//! request may yet land, whatever a later one is told.
+//! request may yet land, whatever a later one is told. Only an extender's refusal can, in the end.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -27,6 +27,8 @@ use crate::io::IoError;
 use crate::model::{EventKind, GangId, Moment, Pod, PodEvent, Symbol, Uid};
 use crate::planner::{Failure, QueuedPod, Reservation, Status};
 
+/// An extender may refuse every resend, as when it has restarted. After this long, the first is taken for lost.
+const LONGEST_BIND_ELSEWHERE: Duration = Duration::from_secs(120);
 const LONGEST_PERMIT_WAIT: Duration = Duration::from_secs(15 * 60);
 
 /// `position` is a plugin's among those of the prebind stage.
@@ -98,6 +100,7 @@ pub(super) struct BindingCycle {
     gang_deadline: Option<Moment>,
     stage_started: Moment,
     unanswered_binds: u32,
+    last_unanswered: Moment,
 }
 
 impl BindingCycle {
@@ -186,6 +189,7 @@ impl Scheduler {
             gang_deadline,
             stage_started: now,
             unanswered_binds: 0,
+            last_unanswered: now,
         });
         self.step(&uid, Trigger::Allowed(None));
     }
@@ -353,11 +357,16 @@ impl Scheduler {
         };
         let (id, is_claimed) = (self.bindings.new_task(&queued.pod), Arc::<AtomicBool>::default());
         let phase = Phase::Bind { task: id.serial, plugin, is_claimed: Arc::clone(&is_claimed) };
+        let purpose = if matches!(task.0, Step::Run { is_elsewhere: true, .. }) {
+            Purpose::BindElsewhere(id)
+        } else {
+            Purpose::Bind(id)
+        };
         let unless_recalled = move |io| async move {
             let is_recalled = is_claimed.swap(true, Relaxed);
             if is_recalled { Task::fail("the bind was recalled".to_owned()) } else { task }.run(io).await
         };
-        self.start(Purpose::Bind(id), Task::with_outcome(unless_recalled));
+        self.start(purpose, Task::with_outcome(unless_recalled));
         Next::Enter(phase)
     }
 
@@ -369,6 +378,13 @@ impl Scheduler {
             self.planner.failed_nodes.note(&queued.pod, &node.name, cycle.stage_started);
         }
         let message = self.planner.profiles[queued.profile].error(Stage::Bind, plugin, &error.to_string());
+        if error.is_uncertain() {
+            cycle.last_unanswered = cycle.stage_started;
+        } else if error.status().is_none()
+            && cycle.stage_started.since(cycle.last_unanswered) >= LONGEST_BIND_ELSEWHERE
+        {
+            cycle.unanswered_binds = 0;
+        }
         self.not_bound(cycle, Failure::error(message), error.is_uncertain())
     }
 

@@ -42,6 +42,8 @@ const MOST_BINDS_OUTSTANDING: usize = 64;
 pub(crate) enum Purpose {
     PreBind(TaskId),
     Bind(TaskId),
+    /// A bind that another server makes.
+    BindElsewhere(TaskId),
     Evict(Eviction),
     /// One of a plugin cache's `status_writes`.
     Status,
@@ -126,7 +128,7 @@ impl Scheduler {
                     self.with_effects(|planner, out| update(&planner.caches, out));
                 }
                 match purpose {
-                    Purpose::PreBind(id) | Purpose::Bind(id) => {
+                    Purpose::PreBind(id) | Purpose::Bind(id) | Purpose::BindElsewhere(id) => {
                         self.step(&id.pod, Trigger::Finished(id.serial, result))
                     }
                     Purpose::Evict(eviction) => self.eviction_finished(eviction, result),

@@ -45,11 +45,10 @@ impl Scheduler {
             Ok(unit) => {
                 let unit = unit.unwrap_or_else(|| Unit::alone(popped));
                 let plan = self.planner.plan(&unit);
-                let refusal = plan.unschedulable.as_ref().filter(|it| it.failure.status != Status::Wait);
-                let attempt = if refusal.is_some() && unit.gang.is_some() {
-                    Attempt::GangRejected
-                } else {
-                    Attempt::Over
+                let attempt = match &plan.unschedulable {
+                    Some(it) if it.failure.status == Status::Wait => Attempt::Paused,
+                    Some(_) if unit.gang.is_some() => Attempt::GangRejected,
+                    _ => Attempt::Over,
                 };
                 self.apply(&unit, plan);
                 self.tell_attempted(&unit.members, attempt);
@@ -58,7 +57,7 @@ impl Scheduler {
                 self.requeue(&popped, &failure);
                 self.tell_attempted(
                     &[popped],
-                    if failure.status == Status::Wait { Attempt::Over } else { Attempt::GangRejected },
+                    if failure.status == Status::Wait { Attempt::Paused } else { Attempt::GangRejected },
                 );
             }
         }
@@ -180,7 +179,9 @@ impl Scheduler {
         Unschedulable { mut failure, watcher, room, was_cut_short }: Unschedulable,
     ) {
         let Some(QueuedPod { pod, profile, started, .. }) = unit.members.first() else { return };
-        self.announce_hold(gang, room, pod);
+        if !failure.is_paused {
+            self.announce_hold(gang, room, pod);
+        }
         if failure.status != Status::Wait {
             // A back-off would give up the room that is being made.
             let backoff = if room.is_some() { Duration::ZERO } else { policy.backoff };
@@ -292,6 +293,9 @@ impl Scheduler {
             Some(hint) => self.room_hints.insert(pod.uid.clone(), Rc::clone(hint)),
             None => self.room_hints.remove(&pod.uid),
         };
+        if failure.is_paused {
+            self.queue.give_back(&pod.uid, run.rank());
+        }
         self.queue.requeue(&pod.uid, run.rank(), waiting, run.now);
     }
 

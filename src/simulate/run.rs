@@ -38,6 +38,12 @@ impl Inventory {
         self.prepare_claims()?;
 
         let mut tally = Tally { warnings: self.warnings.drain(..).collect(), ..Tally::default() };
+        if config.enabled().any(|plugin| plugin.consult.is_some()) {
+            tally.warnings.insert(
+                "no extender was called, so one may refuse a pod that fits here, or choose another node"
+                    .to_owned(),
+            );
+        }
         let mut simulation = self.load(config, seed, |pod| tally.expect(pod))?;
         let end = simulation.clock.now() + LONGEST_RUN;
         loop {

@@ -48,7 +48,8 @@ struct Agreeable;
 
 impl Transport for Agreeable {
     fn send(&self, request: Request) -> BoxFuture<'_, Result<Bytes, IoError>> {
-        let is_a_write = request.grpc_address.is_none() && request.method != http::Method::GET;
+        let is_a_write =
+            request.grpc_address.is_none() && request.server.is_none() && request.method != http::Method::GET;
         let reply =
             is_a_write.then(|| Bytes::from_static(b"{}")).ok_or_else(|| IoError::answered(404, "not found"));
         std::future::ready(reply).boxed()
@@ -111,18 +112,19 @@ impl Simulation {
     }
 
     fn read(&self, manifests: &str) -> Result<Vec<(WatchEvent, WatchEvent)>, InputError> {
+        // A plugin may watch one of the core's kinds too, and the core comes first.
+        let is_a_plugins = |kind: &&ApiKind| Kind::ALL.iter().all(|core| core.api() != *kind);
+        let custom_kinds: Vec<_> = self.custom_kinds.iter().copied().filter(is_a_plugins).collect();
         // The YAML parser would take many times longer than the decision.
         if manifests.starts_with('{')
             && let Ok(TypeMeta { api_version, kind }) = serde_json::from_str(manifests)
         {
-            return Ok(vec![
-                events_of(api_version, kind, manifests, &self.custom_kinds).map_err(InputError)?,
-            ]);
+            return Ok(vec![events_of(api_version, kind, manifests, &custom_kinds).map_err(InputError)?]);
         }
         let documents = Document::parse_all(manifests).map_err(InputError)?;
         documents
             .iter()
-            .map(|document| as_events(&document.value, &self.custom_kinds).map_err(InputError))
+            .map(|document| as_events(&document.value, &custom_kinds).map_err(InputError))
             .collect()
     }
 

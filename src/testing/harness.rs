@@ -132,13 +132,15 @@ impl Harness {
                 Command::Run(id @ Purpose::PreBind(_), _) => self.pre_binds.push(id),
                 Command::Run(id @ Purpose::Evict(_), _) => self.evictions.push(id),
                 Command::Run(Purpose::Status, task) => self.status_writes.push(task),
-                Command::Run(id @ Purpose::Bind(_), task) => match run(task, Ok(())) {
-                    (Some(binding), _) => {
-                        let name = |part: &str| binding[part]["name"].as_str().unwrap().to_owned();
-                        self.binds.push(SentBind { id, pod: name("metadata"), node: name("target") });
+                Command::Run(id @ (Purpose::Bind(_) | Purpose::BindElsewhere(_)), task) => {
+                    match run(task, Ok(())) {
+                        (Some(binding), _) => {
+                            let name = |part: &str| binding[part]["name"].as_str().unwrap().to_owned();
+                            self.binds.push(SentBind { id, pod: name("metadata"), node: name("target") });
+                        }
+                        (None, recalled) => self.scheduler.handle(Input::Finished(id, recalled)),
                     }
-                    (None, recalled) => self.scheduler.handle(Input::Finished(id, recalled)),
-                },
+                }
                 Command::Run(Purpose::Background, _) | Command::Event(_) => panic!("this takes a `World`"),
                 Command::WriteCondition(write) => self.conditions.push(write),
                 Command::PodEvent(event) => self.events.push(event),

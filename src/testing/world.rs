@@ -89,7 +89,7 @@ struct Watch {
 /// One run of berth, from start to crash.
 struct Process {
     scheduler: Scheduler,
-    custom_kinds: Vec<&'static ApiKind>,
+
     watches: Vec<Watch>,
     running: Vec<BoxFuture<'static, Input>>,
     handle: Handle,
@@ -103,7 +103,7 @@ pub struct World {
     pub store: Store,
     pub faults: Faults,
     pub rng: Xoshiro256PlusPlus,
-    /// Sees each request as it arrives, and may answer in the store's place. It must answer gRPC calls.
+    /// Sees each request as it arrives, and may answer in the store's place. It must answer for other servers.
     pub intercept: Intercept,
     /// The plurals of the kinds that are not installed.
     pub absent: Vec<&'static str>,
@@ -128,15 +128,15 @@ impl Process {
         Self {
             scheduler: Scheduler::new(config, clock, seed, Arc::new(Metrics::new().unwrap())),
             watches: custom.chain(core).collect(),
-            custom_kinds,
             running: Vec::new(),
             handle,
             updates,
         }
     }
 
-    fn show(&mut self, object: &Value, is_deleted: bool) {
-        let (applied, deleted) = as_events(object, &self.custom_kinds).unwrap();
+    fn show(&mut self, watch: usize, object: &Value, is_deleted: bool) {
+        let Watch { kind, core, .. } = self.watches[watch];
+        let (applied, deleted) = as_events(object, core.is_none().then_some(kind).as_slice()).unwrap();
         self.scheduler.handle(if is_deleted { deleted } else { applied }.into());
     }
 
@@ -384,7 +384,10 @@ impl World {
                 let why = kind.not_installed();
                 process.mark(watch, WatchEvent::ListStarted, CustomEvent::Unavailable(why));
             } else {
-                self.store.all().filter(|it| is_of(kind, it)).for_each(|object| process.show(object, false));
+                self.store
+                    .all()
+                    .filter(|it| is_of(kind, it))
+                    .for_each(|object| process.show(watch, object, false));
                 process.mark(watch, WatchEvent::ListEnded, CustomEvent::ListEnded);
             }
             return true;
@@ -392,7 +395,7 @@ impl World {
         let next = (cursor..log.len()).find(|at| is_of(kind, &log[*at].0));
         let is_repeated = next.is_some() && self.rng.random_bool(faults.repeated_event);
         process.watches[watch].cursor = Some(next.map_or(log.len(), |at| at + usize::from(!is_repeated)));
-        next.map(|at| process.show(&log[at].0, log[at].1)).is_some()
+        next.map(|at| process.show(watch, &log[at].0, log[at].1)).is_some()
     }
 
     /// Starts the core's commands, and hands it what has finished. Returns whether there was any of either.

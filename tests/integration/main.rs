@@ -9,6 +9,7 @@ mod differential;
 mod drain;
 mod election;
 mod examples;
+mod extenders;
 mod faults;
 mod floating_ip;
 mod gangs;

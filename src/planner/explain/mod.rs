@@ -52,7 +52,9 @@ pub(crate) struct Inquiry {
 }
 
 pub(crate) fn node_ranking(profile: &Profile, choice: &Choice) -> NodeRanking {
-    let plugins = || profile.at(Stage::Score).filter(|(_, plugin)| plugin.runs_at(Stage::Score));
+    let consulting = || profile.at(Stage::Filter).filter(|(_, plugin)| plugin.consult.is_some());
+    let plugins =
+        || profile.at(Stage::Score).filter(|(_, plugin)| plugin.runs_at(Stage::Score)).chain(consulting());
     let nodes = choice.leaders.iter().map(|(node, scores)| RankedNode {
         node: node.clone(),
         total: scores.iter().sum(),
@@ -69,7 +71,7 @@ impl Planner {
     pub(crate) fn explain(&mut self, asked: &QueuedPod, unit: &Unit, inquiry: &Inquiry) -> Explanation {
         // What plugins would tell the pod is left to its real cycle, and so are the random numbers.
         let (signals, rng) = (self.signals.take(), self.rng.clone());
-        let answer = match &unit.gang {
+        let mut answer = match &unit.gang {
             Some((gang, _)) => self.begin().explain_member(asked, unit, gang, inquiry),
             None => {
                 let mut txn = self.begin();
@@ -78,6 +80,9 @@ impl Planner {
             }
         };
         (self.signals, self.rng) = (signals.into(), rng);
+        let unasked =
+            |whom| format!("This answer does not ask {whom}, which may refuse nodes or prefer others.");
+        answer.notes.extend(self.cycle(asked).consulted().map(unasked));
         answer
     }
 }
@@ -265,7 +270,7 @@ impl Txn<'_> {
 
     fn rank(&self, queued: &QueuedPod, found: &mut Examination, answer: &mut Explanation) {
         let (run, mut ranking) = (self.cycle(queued), self.ranking.borrow_mut());
-        if let Err(error) = run.score(&mut found.state, &found.passing, &mut ranking) {
+        if let Err(error) = run.score(&mut found.state, &found.passing, &[], &mut ranking) {
             answer.summary = format!("It passes the filters, but cannot be scored: {error}.");
             return;
         }
@@ -278,7 +283,8 @@ impl Txn<'_> {
 
     fn victims_for(&mut self, queued: &QueuedPod) -> Option<Eviction> {
         let everywhere = self.snapshot().nodes().clone();
-        let Err(NoNode::Refused(diagnosis)) = self.choose(queued, &everywhere, &mut CycleState::default())
+        let Err(NoNode::Refused(diagnosis)) =
+            self.choose(queued, &everywhere, &mut CycleState::default(), false)
         else {
             return None;
         };

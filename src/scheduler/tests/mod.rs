@@ -30,7 +30,7 @@ impl super::Scheduler {
         let (mut nodes, mut ranking) = (Candidates::new(run.snapshot.nodes().clone()), Ranking::default());
         run.pre_filter(&mut state, &mut nodes).unwrap();
         run.filter(&mut state, &mut nodes, None);
-        run.score(&mut state, nodes.nodes(), &mut ranking).unwrap();
+        run.score(&mut state, nodes.nodes(), &[], &mut ranking).unwrap();
         let named = |id| (run.snapshot.node(id).unwrap().name().to_owned(), ranking.total(id));
         nodes.nodes().iter().map(named).collect()
     }

@@ -9,6 +9,7 @@ mod cluster;
 mod contender;
 mod coverage;
 mod devices;
+mod extenders;
 mod generate;
 mod offer;
 mod preemption;

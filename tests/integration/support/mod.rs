@@ -4,6 +4,7 @@ pub mod cluster;
 pub mod command;
 pub mod control_plane;
 pub mod devices;
+pub mod extender;
 pub mod https;
 pub mod objects;
 pub mod provider;

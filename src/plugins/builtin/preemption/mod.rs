@@ -11,7 +11,7 @@ use serde::Deserialize;
 use crate::cache::NodeSet;
 use crate::document::{FieldError, within};
 use crate::framework::{
-    Cycle, DryRun, Plugin, Preempt, Preemption, Reason, Setup, Shortlist, Stages, sentence,
+    Cycle, DryRun, Plugin, Preempt, Preemption, Proposal, Reason, Setup, Shortlist, Stages, Victims, sentence,
 };
 use crate::model::{Change, Changes, NodeId};
 use budgets::Budgets;
@@ -170,6 +170,9 @@ fn cheapest(
             }),
         }
     }
+    if finder.dry_run.needs_review() && !finder.dry_run.shortlist().candidates.is_empty() {
+        return Some(after_review(finder));
+    }
     while let Some(((cost, order), node)) = finder.dry_run.shortlist().candidates.pop_first() {
         match curable.contains(node).then(|| finder.on_node(node)) {
             Some(Ok(victims)) if victims.cost <= cost => return Some(Preemption::Evict { node, victims }),
@@ -181,4 +184,29 @@ fn cheapest(
         }
     }
     None
+}
+
+/// The best of what is left of the shortlist when the extenders have had their say.
+fn after_review(finder: &mut Finder) -> Preemption {
+    let propose = |node: NodeId, finder: &mut Finder| {
+        let Victims { pods, cost, .. } = finder.on_node(node).ok()?;
+        let on_the_node = pods.iter().filter(|pod| finder.dry_run.snapshot().node_of(&pod.uid) == Some(node));
+        Some(Proposal {
+            node,
+            victims: on_the_node.map(|pod| pod.uid.clone()).collect(),
+            budgets_broken: cost.budgets_broken,
+        })
+    };
+    let shortlist = std::mem::take(&mut finder.dry_run.shortlist().candidates);
+    let proposals = shortlist.into_values().filter_map(|node| propose(node, finder)).collect();
+    let reviewed = match finder.dry_run.review(proposals) {
+        Ok(reviewed) => reviewed,
+        Err(rejected) => return Preemption::Unreviewed(rejected),
+    };
+    let costed =
+        reviewed.into_iter().filter_map(|proposal| Some((proposal.node, finder.as_proposed(&proposal)?)));
+    match costed.min_by_key(|(_, victims)| victims.cost) {
+        Some((node, victims)) => Preemption::Evict { node, victims },
+        None => Preemption::Impossible("preemption: no candidate node for preemption".to_owned()),
+    }
 }

@@ -9,7 +9,7 @@ use foldhash::HashMap;
 use smallvec::SmallVec;
 
 use super::budgets::Budgets;
-use crate::framework::{Cost, DisruptionMode, DryRun, Gang, Reason, Victims};
+use crate::framework::{Cost, DisruptionMode, DryRun, Gang, Proposal, Reason, Victims};
 use crate::model::{Changes, GangId, Moment, NodeId, Pod, Uid};
 
 const MOST_GANGS_RECONSIDERED: usize = 4;
@@ -79,8 +79,27 @@ impl<'a> Finder<'a> {
     fn least_of(&mut self, node: NodeId, assessed: &[(Arc<Pod>, Harm)]) -> Result<Victims, Vec<Reason>> {
         let removable: Vec<_> = assessed.iter().map(|(pod, _)| Arc::clone(pod)).collect();
         let must_go = self.dry_run.victims_on(node, &removable)?;
-        let mut pods: Vec<_> = must_go.iter().map(|position| Arc::clone(&removable[*position])).collect();
-        let mut budgets_broken = must_go.iter().filter(|it| assessed[**it].1.breaks_budget).count();
+        let pods: Vec<_> = must_go.iter().map(|position| Arc::clone(&removable[*position])).collect();
+        let budgets_broken = must_go.iter().filter(|it| assessed[**it].1.breaks_budget).count();
+        self.with_their_gangs(pods, budgets_broken)
+    }
+
+    /// `None` if the node has changed so that evicting no longer helps.
+    pub(super) fn as_proposed(&mut self, proposal: &Proposal) -> Option<Victims> {
+        self.on_node(proposal.node).ok()?;
+        let pods = self
+            .dry_run
+            .snapshot()
+            .shared_pods_on(proposal.node)
+            .filter(|pod| proposal.victims.contains(&pod.uid));
+        self.with_their_gangs(pods.cloned().collect(), proposal.budgets_broken).ok()
+    }
+
+    fn with_their_gangs(
+        &mut self,
+        mut pods: Vec<Arc<Pod>>,
+        mut budgets_broken: usize,
+    ) -> Result<Victims, Vec<Reason>> {
         let (mut losses, mut broken, mut gangs) = (Losses::default(), Vec::new(), Vec::new());
         for pod in pods.iter().filter(|pod| !self.dry_run.snapshot().is_evicting(pod)) {
             if let Some((gang, breaks_it, takes_it)) = losses.add(self.dry_run, pod) {
