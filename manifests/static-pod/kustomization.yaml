@@ -3,6 +3,7 @@ apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
 components:
   - ../components/coscheduling
+  - ../components/dynamic-resources
   - ../components/open-local
 # Names of their own, so that removing an earlier Deployment of berth leaves them.
 nameSuffix: -static-pod
