@@ -14,3 +14,4 @@ profiles:
           - name: Open-Local
           - name: KubeCluster
           - name: FloatingIP
+          - name: Queues

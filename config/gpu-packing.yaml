@@ -6,6 +6,10 @@ leaderElection:
 profiles:
   - schedulerName: berth
     plugins:
+      multiPoint:
+        enabled:
+          # Pods keep their place in line, and a large one that has waited long gets room held for it.
+          - name: Coscheduling
       score:
         enabled:
           # Node preferences outweigh packing, and packing outweighs the rest.
@@ -16,6 +20,12 @@ profiles:
           - name: NodeResourcesBalancedAllocation
           - name: ImageLocality
     pluginConfig:
+      - name: Coscheduling
+        args:
+          # Held room stands idle, so only the gangs that are first in line get any.
+          nodesPerHold: 128
+          # A pod whose activeDeadlineSeconds is under 12 hours gains the difference in line.
+          headStartSeconds: 43200
       - name: NodeResourcesFit
         args:
           scoringStrategy:

@@ -116,6 +116,7 @@ pub(crate) struct Overview {
     pub gangs: Vec<GangSummary>,
     pub utilization: Utilization,
     pub pools: Vec<Pool>,
+    pub queues: Vec<QueueSummary>,
 }
 
 /// Pods that were told the same.
@@ -167,4 +168,37 @@ pub struct Pool {
     pub unit: &'static str,
     pub used: i64,
     pub total: i64,
+}
+
+/// A queue's row in the overview.
+#[derive(Debug, Default, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct QueueSummary {
+    /// An ElasticQuota's is `namespace/name`.
+    pub name: Symbol,
+    /// 0 for the root, and for a queue that is not in the tree.
+    pub depth: usize,
+    /// Its weight.
+    pub weight: u32,
+    /// Why it starts no work.
+    pub problem: Option<String>,
+    /// With its descendants'.
+    pub resources: Vec<QueueResource>,
+    /// The ungated pods that have no room yet.
+    pub waiting_pods: i64,
+    /// The one that is first in line, as `namespace/name`.
+    pub first_waiting: Option<String>,
+    /// From 0 to 1.
+    pub past_use: f64,
+}
+
+/// In millicores for CPU, and otherwise in whole units.
+#[derive(Debug, Serialize, Deserialize)]
+#[allow(missing_docs, reason = "they are the overview's columns")]
+pub struct QueueResource {
+    pub resource: Symbol,
+    pub used: i64,
+    pub share: f64,
+    pub limit: Option<i64>,
+    pub waiting: i64,
 }

@@ -28,24 +28,26 @@ pub mod storage;
 #[cfg(test)]
 mod testing;
 
-pub use answers::{GangSummary, Pool};
+pub use answers::{GangSummary, Pool, QueueResource, QueueSummary};
 pub use cache::{Amounts, FollowSnapshot, NodeCounts, NodeSet, Snapshot, Supply, Topology};
 pub use cli::run_cli;
 pub use document::{FieldError, duration, from_value, unknown, within};
 pub use framework::{
     Approval, Attempt, Bind, Candidates, Consult, Cycle, Diagnosis, DisruptionMode, Effects, Expand, Explain,
-    Filter, Gang, GangOutcome, GangPolicy, Gangs, Handle, Hooks, Level, Listings, MAX_SCORE, Make, Narrow,
-    Obstacle, Outcome, Permit, Plugin, PluginCache, PluginCaches, PodSet, PostBind, PostFilter, PreBind,
-    PreEnqueue, PreFilter, Proposal, QueueSort, Reason, Registry, Rejection, Report, Reserve, Score, Scores,
-    Serve, Service, Setup, Stage, Stages, Task, Tick, TopologyRule, WatchAttempts, WatchObjects, WatchPods,
+    Filter, Free, Gang, GangOutcome, GangPolicy, GangSettings, GangTerms, Gangs, Handle, Hooks, Level,
+    Listings, MAX_SCORE, Make, Narrow, Obstacle, Outcome, Peers, Permit, Plugin, PluginCache, PluginCaches,
+    PodSet, PostBind, PostFilter, PreBind, PreEnqueue, PreFilter, Proposal, QueueRefusal, QueueSort,
+    Queueing, Reason, ReclaimRank, Registry, Rejection, Report, Reserve, Score, Scores, Serve, Service,
+    Setup, Stage, Stages, Task, Tick, TopologyRule, WatchAttempts, WatchObjects, WatchPods,
 };
 pub use io::{HttpServer, Io, IoError, Request, TlsConfig};
 pub use metrics::{Family, Samples};
 pub use model::{
     ApiKind, Backoff, CPU, Change, Changes, ClaimStatuses, ContainerRequest, CustomEvent, CustomObject,
     Event, FirstOwner, GangId, Headcount, Labels, MEMORY, Moment, Node, NodeId, NodeSelector, ObjectRef,
-    PODS, Phase, Pod, PodResourceClaim, PodSpec, Quantity, Rank, Resources, Scope, Selector, Shared, Symbol,
-    Table, Taint, Toleration, Uid, Volumes, Workload, format_amount, is_extended,
+    PODS, Phase, Pod, PodResourceClaim, PodSpec, Quantity, Rank, Resources, Scope, Selector, Shared,
+    Standing, Symbol, Table, Taint, Toleration, Uid, Volumes, Workload, format_amount, format_roughly,
+    is_extended,
 };
 pub use server::serve_plain;
 #[cfg(fuzzing)]

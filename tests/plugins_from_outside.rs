@@ -22,5 +22,6 @@ alone! {
     d: "../src/plugins/open_local",
     e: "../src/plugins/pod_spread",
     f: "../src/plugins/dynamic_resources",
-    g: "../src/plugins/extenders"
+    g: "../src/plugins/extenders",
+    h: "../src/plugins/queues"
 }

@@ -16,7 +16,8 @@ const PODS_ALIVE: usize = 2_000;
 const PODS_PER_NEW_NODE: usize = 100;
 const BETWEEN_PODS: Duration = Duration::from_millis(20);
 const FULL_NODES: usize = 20;
-const PLUGINS: [&str; 5] = ["Coscheduling", "PodSpread", "Open-Local", "FloatingIP", "KubeCluster"];
+const QUEUES: usize = 1_000;
+const PLUGINS: [&str; 6] = ["Coscheduling", "PodSpread", "Open-Local", "FloatingIP", "KubeCluster", "Queues"];
 
 #[derive(Default)]
 struct Spent {
@@ -70,7 +71,7 @@ fn hopeless(index: usize) -> Value {
 }
 
 /// Each pod arrives, is placed, is seen bound, and later leaves. Now and then a node is replaced.
-fn churn(nodes: usize, pods: usize, plugins: &[&str], waiting: usize) -> Result<Spent> {
+fn churn(nodes: usize, pods: usize, plugins: &[&str], waiting: usize, queues: usize) -> Result<Spent> {
     let mut config = Scenario::default().config();
     config["profiles"][0]["plugins"]["multiPoint"]["enabled"] =
         plugins.iter().map(|name| json!({"name": name})).collect();
@@ -78,12 +79,21 @@ fn churn(nodes: usize, pods: usize, plugins: &[&str], waiting: usize) -> Result<
     for object in (0..nodes).map(node).chain(full_pool(nodes + pods)).chain((0..waiting).map(hopeless)) {
         simulation.apply(&object.to_string())?;
     }
+    for number in 0..queues {
+        let spec = json!({"capability": {"cpu": "1000"}});
+        let queue = json!({"apiVersion": "scheduling.volcano.sh/v1beta1", "kind": "Queue", "metadata": {"name": format!("q-{number}")}, "spec": spec});
+        simulation.apply(&queue.to_string())?;
+    }
     let refused = simulation.settle().iter().filter(|decision| decision.node.is_none()).count();
     ensure!(refused == waiting, "{refused} of the {waiting} hopeless pods were refused");
 
     let (mut spent, mut alive) = (Spent::default(), VecDeque::new());
     for index in 0..pods {
         let mut pod = basic_pod(index);
+        if queues > 0 {
+            pod["metadata"]["annotations"] =
+                json!({"scheduling.volcano.sh/queue-name": format!("q-{}", index % queues)});
+        }
         let pending = pod.to_string();
         timed(&mut spent.hearing, || simulation.apply(&pending))?;
         let decisions = timed(&mut spent.deciding, || {
@@ -111,10 +121,15 @@ fn churn(nodes: usize, pods: usize, plugins: &[&str], waiting: usize) -> Result<
 
 /// Twice as many pods as the other runs have, which is long enough for every unschedulable pod's timed retry.
 pub fn run(nodes: usize, pods: usize) -> Result<()> {
-    let (pods, mut runs) = (2 * pods, [const { Vec::new() }; 3]);
+    let (pods, mut runs) = (2 * pods, [const { Vec::new() }; 4]);
     for _ in 0..RUNS {
-        for (spent, (plugins, waiting)) in runs.iter_mut().zip([(&[][..], 0), (&PLUGINS, 0), (&[], nodes)]) {
-            spent.push(churn(nodes, pods, plugins, waiting)?);
+        for (spent, (plugins, waiting, queues)) in runs.iter_mut().zip([
+            (&[][..], 0, 0),
+            (&PLUGINS, 0, 0),
+            (&[], nodes, 0),
+            (&["Queues"], 0, QUEUES),
+        ]) {
+            spent.push(churn(nodes, pods, plugins, waiting, queues)?);
         }
     }
     let micros = |runs: &[Spent], part: fn(&Spent) -> Duration| {
@@ -124,8 +139,12 @@ pub fn run(nodes: usize, pods: usize) -> Result<()> {
     let parts: [fn(&Spent) -> Duration; 2] = [|spent| spent.deciding + spent.hearing, |spent| spent.deciding];
     let [all, deciding] = parts.map(|part| runs.each_ref().map(|runs| micros(runs, part)));
     println!("\n{pods} pods churning on {nodes} nodes; µs for each, medians of {RUNS} alternating runs:\n");
-    let titles =
-        ["Default plugins".to_owned(), "All five plugins too".to_owned(), format!("{nodes} pods waiting")];
+    let titles = [
+        "Default plugins".to_owned(),
+        "Every plugin".to_owned(),
+        format!("{nodes} pods waiting"),
+        format!("{QUEUES} queues"),
+    ];
     for (row, title) in titles.iter().enumerate() {
         println!(
             "{title}: {:.2} in all ({:.3} times), of which {:.2} deciding ({:.3} times)",

@@ -28,11 +28,13 @@ mod requests;
 mod scale;
 mod soak;
 mod stage;
+mod trace;
 mod verify;
 #[allow(dead_code, reason = "the tests use the rest")]
 #[path = "../../tests/integration/support/volumes.rs"]
 mod volumes;
 mod workload;
+mod yardstick;
 
 use std::path::PathBuf;
 use std::process::Command;
@@ -91,6 +93,14 @@ enum Other {
     Gangs,
     /// The core on ten times the nodes, with 20 pods for each
     Scale,
+    /// Weeks of a GPU trace, against greedy placement and EASY backfill
+    Trace {
+        /// A CSV file with the columns submit,tenant,duration,gpus
+        file: PathBuf,
+        /// The first day of a week; may be repeated
+        #[arg(long, default_value = "28")]
+        day: Vec<u64>,
+    },
     /// The core's memory while ever-new pods come and go
     Soak {
         #[arg(default_value_t = 1_000_000, value_parser = clap::value_parser!(u32).range(1..))]
@@ -106,13 +116,14 @@ async fn main() -> Result<()> {
     let options = Options::parse();
     ensure!(cfg!(target_os = "linux"), "the benchmark reads CPU time and memory from Linux's /proc");
     workload::check_size(options.nodes, options.pods)?;
-    match options.other {
+    match &options.other {
+        Some(Other::Trace { file, day }) => trace::run(file, day),
         Some(Other::Answers) => answers::time_explanations(options.nodes, options.pods).await,
         Some(Other::Dumps) => answers::time_dumps(options.nodes).await,
         Some(Other::Churn) => churn::run(options.nodes, options.pods),
         Some(Other::Gangs) => gangs::run(options.nodes),
         Some(Other::Scale) => scale::run(&chosen(&options.workload), options.nodes, options.pods),
-        Some(Other::Soak { pods }) => soak::run(pods as usize),
+        Some(Other::Soak { pods }) => soak::run(*pods as usize),
         None => compare(&options).await,
     }
 }

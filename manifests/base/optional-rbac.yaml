@@ -34,6 +34,17 @@ subjects:
   - {kind: ServiceAccount, name: berth, namespace: berth-system}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata: {name: berth-queues}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata: {name: berth-queues}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: berth-queues}
+subjects:
+  - {kind: ServiceAccount, name: berth, namespace: berth-system}
+---
+apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 metadata: {name: berth-shared-lease, namespace: kube-system}
 ---

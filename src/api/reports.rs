@@ -128,10 +128,14 @@ impl EventWriter {
             EventKind::FailedScheduling { message } => {
                 ("FailedScheduling", "Scheduling", message.to_string(), None)
             }
-            EventKind::Preempted { by, node } => (
+            EventKind::Preempted { by, node, queues } => (
                 "Preempted",
                 "Preempting",
-                format!("Preempted by pod {} on node {node}", by.uid.as_str()),
+                format!("Preempted by pod {} on node {node}", by.uid.as_str())
+                    + &queues
+                        .iter()
+                        .map(|(from, to)| format!(", reclaimed from queue {from} for queue {to}"))
+                        .collect::<String>(),
                 Some(by),
             ),
         };

@@ -30,7 +30,7 @@ pub use node_counts::NodeCounts;
 pub(crate) use node_group::NodeGroup;
 pub use node_labels::Topology;
 pub use node_set::NodeSet;
-pub(crate) use nominations::{Basis, Nomination, Nominations, Progress, Seniority};
+pub(crate) use nominations::{Basis, Bid, Nomination, Nominations, Progress, Seniority};
 use pods::Placed;
 pub(crate) use selector_index::SelectorIndex;
 pub use snapshot::Snapshot;
@@ -49,6 +49,9 @@ pub trait FollowSnapshot {
 
     /// berth has reserved a node for a pod, or has taken that back.
     fn reserved(&mut self, _pod: &Pod, _is_reserved: bool) {}
+
+    /// Pods are being evicted for a pending pod, or no longer are.
+    fn nominated(&mut self, _pod: &Pod, _is_nominated: bool) {}
 
     /// berth is evicting a pod, or no longer is.
     fn evicting(&mut self, _pod: &Pod, _is_evicting: bool, _now: Moment) {}
@@ -84,7 +87,9 @@ impl Cache {
         followers: Vec<Rc<RefCell<dyn FollowSnapshot>>>,
         supplies: Vec<Rc<RefCell<dyn Supply>>>,
     ) -> Self {
-        Self { state: Snapshot { supplies: supply::Supplies(supplies), ..Snapshot::default() }, followers }
+        let (supplies, nominations) =
+            (supply::Supplies(supplies), Nominations::followed_by(followers.clone()));
+        Self { state: Snapshot { supplies, nominations, ..Snapshot::default() }, followers }
     }
 
     pub(crate) fn has_releases_pending(&self) -> bool {
@@ -217,6 +222,7 @@ impl Cache {
             state.priorities.remove(&placed.pod.priority());
         }
         state.demands.count(placed, sign);
+        state.time_limits += sign * i64::from(placed.pod.time_limit.is_some());
         state.tallies.get_mut().count(placed, state.namespaces.labels(&placed.pod.namespace), sign);
         self.tell(|it| it.placed(&placed.pod, &self.state.nodes.rows[placed.node.index()].name, sign > 0));
     }

@@ -34,6 +34,8 @@ pub struct Snapshot {
     pub(super) nominations: Nominations,
     pub(super) evicting: HashSet<Uid>,
     pub(super) supplies: Supplies,
+    /// How many placed pods have one.
+    pub(crate) time_limits: i64,
     /// What the placed pods of each priority ask for in all.
     pub(super) priorities: BTreeMap<i32, Usage>,
 }

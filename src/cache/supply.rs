@@ -18,6 +18,12 @@ pub trait Supply {
     /// What placing the pod would take of them.
     fn requests(&self, pod: &Pod) -> Vec<(Symbol, i64)>;
 
+    /// What the pod's claims have, or will have, of them. `None` while a claim is not known.
+    fn claimed_by(&self, pod: &Pod) -> Option<Vec<(Symbol, i64)>>;
+
+    /// The extended resource that stands for the same as one of them.
+    fn extended_name(&self, resource: &Symbol) -> Option<Symbol>;
+
     /// `None` unless the resource is one of them.
     fn amounts(&self, resource: &Symbol, snapshot: &Snapshot) -> Option<Rc<Amounts>>;
 }
@@ -60,11 +66,28 @@ impl Snapshot {
             || spec.container_requests.iter().any(|it| it.amount > 0 && self.is_supplied(&it.resource))
     }
 
-    pub(crate) fn supplied_amounts(&self, resource: &Symbol) -> Option<Rc<Amounts>> {
+    /// What the pod's claims have, or will have, of the resources that plugins give out. `None` while a claim is not known.
+    pub fn claimed_by(&self, pod: &Pod) -> Option<Vec<(Symbol, i64)>> {
+        self.supplies
+            .0
+            .iter()
+            .map(|it| it.borrow().claimed_by(pod))
+            .collect::<Option<Vec<_>>>()
+            .map(|all| all.concat())
+    }
+
+    /// The extended resource that stands for the same as one that a plugin gives out.
+    pub fn extended_name(&self, resource: &Symbol) -> Option<Symbol> {
+        self.supplies.0.iter().find_map(|it| it.borrow().extended_name(resource))
+    }
+
+    /// How much each node has of a resource that a plugin gives out.
+    pub fn supplied_amounts(&self, resource: &Symbol) -> Option<Rc<Amounts>> {
         self.supplies.0.iter().find_map(|it| it.borrow().amounts(resource, self))
     }
 
-    pub(crate) fn supplied_resources(&self) -> Vec<Symbol> {
+    /// The resources that plugins give out.
+    pub fn supplied_resources(&self) -> Vec<Symbol> {
         self.supplies.0.iter().flat_map(|it| it.borrow().resources()).collect()
     }
 

@@ -5,8 +5,12 @@ mod completion;
 mod explain;
 mod logging;
 mod output;
+mod progress;
+mod queues;
+mod replay;
 mod run;
 mod simulate;
+mod sources;
 mod text;
 
 use std::path::{Path, PathBuf};
@@ -19,6 +23,8 @@ use crate::api::Cluster;
 use crate::framework::Registry;
 use check_config::CheckConfigArgs;
 use explain::ExplainArgs;
+use queues::QueuesArgs;
+use replay::ReplayArgs;
 use run::RunArgs;
 use simulate::SimulateArgs;
 
@@ -55,6 +61,10 @@ enum Tool {
     Explain(ExplainArgs),
     /// Place pending pods offline, from files or from a copy of the live cluster
     Simulate(SimulateArgs),
+    /// Run pods that arrive and end through the scheduler on a simulated clock, and say how long they wait
+    Replay(ReplayArgs),
+    /// Print the tree of queues, with what each uses, its share, its limit and its waiting work
+    Queues(QueuesArgs),
     /// Validate a configuration file and print the resulting profiles
     CheckConfig(CheckConfigArgs),
     /// Print a completion script for a shell
@@ -69,6 +79,8 @@ fn use_tool(tool: Tool, registry: &Registry, command: clap::Command) -> anyhow::
     match tool {
         Tool::Explain(args) => explain::explain(&args, registry).map(done),
         Tool::Simulate(args) => simulate::simulate(&args, registry),
+        Tool::Replay(args) => replay::replay(&args, registry).map(done),
+        Tool::Queues(args) => queues::queues(&args, registry).map(done),
         Tool::CheckConfig(args) => check_config::check_config(args, registry),
         Tool::Completion { shell } => output::print(completion::script(shell, command)).map(done),
     }

@@ -7,18 +7,26 @@ use crate::answers::{Explanation, NearMiss, NodeGroup, RankedNode, ResourceUsage
 use crate::model::format_roughly;
 use crate::simulate::Report;
 
-fn counted(count: usize, noun: &str) -> String {
+pub(super) fn counted(count: usize, noun: &str) -> String {
     format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
 }
 
+pub(super) fn rough_time(seconds: f64) -> String {
+    match seconds {
+        3600.0.. => format!("{:.1} h", seconds / 3600.0),
+        60.0.. => format!("{:.1} min", seconds / 60.0),
+        _ => format!("{seconds:.0} s"),
+    }
+}
+
 /// The first few, and how many more there are.
-fn some_of(names: &[impl ToString], most: usize) -> String {
+pub(super) fn some_of(names: &[impl ToString], most: usize) -> String {
     let shown = names.iter().take(most).map(ToString::to_string).collect::<Vec<_>>().join(", ");
     if names.len() > most { format!("{shown} and {} more", names.len() - most) } else { shown }
 }
 
 /// Adds the lines under a title, unless there are none.
-fn section(lines: &mut Vec<String>, title: &str, body: impl IntoIterator<Item = String>) {
+pub(super) fn section(lines: &mut Vec<String>, title: &str, body: impl IntoIterator<Item = String>) {
     let mut body = body.into_iter().peekable();
     if body.peek().is_some() {
         lines.extend(
@@ -27,7 +35,7 @@ fn section(lines: &mut Vec<String>, title: &str, body: impl IntoIterator<Item = 
     }
 }
 
-fn aligned(rows: impl IntoIterator<Item = Vec<String>>) -> Vec<String> {
+pub(super) fn aligned(rows: impl IntoIterator<Item = Vec<String>>) -> Vec<String> {
     const WIDEST: usize = 100;
     let rows: Vec<Vec<String>> =
         rows.into_iter().map(|row| row.iter().map(|cell| printable(cell)).collect()).collect();

@@ -25,6 +25,7 @@ pub(crate) use election::LeaderElection;
 pub(crate) const BUILT_IN: &str = include_str!("../../config/berth.yaml");
 pub(crate) const ALL_PLUGINS: &str = include_str!("../../config/all-plugins.yaml");
 
+pub(crate) const FOR_VOLCANO: &str = include_str!("../../manifests/overlays/volcano/config.yaml");
 const API_VERSION: &str = "kubescheduler.config.k8s.io/v1";
 const KIND: &str = "KubeSchedulerConfiguration";
 

@@ -1,5 +1,6 @@
 //! What the core needs to know of gangs, and what it reports back.
 
+use std::num::NonZeroUsize;
 use std::time::Duration;
 
 use super::{PodSet, Reason};
@@ -118,6 +119,10 @@ pub struct GangPolicy {
     pub timeout: Duration,
     /// How long a gang waits before room is held for it.
     pub hold_after: Option<Duration>,
+    /// Whether a large pod in no gang gets a hold too.
+    pub holds_for_lone_pods: bool,
+    /// One gang may have a hold for each so many nodes, or part of that. With `None` all may.
+    pub nodes_per_hold: Option<NonZeroUsize>,
     /// How long it waits after a rejection.
     pub backoff: Duration,
 }

@@ -10,7 +10,7 @@ use super::{
     Preemption, Prerequisites, QueueSort, Rejection, Reserve, Score, Scores, Task,
 };
 use crate::cache::NodeSet;
-use crate::model::{Change, Node, NodeId, Rank};
+use crate::model::{Change, Node, NodeId, Pod, Rank, Symbol};
 
 /// The extension points of a configuration file, in running order.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -89,6 +89,7 @@ pub(crate) struct Instance {
     pub(super) dependence: OnPod<Dependence>,
     pub(super) explain: OnDroppedNode,
     pub(super) narrow: OnNodes<()>,
+    pub(super) queue_of: OnPod<Option<Symbol>>,
     pub consult: Option<Rc<dyn Consult>>,
     pub preempt: OnDryRun,
     pub(super) post_filter: OnDiagnosis,
@@ -320,6 +321,13 @@ impl<P: Plugin> Stages<P> {
     /// Has the profile place the gangs that a [`Gangs`](super::Gangs) cache names. It needs [`Permit`] too.
     pub fn gangs(self, policy: fn(&P) -> GangPolicy) -> Self {
         self.hook(|hooks, plugin| hooks.gang_policy = Some(policy(&plugin)))
+    }
+
+    /// Has the profile obey the [`Queueing`](super::Queueing) cache, which names a pod's queue. It needs [`Reserve`] too.
+    pub fn queues(self, queue_of: fn(&P, &Pod) -> Option<Symbol>) -> Self {
+        self.hook(|hooks, plugin| {
+            hooks.queue_of = Some(Box::new(move |cycle| queue_of(&plugin, cycle.pod())))
+        })
     }
 
     stage!(Narrow: narrow);

@@ -10,6 +10,7 @@ mod hooks;
 mod plugin_cache;
 mod preemption;
 mod profile;
+mod queueing;
 mod ranking;
 mod registry;
 mod scores;
@@ -34,6 +35,7 @@ pub use plugin_cache::{
 };
 pub(crate) use preemption::{Cost, Dependence, DryRun, Need, Preempt, Preemption, Shortlist, Victims};
 pub(crate) use profile::{Profile, Rejected, Run};
+pub use queueing::{Free, GangSettings, GangTerms, Peers, QueueRefusal, Queueing, ReclaimRank};
 pub(crate) use ranking::{Choice, Ranking};
 pub(crate) use registry::{NeededBy, Override, Prerequisites};
 pub use registry::{Registry, Setup};

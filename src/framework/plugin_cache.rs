@@ -13,13 +13,14 @@ use axum::Router;
 use prometheus::core::Collector;
 use serde_json::Value;
 
-use super::{Gang, Gangs, Handle, Reason, Rejection, Service, Setup, Task};
+use super::{Gang, Gangs, Handle, Peers, Queueing, Reason, Rejection, Service, Setup, Task};
 use crate::answers::Pool;
 use crate::cache::{FollowSnapshot, Snapshot, Supply};
 use crate::document::FieldError;
 use crate::metrics::Samples;
 use crate::model::{
-    ApiKind, Change, Changes, CustomEvent, CustomObject, Event, GangId, Moment, ObjectRef, Pod, Scope, Uid,
+    ApiKind, Change, Changes, CustomEvent, CustomObject, Event, GangId, Moment, ObjectRef, Pod, Scope,
+    Symbol, Uid,
 };
 
 /// State that outlives a cycle. It exists once, however many profiles and plugins ask [`Setup::cache`] for it.
@@ -166,6 +167,8 @@ pub struct PluginCaches {
     pub(crate) serve: All<dyn Serve>,
     pub(crate) expand: All<dyn Expand>,
     gangs: All<dyn Gangs>,
+    queueing: All<dyn Queueing>,
+    peers: Rc<Peers>,
     pub(crate) collectors: Vec<Box<dyn Collector>>,
     pub(crate) listings: Listings,
 }
@@ -191,7 +194,7 @@ macro_rules! hooks {
 
 impl<C: 'static> Hooks<'_, C> {
     hooks!(watch_objects: WatchObjects, watch_pods: WatchPods, follow_snapshot: FollowSnapshot, gangs: Gangs);
-    hooks!(watch_attempts: WatchAttempts, supply: Supply);
+    hooks!(watch_attempts: WatchAttempts, supply: Supply, queueing: Queueing);
     hooks!(tick: Tick, report: Report, serve: Serve, expand: Expand);
 }
 
@@ -227,6 +230,21 @@ impl PluginCaches {
 
     pub(crate) fn gangs(&self) -> Option<&RefCell<dyn Gangs>> {
         self.gangs.first().map(|gangs| &**gangs)
+    }
+
+    pub(crate) fn queueing(&self) -> Option<&RefCell<dyn Queueing>> {
+        self.queueing.first().map(|it| &**it)
+    }
+
+    /// Brings them up to date with the caches that have been built.
+    pub(super) fn peers(&self) -> Rc<Peers> {
+        self.gangs.iter().for_each(|it| _ = self.peers.gangs.set(Rc::downgrade(it)));
+        self.queueing.iter().for_each(|it| _ = self.peers.queueing.set(Rc::downgrade(it)));
+        Rc::clone(&self.peers)
+    }
+
+    pub(crate) fn queue_of(&self, pod: &Pod) -> Option<Symbol> {
+        self.queueing()?.borrow().queue_of(&pod.uid)
     }
 
     pub(crate) fn gang_id_of(&self, pod: &Pod) -> Option<GangId> {

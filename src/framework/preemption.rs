@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use super::{Plugin, PluginCaches, Proposal, Reason, Rejected};
+use super::{Plugin, PluginCaches, Proposal, Reason, ReclaimRank, Rejected};
 use crate::cache::{NodeSet, Snapshot};
 use crate::model::{GangId, Moment, NodeId, Pod, Symbol};
 
@@ -45,8 +45,12 @@ pub(crate) struct Victims {
 /// Lower is better, field by field.
 #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Cost {
-    /// For a hold, which evicts nobody: how much has yet to come free.
+    /// For a hold, which evicts nobody: when the room will be free at the latest.
+    pub free_by: Moment,
+    /// For a hold: how much has yet to come free.
     pub shortfall: u64,
+    /// For a pod in a queue: the worst among the victims that are not leaving anyway.
+    pub reclaim: Option<ReclaimRank>,
     pub budgets_broken: usize,
     pub gangs_broken: usize,
     pub top_priority: Option<i32>,
@@ -62,7 +66,9 @@ impl Cost {
         let top = |cost: Self| (cost.top_priority, cost.earliest_start);
         let (top_priority, earliest_start) = top(self).max(top(other));
         Self {
+            free_by: self.free_by.max(other.free_by),
             shortfall: self.shortfall + other.shortfall,
+            reclaim: self.reclaim.max(other.reclaim),
             budgets_broken: self.budgets_broken + other.budgets_broken,
             gangs_broken: self.gangs_broken + other.gangs_broken,
             top_priority,
@@ -99,6 +105,10 @@ pub(crate) trait DryRun {
     fn shortlist(&mut self) -> &mut Shortlist;
 
     fn spend(&mut self, steps: usize);
+    /// False if there is certainly no pod that this one could evict.
+    fn has_possible_victims(&self) -> bool;
+    /// What the pod finds free on a node, less the room that is kept for others.
+    fn free(&self, node: NodeId, resource: &Symbol) -> i128;
     /// Whether the candidates have to go through `review`.
     fn needs_review(&self) -> bool;
     fn review(&self, proposals: Vec<Proposal>) -> Result<Vec<Proposal>, Rejected>;

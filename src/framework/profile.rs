@@ -53,6 +53,10 @@ impl Profile {
         self.at(Stage::Permit).find_map(|(_, plugin)| Some((plugin.name, plugin.gang_policy?)))
     }
 
+    pub(crate) fn queue_plugin(&self) -> Option<usize> {
+        self.at(Stage::Reserve).find(|(_, plugin)| plugin.queue_of.is_some()).map(|(index, _)| index)
+    }
+
     /// The index of the plugin that evicts, if the profile has one.
     pub(crate) fn preemptor(&self) -> Option<usize> {
         self.at(Stage::PostFilter).find(|(_, plugin)| plugin.preempt.is_some()).map(|(index, _)| index)
@@ -156,7 +160,11 @@ impl Run<'_> {
 
     pub(crate) fn rank(&self) -> Rank {
         let sorter = self.each(Stage::QueueSort, |plugin| &plugin.queue_sort, None).next();
-        sorter.map_or(Rank::by_priority(0), |(_, cycle, rank)| rank(&cycle))
+        let mut rank = sorter.map_or(Rank::by_priority(0), |(_, cycle, rank)| rank(&cycle));
+        rank.queue = self
+            .each(Stage::Reserve, |plugin| &plugin.queue_of, None)
+            .find_map(|(_, cycle, queue_of)| queue_of(&cycle));
+        rank
     }
 
     pub(crate) fn pre_filter(&self, state: &mut CycleState, nodes: &mut Candidates) -> Result<(), Rejected> {

@@ -8,7 +8,7 @@ use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-use super::{Hooks, Instance, Listings, Plugin, PluginCache, PluginCaches};
+use super::{Hooks, Instance, Listings, Peers, Plugin, PluginCache, PluginCaches};
 use crate::document::{self, FieldError};
 use crate::model::{ApiKind, Pod};
 
@@ -156,7 +156,14 @@ impl<'a> Setup<'a> {
         }
         let cache = Rc::new(RefCell::new(C::new(self)?));
         self.caches.by_type.push(cache.clone());
-        Ok(C::hooks(Hooks { cache, caches: self.caches }).cache)
+        let cache = C::hooks(Hooks { cache, caches: self.caches }).cache;
+        self.caches.peers();
+        Ok(cache)
+    }
+
+    /// The gang plugin and the queue plugin, for each other.
+    pub fn peers(&self) -> Rc<Peers> {
+        self.caches.peers()
     }
 
     /// Which of the watched kinds are up to date.

@@ -2,6 +2,7 @@
 
 use std::cmp::Reverse;
 use std::fmt;
+use std::time::Duration;
 
 use smallvec::SmallVec;
 
@@ -71,13 +72,16 @@ pub struct Rank {
     urgent: Reverse<bool>,
     since: Since,
     gang: Option<GangId>,
+    /// The ranks of different queues are not compared.
+    pub(crate) queue: Option<Symbol>,
 }
 
 /// The queue turns the last two into times.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 enum Since {
     Time(Moment),
-    FirstQueued,
+    /// With a head start.
+    FirstQueued(Duration),
     LastQueued,
 }
 
@@ -89,7 +93,21 @@ impl Rank {
 
     /// Then by the time of first entry, so that a failure costs no place in line.
     pub fn by_age(priority: i64) -> Self {
-        Self { priority: Reverse(priority), urgent: Reverse(false), since: Since::FirstQueued, gang: None }
+        Self {
+            priority: Reverse(priority),
+            urgent: Reverse(false),
+            since: Since::FirstQueued(Duration::ZERO),
+            gang: None,
+            queue: None,
+        }
+    }
+
+    /// As if it had first been queued so much earlier. It changes only a rank by age.
+    pub fn ahead_by(mut self, time: Duration) -> Self {
+        if let Since::FirstQueued(head_start) = &mut self.since {
+            *head_start = time;
+        }
+        self
     }
 
     /// A gang's members stand together. An urgent gang goes ahead of others of its priority.
@@ -99,13 +117,14 @@ impl Rank {
             urgent: Reverse(urgent),
             since: Since::Time(since),
             gang: Some(gang),
+            queue: None,
         }
     }
 
     pub(crate) fn queued_at(self, first: Moment, last: Moment) -> Self {
         let since = match self.since {
             Since::Time(time) => time,
-            Since::FirstQueued => first,
+            Since::FirstQueued(head_start) => first.minus(head_start),
             Since::LastQueued => last,
         };
         Self { since: Since::Time(since), ..self }
@@ -114,4 +133,17 @@ impl Rank {
     pub(crate) fn is_urgent(&self) -> bool {
         self.urgent.0
     }
+}
+
+/// How some work stands in its queue.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Standing {
+    /// The queue's name.
+    pub queue: Symbol,
+    /// Otherwise it borrows.
+    pub is_within_share: bool,
+    /// Among borrowers the lowest goes first.
+    pub past_use: u64,
+    /// False if there is certainly no pod that it could evict.
+    pub may_evict: bool,
 }

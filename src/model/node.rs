@@ -42,11 +42,13 @@ pub struct Node {
     pub(crate) labels: Labels,
     /// Sorted and distinct.
     pub(crate) taints: Box<[Taint]>,
-    pub(crate) cordoned: bool,
+    /// Whether it is marked unschedulable.
+    pub cordoned: bool,
     pub(crate) features: Features,
     /// The first address of that type.
     pub(crate) internal_ip: Option<CompactString>,
-    pub(crate) allocatable: Resources,
+    /// What it offers to pods.
+    pub allocatable: Resources,
     /// Each name of each image, sorted and distinct, with the image's size in bytes.
     pub(crate) images: Box<[(Symbol, i64)]>,
 }

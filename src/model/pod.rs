@@ -2,6 +2,7 @@
 
 use std::fmt;
 use std::sync::{Arc, LazyLock};
+use std::time::Duration;
 
 use compact_str::CompactString;
 use serde::Deserialize;
@@ -102,12 +103,16 @@ pub struct Pod {
     /// The names of all its owners, sorted and joined by commas.
     pub owner_names: Symbol,
     /// Whether it stays for as long as its node does, as a DaemonSet's or a static pod does.
-    pub(crate) is_fixture: bool,
+    pub is_fixture: bool,
     /// Whether a controller keeps it running until someone says otherwise, as a Deployment does.
     pub(crate) never_ends: bool,
     /// Its `creationTimestamp`.
     pub created: Option<Moment>,
     pub(crate) started: Option<Moment>,
+    /// When it was bound. It is kept only for a pod with a time limit.
+    pub(crate) bound_at: Option<Moment>,
+    /// Its `activeDeadlineSeconds` and its grace period, after which the kubelet has stopped it.
+    pub time_limit: Option<Duration>,
     /// Its scheduling rules.
     pub spec: Shared<PodSpec>,
     /// The volumes that limit where it can run.
@@ -189,6 +194,12 @@ impl Pod {
         matches!(self.phase, Phase::Succeeded | Phase::Failed)
     }
 
+    /// When it will have ended at the latest, if it starts `now` or has started.
+    pub(crate) fn ends_by(&self, now: Moment) -> Option<Moment> {
+        let start = self.started.or(self.bound_at).or(self.created).filter(|_| self.node_name.is_some());
+        Some(start.unwrap_or(now) + self.time_limit?)
+    }
+
     /// Whether deleting it would free its room for good.
     pub(crate) fn can_be_deleted(&self) -> bool {
         self.node_name.is_some() && !self.is_fixture
@@ -208,6 +219,7 @@ impl Pod {
             && self.owner == other.owner
             && self.first_owner == other.first_owner
             && self.volumes == other.volumes
+            && self.time_limit == other.time_limit
             && self.claim_statuses == other.claim_statuses
     }
 }
@@ -221,7 +233,8 @@ impl fmt::Display for Pod {
 /// A pod's compiled scheduling rules. The pods of one template share one.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct PodSpec {
-    pub(crate) scheduler_name: Symbol,
+    /// Its `schedulerName`.
+    pub scheduler_name: Symbol,
     pub(crate) priority: i32,
     pub(crate) never_preempts: bool,
     /// Whether it has scheduling gates.
@@ -230,7 +243,8 @@ pub struct PodSpec {
     pub scheduling_group: Option<Symbol>,
     /// Why berth must not bind this pod, if it needs something that berth lacks.
     pub(crate) unsupported: Option<String>,
-    pub(crate) requests: Resources,
+    /// What the whole pod asks of a node.
+    pub requests: Resources,
     /// Its containers' requests for the resources that devices and extenders can serve.
     pub container_requests: Vec<ContainerRequest>,
     /// Its `resourceClaims`.

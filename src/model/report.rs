@@ -37,6 +37,8 @@ pub(crate) enum EventKind {
     Preempted {
         by: Arc<Pod>,
         node: Symbol,
+        /// For a reclaim: the victim's queue, and the preemptor's.
+        queues: Option<(Symbol, Symbol)>,
     },
     /// Something that a user should know, about the pod or about another object on its behalf.
     Other(Box<Event>),

@@ -41,7 +41,7 @@ pub fn format_amount(resource: &Symbol, amount: i128) -> String {
 }
 
 /// For people: CPU in cores and bytes in the largest binary unit that fits, cut to three decimals.
-pub(crate) fn format_roughly(resource: &Symbol, amount: i128) -> String {
+pub fn format_roughly(resource: &Symbol, amount: i128) -> String {
     let units: &[(i128, &str)] = match resource.as_str() {
         _ if *resource == *CPU => &[(1000, "")],
         name if name == "memory" || name == "ephemeral-storage" || name.starts_with("hugepages-") => {

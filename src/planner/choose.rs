@@ -16,15 +16,23 @@ pub(super) enum NoNode {
     Other(Failure),
 }
 
-/// The nominated pods whose room this one has to leave alone.
-fn rivals<'a>(queued: &QueuedPod, nominations: &'a [Nomination]) -> impl Iterator<Item = &'a Arc<Pod>> {
-    nominations.iter().filter(|it| it.outranks(&queued.pod, &queued.seniority)).map(|it| &it.pod)
-}
-
 impl Planner {
+    /// The nominated pods whose room this one has to leave alone.
+    fn rivals<'a>(
+        &self,
+        queued: &QueuedPod,
+        nominations: &'a [Nomination],
+    ) -> impl Iterator<Item = &'a Arc<Pod>> {
+        let outranks = if self.is_planning_a_hold { Nomination::outranks_hold } else { Nomination::outranks };
+        nominations
+            .iter()
+            .filter(move |it| outranks(it, &queued.pod, &queued.seniority, &queued.bid))
+            .map(|it| &it.pod)
+    }
+
     pub(super) fn rivals_on(&self, queued: &QueuedPod, node: NodeId) -> impl Iterator<Item = &Arc<Pod>> {
         let snapshot = self.snapshot();
-        rivals(queued, snapshot.node(node).map_or(&[], |node| snapshot.nominations().on(&node.name)))
+        self.rivals(queued, snapshot.node(node).map_or(&[], |node| snapshot.nominations().on(&node.name)))
     }
 
     pub(super) fn cannot_honour(&self, queued: &QueuedPod) -> Option<String> {
@@ -152,7 +160,9 @@ impl Txn<'_> {
         let Some(lowest) = lowest.filter(|_| !plugins.is_empty()) else { return };
         let mut all = Vec::new();
         for (name, nominations) in self.snapshot().nominations().by_node() {
-            for pod in rivals(lowest, nominations).filter(|pod| self.snapshot().placed(&pod.uid).is_none()) {
+            for pod in
+                self.rivals(lowest, nominations).filter(|pod| self.snapshot().placed(&pod.uid).is_none())
+            {
                 let profile = self.profiles.iter().position(|it| it.name == pod.spec.scheduler_name);
                 let rival =
                     profile.map(|profile| QueuedPod { pod: Arc::clone(pod), profile, ..lowest.clone() });
@@ -192,7 +202,7 @@ impl Txn<'_> {
             snapshot.nominations().by_node().filter_map(|(name, on)| Some((snapshot.node_named(name)?, on)));
         let contested = named.filter(|(id, _)| nodes.left.contains(*id));
         let all: Vec<(NodeId, &Arc<Pod>)> =
-            contested.flat_map(|(id, on)| rivals(queued, on).map(move |pod| (id, pod))).collect();
+            contested.flat_map(|(id, on)| self.rivals(queued, on).map(move |pod| (id, pod))).collect();
         if all.is_empty() {
             return;
         }

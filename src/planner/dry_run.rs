@@ -8,7 +8,7 @@ use crate::cache::{NodeSet, Snapshot};
 use crate::framework::{
     Candidates, CycleState, DryRun, Need, PluginCaches, Proposal, Reason, Rejected, Shortlist,
 };
-use crate::model::{NodeId, Pod};
+use crate::model::{NodeId, Pod, Symbol};
 
 /// What one run of the filters costs, for the pod itself and for each of its volumes and rules.
 pub(super) const STEPS_TO_FILTER: usize = 20;
@@ -109,6 +109,15 @@ impl DryRun for Search<'_> {
 
     fn spend(&mut self, steps: usize) {
         self.txn.spend(steps);
+    }
+
+    fn has_possible_victims(&self) -> bool {
+        self.txn.has_possible_victims(&self.queued.pod)
+    }
+
+    fn free(&self, node: NodeId, resource: &Symbol) -> i128 {
+        let kept = self.txn.rivals_on(self.queued, node).map(|pod| i128::from(pod.spec.takes(resource)));
+        self.snapshot().headroom(node, resource) - kept.sum::<i128>()
     }
 
     fn needs_review(&self) -> bool {

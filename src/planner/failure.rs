@@ -52,6 +52,8 @@ pub(crate) struct Failure {
     /// With `Wait` the pod is told nothing.
     pub status: Status,
     pub message: String,
+    /// Its queue keeps it waiting, and more nodes would not help.
+    pub waits_for_queue: bool,
     /// The changes to wait for, by refusing plugin. With `None` the pod is tried again after its back-off.
     pub retry_on: Option<Vec<(Option<usize>, Changes)>>,
     /// The longest that it waits for them, if that is less than usual.
@@ -63,6 +65,8 @@ pub(crate) struct Failure {
     pub is_paused: bool,
     /// Its victims of last time have yet to leave, so it keeps its nomination.
     pub awaits_victims: bool,
+    /// For a lone pod: whether a hold would help it.
+    pub wants_a_hold: bool,
     /// For a gang: which of the room that comes free is worth another attempt.
     pub room_hint: Option<Rc<RoomHint>>,
 }
@@ -72,12 +76,14 @@ impl Failure {
         Self {
             status: Status::Error,
             message,
+            waits_for_queue: false,
             retry_on: None,
             patience: None,
             skips_backoff: false,
             yields: false,
             is_paused: false,
             awaits_victims: false,
+            wants_a_hold: false,
             room_hint: None,
         }
     }

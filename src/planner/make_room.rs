@@ -6,12 +6,13 @@ use std::time::Duration;
 
 use foldhash::{HashMap, HashSet};
 
-use super::place::{Goal, Placement};
+use super::holds::{SHORTEST_STALL, expected_start};
+use super::place::{Batch, Goal, Memo, Placement};
 use super::txn::Savepoint;
-use super::{Planner, QueuedPod, Txn, Unit};
+use super::{Failure, Planner, QueuedPod, Txn, Unit};
 use crate::cache::{Basis, Nomination, Progress};
 use crate::framework::{DisruptionMode, Gang};
-use crate::model::{GangId, Headcount, NodeId, Pod};
+use crate::model::{GangId, Headcount, Moment, NodeId, Pod};
 
 /// With the node that it was on.
 type Victim = (Arc<Pod>, NodeId);
@@ -23,22 +24,32 @@ pub(crate) enum Room {
 }
 
 impl Planner {
+    /// A gang within its queue's share does not wait for a borrower's hold to end.
+    pub(super) fn is_in_line_for_a_hold(&self, queued: &QueuedPod, nodes_per_hold: usize) -> bool {
+        let (snapshot, is_a_gang) = (self.snapshot(), queued.seniority.1.is_some());
+        let most = snapshot.nodes().len().div_ceil(nodes_per_hold);
+        !snapshot.nominations().has_holds_ahead(most, &queued.pod, &queued.seniority)
+            || (is_a_gang && queued.bid.standing.as_ref().is_some_and(|it| it.is_within_share))
+    }
+
     pub(super) fn nominations_for(
         &self,
         unit: &Unit,
         placements: &[Placement],
         room: Room,
     ) -> Vec<Nomination> {
+        let standing = placements.first().and_then(|first| self.standing(&unit.members[first.member].pod));
         let nominate = |placement: &Placement| {
             let (queued, node) = (&unit.members[placement.member], self.snapshot().node(placement.node)?);
             let basis =
                 if room == Room::Held { Basis::Hold(queued.seniority.clone()) } else { Basis::Preemption };
-            Some(Nomination::new(
+            let nomination = Nomination::new(
                 Arc::clone(&queued.pod),
                 node.name.clone(),
                 basis,
                 queued.seniority.1.clone(),
-            ))
+            );
+            Some(Nomination { standing: standing.clone(), ..nomination })
         };
         placements.iter().filter_map(nominate).collect()
     }
@@ -55,33 +66,80 @@ impl Txn<'_> {
     ) -> Option<Vec<Nomination>> {
         let held: Vec<_> = earlier.iter().filter(|it| matches!(it.basis, Basis::Hold(_))).cloned().collect();
         let before = self.progress(&held);
-        let has_stalled = self.now().since(before.gained_at) >= stall;
+        let has_stalled =
+            self.now().since(before.gained_at.max(before.expected_start.unwrap_or_default())) >= stall;
         let outlasted = if has_stalled { Some(before.gained_at) } else { before.outlasted };
 
-        let (start, mut txn) = (self.savepoint(), self.nested());
-        txn.count_on_releases();
-        txn.arrange(unit, Goal::Hold(outlasted)).ok().filter(|()| txn.resource_gap(unit).is_none())?;
-        let placements: Vec<_> = txn.placed_since(start).cloned().collect();
-        drop(txn);
+        let placements = self.planning_a_hold(|txn| txn.place_for_hold(unit, outlasted))?;
         let mut hold = self.nominations_for(unit, &placements, Room::Held);
         let shortfalls = self.shortfalls(&hold);
         let progress = match shortfalls.keys().eq(self.shortfalls(&held).keys()) {
             true => before,
-            false => Progress { shortfall: shortfalls.values().sum(), gained_at: self.now(), outlasted },
+            false => {
+                Progress { shortfall: shortfalls.values().sum(), gained_at: self.now(), outlasted, ..before }
+            }
         };
-        hold.iter_mut().for_each(|it| it.progress = progress);
+        let expected_start =
+            placements.iter().flat_map(|it| &it.victims.pods).filter_map(|pod| pod.ends_by(self.now())).max();
+        hold.iter_mut().for_each(|it| it.progress = Progress { expected_start, ..progress });
         Some(hold)
+    }
+
+    fn place_for_hold(&mut self, unit: &Unit, outlasted: Option<Moment>) -> Option<Vec<Placement>> {
+        let (start, mut txn) = (self.savepoint(), self.nested());
+        txn.count_on_releases();
+        if unit.gang.is_some() {
+            txn.arrange(unit, Goal::Hold(outlasted)).ok().filter(|()| txn.resource_gap(unit).is_none())?;
+        } else {
+            let everywhere = txn.snapshot().nodes().clone();
+            let batch = Batch::whole(unit, Goal::Hold(outlasted), &everywhere);
+            txn.place_one(&batch, 0, &everywhere, &mut Memo::default()).ok()?;
+        }
+        Some(txn.placed_since(start).cloned().collect())
+    }
+
+    /// A pod in no gang gets a hold only if it would have to wait for several pods, and only a few such pods do.
+    /// Otherwise a long backlog would hold every node.
+    pub(super) fn hold_for_lone_pod(
+        &mut self,
+        unit: &Unit,
+        earlier: &[Nomination],
+        failure: &mut Failure,
+    ) -> Vec<Nomination> {
+        let Some(queued) = unit.members.first().filter(|_| failure.wants_a_hold) else {
+            return Vec::new();
+        };
+        let policy = self.profiles[queued.profile].gang_policy();
+        let Some(after) = policy.and_then(|(_, policy)| policy.hold_after) else { return Vec::new() };
+        let until_hold = (unit.waiting_since + after).since(self.now());
+        if !until_hold.is_zero() {
+            failure.patience = failure.patience.into_iter().chain([until_hold]).min();
+            return Vec::new();
+        }
+
+        let stall = after.max(SHORTEST_STALL);
+        let Some(hold) = self.plan_hold(unit, earlier, stall) else { return Vec::new() };
+        failure.message = format!(
+            "{}. Room is held for the pod as it comes free.{}",
+            failure.message.trim_end_matches('.'),
+            expected_start(&hold)
+        );
+        failure.patience = Some(stall);
+        hold
     }
 
     /// Where the quorum would go and who would have to leave, if the whole quorum can be placed.
     pub(super) fn plan_evictions(&mut self, unit: &Unit, earlier: &[Nomination]) -> Option<Vec<Placement>> {
         // Pods that are already leaving the nominated nodes count as gone, so waiting costs no further victims.
         let mut leaving = Vec::new();
-        for Nomination { pod, node, .. } in earlier.iter().filter(|it| it.basis == Basis::Preemption) {
+        for Nomination { pod, node, standing, .. } in
+            earlier.iter().filter(|it| it.basis == Basis::Preemption)
+        {
             let snapshot = self.snapshot();
             let pods = snapshot.node_named(node).into_iter().flat_map(|node| snapshot.pods_on(node));
-            let victims =
-                pods.filter(|other| other.priority() < pod.priority() && snapshot.is_evicting(other));
+            let victims = pods.filter(|other| {
+                (standing.is_some() || other.priority() < pod.priority()) && snapshot.is_evicting(other)
+            });
             leaving.extend(victims.map(|victim| victim.uid.clone()));
         }
         let (start, mut txn) = (self.savepoint(), self.nested());

@@ -13,6 +13,7 @@ mod make_room;
 mod other_schedulers;
 mod place;
 mod plan;
+mod queues;
 mod room;
 mod topology;
 mod txn;
@@ -72,6 +73,7 @@ pub(crate) struct Planner {
     /// Of the steps that plugins have spent, those that `steps_left` has been charged with.
     plugin_steps: usize,
     is_making_room: bool,
+    is_planning_a_hold: bool,
     /// Whether the decision is for real, so that extenders may be asked.
     may_consult: bool,
 }
@@ -104,6 +106,7 @@ impl Planner {
             budget: txn::BUDGET,
             plugin_steps: 0,
             is_making_room: false,
+            is_planning_a_hold: false,
             may_consult: false,
             steps_left,
         }

@@ -134,6 +134,8 @@ impl Txn<'_> {
         let mut queued = unit.members[member].clone();
         // Whose turn it is for room that has yet to come free is settled when it is taken.
         queued.yields &= goal.takes_free_room();
+        // Nor is it known when that will be.
+        queued.bid.ends_by.take_if(|_| !goal.takes_free_room());
         if unit.gang.is_some() {
             queued.started = self.now();
         }
@@ -156,7 +158,12 @@ impl Txn<'_> {
         memo: &mut Memo,
     ) -> Result<NodeId, (Option<NodeId>, Failure)> {
         let (queued, mut state) = (self.start(unit, goal, member), CycleState::default());
-        let chosen = self.choose(&queued, within, &mut state, self.may_consult && unit.gang.is_none());
+        let chosen = self.choose(
+            &queued,
+            within,
+            &mut state,
+            self.may_consult && unit.gang.is_none() && goal == Goal::Bind,
+        );
         if unit.gang.is_none() {
             self.metrics.algorithm_duration.observe(self.now().since(queued.started).as_secs_f64());
         } else {
@@ -168,7 +175,7 @@ impl Txn<'_> {
         let (node, victims) = match chosen {
             Ok(node) => (node, Victims::default()),
             Err(NoNode::Other(failure)) => return Err((None, failure)),
-            Err(NoNode::Refused(diagnosis)) if unit.gang.is_none() => {
+            Err(NoNode::Refused(diagnosis)) if unit.gang.is_none() && !matches!(goal, Goal::Hold(_)) => {
                 return Err((None, self.post_filter(&queued, &mut state, &diagnosis)));
             }
             Err(NoNode::Refused(diagnosis)) => {
@@ -262,7 +269,11 @@ impl Txn<'_> {
         };
         let message = self.run(queued.profile, &queued.pod, started).post_filter(state, diagnosis, note);
         self.time_stage(queued.profile, "PostFilter", status, &mut started);
-        Failure { awaits_victims, ..self.refusal(queued, diagnosis, message) }
+        Failure {
+            awaits_victims,
+            wants_a_hold: self.wants_a_hold(queued, diagnosis),
+            ..self.refusal(queued, diagnosis, message)
+        }
     }
 
     /// A pod's devices come free a moment after it has gone. Evicting more pods meanwhile would be a waste.
@@ -272,7 +283,7 @@ impl Txn<'_> {
         diagnosis: &Diagnosis,
         nominated: Option<NodeId>,
     ) -> bool {
-        let may_evict = || nominated.is_some() || self.snapshot().has_pods_below(queued.pod.priority());
+        let may_evict = || nominated.is_some() || self.has_possible_victims(&queued.pod);
         if !self.cache.has_releases_pending() || !may_evict() || self.cycle(queued).bookers().next().is_none()
         {
             return false;

@@ -7,7 +7,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use super::arrange::Obstacles;
-use super::holds::SHORTEST_STALL;
+use super::holds::{SHORTEST_STALL, expected_start};
 use super::place::{Batch, Goal, Memo, Placement};
 use super::{Failure, Planner, Reservation, Room, RoomHint, Txn, Unit};
 use crate::cache::{Basis, Nomination};
@@ -55,7 +55,7 @@ impl Planner {
         plan
     }
 
-    fn evict_for(&self, unit: &Unit, placements: Vec<Placement>, plan: &mut Plan) {
+    pub(super) fn evict_for(&self, unit: &Unit, placements: Vec<Placement>, plan: &mut Plan) {
         plan.nominations = self.nominations_for(unit, &placements, Room::Evicting);
         let evicting = placements.into_iter().filter(|it| !it.victims.pods.is_empty());
         plan.evictions =
@@ -67,6 +67,9 @@ impl Txn<'_> {
     fn decide(&mut self, unit: &Unit) -> Plan {
         let earlier = self.take_nominations(unit);
         self.book_for_rivals(&unit.members);
+        if let Some(plan) = self.refuse_for_queue(unit) {
+            return plan;
+        }
         let plan = match &unit.gang {
             Some((gang, policy)) => self.decide_for_gang(unit, gang, policy, &earlier),
             None => self.decide_alone(unit, &earlier),
@@ -79,13 +82,16 @@ impl Txn<'_> {
         let (start, everywhere, mut plan) =
             (self.savepoint(), self.snapshot().nodes().clone(), Plan::default());
         let batch = Batch::whole(unit, Goal::Bind, &everywhere);
-        let Err((_, failure)) = self.place_one(&batch, 0, &everywhere, &mut Memo::default()) else {
+        let Err((_, mut failure)) = self.place_one(&batch, 0, &everywhere, &mut Memo::default()) else {
             return plan;
         };
         self.evict_for(unit, self.placed_since(start).cloned().collect(), &mut plan);
         plan.nominations.extend(
             earlier.iter().filter(|it| failure.awaits_victims && it.basis == Basis::Preemption).cloned(),
         );
+        if plan.nominations.is_empty() {
+            plan.nominations = self.hold_for_lone_pod(unit, earlier, &mut failure);
+        }
         Plan {
             unschedulable: Some(Unschedulable { failure, watcher: 0, room: None, was_cut_short: false }),
             ..plan
@@ -110,14 +116,18 @@ impl Txn<'_> {
                 ..plan
             };
         };
-        let hold_after = policy.hold_after.filter(|_| !gang.missing.is_met());
+        let is_in_line = policy
+            .nodes_per_hold
+            .zip(unit.members.first())
+            .is_none_or(|(nodes, first)| self.is_in_line_for_a_hold(first, nodes.get()));
+        let hold_after = policy.hold_after.filter(|_| is_in_line && !gang.missing.is_met());
         let until_hold = hold_after.map(|after| (unit.waiting_since + after).since(self.now()));
         let stall =
             hold_after.filter(|_| until_hold.is_some_and(|it| it.is_zero())).map(|it| it.max(SHORTEST_STALL));
-        let top_priority = unit.members.iter().map(|member| member.pod.priority()).max().unwrap_or(i32::MIN);
+        let top = unit.members.iter().max_by_key(|member| member.pod.priority());
         let may_evict = gap.is_none()
             && !gang.never_preempts
-            && self.snapshot().has_pods_below(top_priority)
+            && top.is_some_and(|member| self.has_possible_victims(&member.pod))
             && !unit.members.iter().any(|member| self.cycle(member).has_victims_reviewed());
 
         let (has_gap, mut room, mut ran_out) = (gap.is_some(), None, false);
@@ -136,11 +146,15 @@ impl Txn<'_> {
             failure.message += &format!(" {CUT_SHORT}");
         }
         failure.message += match room {
+            Some(Room::Evicting) if top.is_some_and(|it| self.caches.queue_of(&it.pod).is_some()) => {
+                " Pods are being evicted to make room."
+            }
             Some(Room::Evicting) => " Pods of lower priority are being evicted to make room.",
             Some(Room::Held) => " Room is held for the group as it comes free.",
             None if ran_out => " The search for room was cut short, as it took too long.",
             None => "",
         };
+        failure.message += &expected_start(&plan.nominations);
         if widen_retries(&mut failure, unit, &obstacles, room, stall.is_some())
             && !has_gap
             && room != Some(Room::Evicting)

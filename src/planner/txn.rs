@@ -133,6 +133,14 @@ impl Txn<'_> {
         self.planner.steps_left -= (steps + by_plugins) as i64;
     }
 
+    /// Meanwhile other holds go by [`Nomination::outranks_hold`].
+    pub(super) fn planning_a_hold<T>(&mut self, plan: impl FnOnce(&mut Self) -> T) -> T {
+        self.planner.is_planning_a_hold = true;
+        let planned = plan(self);
+        self.planner.is_planning_a_hold = false;
+        planned
+    }
+
     /// From here on, what departed pods have yet to give back counts as free.
     pub(super) fn count_on_releases(&mut self) {
         if !std::mem::replace(&mut self.planner.is_making_room, true) {

@@ -8,7 +8,7 @@ use foldhash::HashMap;
 
 use super::room::is_one_to_a_node;
 use super::{Failure, Planner, Txn};
-use crate::cache::{Nomination, Seniority};
+use crate::cache::{Bid, Nomination, Seniority};
 use crate::framework::{Candidates, CycleState, Gang, GangPolicy, Reason, Rejected};
 use crate::model::{AffinityRole, Headcount, Moment, PODS, Pod, PodQuery, PodSpec, Shared, Symbol};
 
@@ -22,6 +22,7 @@ pub(crate) struct QueuedPod {
     pub profile: usize,
     pub first_queued: Moment,
     pub seniority: Seniority,
+    pub bid: Bid,
     /// A node where room was made for the pod. If it fits there, nothing is scored.
     pub nominated: Option<Symbol>,
     /// Whether that room was made by evicting.
@@ -91,12 +92,30 @@ fn queries(spec: &PodSpec) -> impl Iterator<Item = &Shared<PodQuery>> {
 }
 
 impl Planner {
+    /// It matters only while room is kept for some pod.
+    pub(crate) fn bid_of(&self, profile: usize, pod: &Pod, waiting_since: Moment) -> Bid {
+        if self.snapshot().nominations().is_empty() {
+            return Bid::default();
+        }
+        let (now, hold_after) =
+            (self.now(), self.profiles[profile].gang_policy().and_then(|(_, policy)| policy.hold_after));
+        let is_overdue = hold_after.is_some_and(|after| waiting_since + after <= now);
+        Bid { standing: self.standing(pod), ends_by: pod.ends_by(now), is_overdue }
+    }
+
     pub(crate) fn unit_of(&self, gang: Gang, policy: GangPolicy, mut members: Vec<QueuedPod>) -> Unit {
         let waiting_since = members.iter().map(|member| member.seniority.0).min().unwrap_or_default();
         // No hold may keep a half-bound gang from finishing: it could be waiting for that very gang to end.
         let seniority =
             Seniority(if gang.is_broken { Moment::default() } else { waiting_since }, Some(gang.id.clone()));
-        members.iter_mut().for_each(|member| member.seniority = seniority.clone());
+        let ends_by = members
+            .iter()
+            .map(|member| member.bid.ends_by.unwrap_or(Moment::NEVER))
+            .max()
+            .filter(|it| *it != Moment::NEVER);
+        members
+            .iter_mut()
+            .for_each(|member| (member.seniority, member.bid.ends_by) = (seniority.clone(), ends_by));
         let is_mixed = members.windows(2).any(|pair| pair[0].pod.spec != pair[1].pod.spec);
         let mut rooms = HashMap::default();
         let constraint = |member: QueuedPod| {
@@ -179,7 +198,13 @@ impl Planner {
             (!pod.spec.never_preempts
                 && !gang.never_preempts
                 && self.profiles[*profile].preemptor().is_some())
-            .then_some(pod.priority())
+            .then(|| {
+                if self.standing(pod).is_some_and(|it| it.may_evict && it.is_within_share) {
+                    i32::MAX
+                } else {
+                    pod.priority()
+                }
+            })
         };
         let lowest = members.iter().map(evicts_below).min().flatten();
         self.caches.gangs()?.borrow().resource_gap(&gang.id, self.snapshot(), lowest)

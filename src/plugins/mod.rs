@@ -8,6 +8,7 @@ mod floating_ip;
 mod kube_cluster;
 mod open_local;
 mod pod_spread;
+mod queues;
 #[cfg(test)]
 mod tests;
 
@@ -42,6 +43,7 @@ impl Default for Registry {
             .with_implicit::<open_local::OpenLocal>()
             .with::<kube_cluster::KubeCluster>()
             .with::<floating_ip::FloatingIp>()
+            .with::<queues::Queues>()
             .with::<extenders::Extenders>()
     }
 }

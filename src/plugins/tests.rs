@@ -76,7 +76,7 @@ fn no_files_of_a_plugin_import_each_other_in_a_circle() {
 #[test]
 fn every_plugin_is_also_built_from_outside() {
     let outside = include_str!("../../tests/plugins_from_outside.rs");
-    assert_eq!(folders().len(), 7);
+    assert_eq!(folders().len(), 8);
     for folder in folders() {
         assert!(outside.contains(&format!("\"../src/plugins/{folder}\"")), "{folder}");
     }

@@ -101,7 +101,8 @@ impl Entry {
     pub(super) fn step(&mut self, trigger: Trigger, now: Moment) -> bool {
         let skips_backoff =
             matches!(&self.state, State::Unschedulable { waiting, .. } if waiting.skips_backoff);
-        let woken = if skips_backoff || self.backoff_until <= now {
+        // A back-off must not change which queue gets the room that has come free.
+        let woken = if skips_backoff || self.rank.queue.is_some() || self.backoff_until <= now {
             State::Active
         } else {
             State::Backoff { may_go_early: true }

@@ -9,7 +9,7 @@ use std::sync::Arc;
 
 use foldhash::HashMap;
 
-use crate::model::{Backoff, Changes, Moment, Pod, PodSignature, QueueingHint, Rank, Uid};
+use crate::model::{Backoff, Changes, Moment, Pod, PodSignature, QueueingHint, Rank, Symbol, Uid};
 pub(crate) use entry::{Entry, Wait, Waiting};
 use entry::{State, Trigger};
 
@@ -33,6 +33,11 @@ pub(crate) struct Lengths {
 struct Lines {
     untried: BTreeSet<(Rank, Sequence)>,
     retrying: BTreeSet<(Rank, Sequence)>,
+    /// The active pods that are in a tenant's queue, by its name. They are in neither of the above.
+    by_queue: BTreeMap<Symbol, BTreeSet<(Rank, Sequence)>>,
+    in_queues: usize,
+    /// The queues whose first pod may have changed since they were last asked for.
+    new_heads: BTreeSet<Symbol>,
     backoff: BTreeSet<(Moment, Sequence)>,
     may_go_early: BTreeSet<(Rank, Sequence)>,
     unschedulable: BTreeSet<(Moment, Sequence)>,
@@ -56,6 +61,15 @@ impl Lines {
             State::InFlight => {}
             State::Gated(plugin) => {
                 set(self.gated.entry((entry.profile, *plugin)).or_default(), sequence, present)
+            }
+            State::Active if let Some(queue) = &entry.rank.queue => {
+                let line = self.by_queue.entry(queue.clone()).or_default();
+                set(line, ranked, present);
+                if line.is_empty() {
+                    self.by_queue.remove(queue);
+                }
+                self.in_queues = if present { self.in_queues + 1 } else { self.in_queues - 1 };
+                self.new_heads.insert(queue.clone());
             }
             State::Active if entry.attempts == 0 => set(&mut self.untried, ranked, present),
             State::Active => set(&mut self.retrying, ranked, present),
@@ -134,14 +148,27 @@ impl Queue {
         self.entries.remove(&sequence).inspect(|entry| self.lines.set(sequence, entry, false))
     }
 
-    /// The next pod to try. It stays in flight until it is queued again or removed.
-    pub(crate) fn pop(&mut self) -> Option<Uid> {
-        let (untried, retrying) = (self.lines.untried.first(), self.lines.retrying.first());
+    /// The queues whose first active pod may have changed, each with that pod.
+    pub(crate) fn take_new_heads(&mut self) -> impl Iterator<Item = (Symbol, Option<&Uid>)> {
+        std::mem::take(&mut self.lines.new_heads).into_iter().map(|queue| {
+            let head = self.lines.by_queue.get(&queue).and_then(|line| self.entries.get(&line.first()?.1));
+            (queue, head.map(|entry| &entry.pod.uid))
+        })
+    }
+
+    /// The next pod to try, where it is this queue's turn among queues. It stays in flight until it is queued again or removed.
+    pub(crate) fn pop(&mut self, queue: Option<&Symbol>) -> Option<Uid> {
+        let Lines { untried, retrying, by_queue, may_go_early, .. } = &self.lines;
+        let queued = queue
+            .and_then(|queue| by_queue.get(queue))
+            .or(by_queue.values().next())
+            .and_then(BTreeSet::first);
+        let (untried, retrying) = (untried.first(), retrying.first().into_iter().chain(queued).min());
         let untried_are_owed = self.failed_retries_in_a_row >= HOPELESS_STREAK && self.last_pop_was_retry;
         let (_, sequence) = match (untried, retrying) {
             (Some(untried), Some(_)) if untried_are_owed => untried,
             (Some(untried), Some(retrying)) => untried.min(retrying),
-            (untried, retrying) => untried.or(retrying).or(self.lines.may_go_early.first())?,
+            (untried, retrying) => untried.or(retrying).or(may_go_early.first())?,
         };
         if retrying.is_none() {
             self.failed_retries_in_a_row = 0;
@@ -232,7 +259,7 @@ impl Queue {
     pub(crate) fn lengths(&self) -> Lengths {
         let lines = &self.lines;
         Lengths {
-            active: lines.untried.len() + lines.retrying.len(),
+            active: lines.untried.len() + lines.retrying.len() + lines.in_queues,
             backoff: lines.backoff.len(),
             unschedulable: lines.unschedulable.len(),
             gated: lines.gated.values().map(BTreeSet::len).sum(),

@@ -31,11 +31,11 @@ fn add(queue: &mut Queue, name: &str, priority: i64) -> Uid {
 }
 
 fn pop(queue: &mut Queue) -> Option<String> {
-    queue.pop().map(|uid| queue.get(&uid).unwrap().pod.name().to_owned())
+    queue.pop(None).map(|uid| queue.get(&uid).unwrap().pod.name().to_owned())
 }
 
 fn pop_and_refuse(queue: &mut Queue, priority: i64, now: Moment) {
-    let uid = queue.pop().unwrap();
+    let uid = queue.pop(None).unwrap();
     queue.requeue(&uid, Rank::by_priority(priority), Some(until_freed()), now);
 }
 
@@ -122,7 +122,7 @@ fn hopeless_urgent_pods_that_are_always_ready_do_not_starve_the_rest() {
     }
     let mut lowly_tried = 0;
     for turn in 0..u64::from(HOPELESS_STREAK) + 220 {
-        let uid = queue.pop().unwrap();
+        let uid = queue.pop(None).unwrap();
         if queue.get(&uid).unwrap().pod.name().starts_with("lowly") {
             lowly_tried += 1;
             queue.remove(&uid);

@@ -12,7 +12,7 @@ use super::binding::{BindingCycle, Phase};
 use crate::answers::{Explanation, Overview, PendingGroup, ResourceUsage, Utilization, Verdict};
 use crate::framework::Choice;
 use crate::model::{CPU, MEMORY, PODS, Pod, Symbol, Uid};
-use crate::planner::{Inquiry, QueuedPod, Reservation, Unit, node_ranking};
+use crate::planner::{Inquiry, Planner, QueuedPod, Reservation, Unit, node_ranking};
 
 const MOST_DECISIONS: usize = 4096;
 const MOST_GROUPS: usize = 200;
@@ -151,6 +151,10 @@ impl Scheduler {
         })
     }
 
+    pub(crate) fn planner(&self) -> &Planner {
+        &self.planner
+    }
+
     pub(crate) fn overview(&self) -> Overview {
         let (pending_count, pending) = self.pending_by_message();
         let caches = &self.planner.caches;
@@ -158,6 +162,10 @@ impl Scheduler {
             is_leader: !self.is_standby,
             pending_count,
             pending,
+            queues: caches
+                .queueing()
+                .map(|it| it.borrow_mut().summaries(self.planner.snapshot(), self.planner.now()))
+                .unwrap_or_default(),
             gangs: caches.gangs().map(|gangs| gangs.borrow().summaries()).unwrap_or_default(),
             utilization: self.utilization(),
             pools: caches.report.iter().flat_map(|cache| cache.borrow().pools()).collect(),

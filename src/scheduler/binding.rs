@@ -402,7 +402,11 @@ impl Scheduler {
         }
         let gang = self.planner.caches.gang_of(&pod).filter(Gang::needs_member).map(|gang| gang.id);
         if gang.is_some() && self.planner.snapshot().node_named(&node).is_some() {
-            self.planner.cache.nominations().insert(Nomination::new(pod, node, Basis::Repair, gang));
+            let standing = self.planner.standing(&pod);
+            self.planner
+                .cache
+                .nominations()
+                .insert(Nomination { standing, ..Nomination::new(pod, node, Basis::Repair, gang) });
         }
         Next::Failed(failure)
     }

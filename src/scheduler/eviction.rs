@@ -16,17 +16,23 @@ pub(crate) struct Eviction {
     pub victim: Arc<Pod>,
     pub preemptor: Arc<Pod>,
     node: Symbol,
+    /// For a reclaim: the victim's queue, and the preemptor's.
+    queues: Option<(Symbol, Symbol)>,
 }
 
 impl Eviction {
     /// The condition goes first: a Job's failure policy must find it on the pod that terminates.
     fn task(&self, now: Moment) -> Task {
         let (path, uid) = (self.victim.path(), self.victim.uid.as_str());
+        let why = match &self.queues {
+            Some((from, to)) => format!("reclaiming from queue {from} for queue {to}"),
+            None => "preempting to accommodate a higher priority pod".to_owned(),
+        };
         let condition = json!({
             "type": "DisruptionTarget",
             "status": "True",
             "reason": "PreemptionByScheduler",
-            "message": format!("{}: preempting to accommodate a higher priority pod", self.preemptor.spec.scheduler_name),
+            "message": format!("{}: {why}", self.preemptor.spec.scheduler_name),
             "observedGeneration": self.victim.generation,
             "lastTransitionTime": now.format(0),
         });
@@ -71,9 +77,13 @@ impl Scheduler {
         let (snapshot, now, mut displaced) = (self.planner.snapshot(), self.planner.now(), Vec::new());
         let Some(node) = snapshot.node(node).map(|node| node.name.clone()) else { return displaced };
         let own_gang = self.planner.caches.gang_id_of(preemptor);
+        let queue = self.planner.caches.queue_of(preemptor);
         // Whoever ranks lower may no longer fit there, and has to look again.
         let outranked = snapshot.nominations().on(&node).iter().filter(|other| {
-            other.pod.priority() < preemptor.priority() && (other.gang.is_none() || other.gang != own_gang)
+            other.pod.priority() < preemptor.priority()
+                && (queue.is_none()
+                    || other.standing.as_ref().is_none_or(|it| Some(&it.queue) == queue.as_ref()))
+                && (other.gang.is_none() || other.gang != own_gang)
         });
         for uid in outranked.map(|other| other.pod.uid.clone()).collect::<Vec<_>>() {
             self.drop_nomination(&uid);
@@ -89,8 +99,14 @@ impl Scheduler {
                 let snapshot = self.planner.snapshot();
                 let own =
                     snapshot.node_of(&victim.uid).and_then(|id| snapshot.node(id)).map(|it| it.name.clone());
-                let eviction =
-                    Eviction { victim, preemptor: Arc::clone(preemptor), node: own.unwrap_or(node.clone()) };
+                let queues =
+                    self.planner.caches.queue_of(&victim).zip(queue.clone()).filter(|(from, to)| from != to);
+                let eviction = Eviction {
+                    queues,
+                    victim,
+                    preemptor: Arc::clone(preemptor),
+                    node: own.unwrap_or(node.clone()),
+                };
                 let task = eviction.task(now);
                 self.start(Purpose::Evict(eviction), task);
             }
@@ -100,7 +116,7 @@ impl Scheduler {
 
     pub(super) fn eviction_finished(
         &mut self,
-        Eviction { victim, preemptor, node }: Eviction,
+        Eviction { victim, preemptor, node, queues }: Eviction,
         result: Result<(), IoError>,
     ) {
         let now = self.planner.now();
@@ -108,7 +124,7 @@ impl Scheduler {
             Err(error) if error.status() == Some(404) => return,
             Err(error) => error,
             Ok(()) => {
-                let kind = EventKind::Preempted { by: preemptor, node };
+                let kind = EventKind::Preempted { by: preemptor, node, queues };
                 return self.commands.push(Command::PodEvent(PodEvent::once(&victim, kind, now)));
             }
         };

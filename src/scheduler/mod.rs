@@ -189,7 +189,14 @@ impl Scheduler {
         if !self.is_synced() || self.binds_outstanding >= MOST_BINDS_OUTSTANDING {
             return false;
         }
-        let Some(popped) = self.queue.pop().and_then(|uid| self.queued(&uid)) else { return false };
+        let queue = self.planner.caches.queueing().and_then(|queueing| {
+            let mut queueing = queueing.borrow_mut();
+            self.queue.take_new_heads().for_each(|(queue, head)| queueing.set_head(&queue, head));
+            queueing.next_queue(self.planner.snapshot(), self.planner.now())
+        });
+        let Some(popped) = self.queue.pop(queue.as_ref()).and_then(|uid| self.queued(&uid)) else {
+            return false;
+        };
         self.schedule(popped);
         self.follow_through();
         true

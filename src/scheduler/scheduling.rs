@@ -26,15 +26,17 @@ pub(super) fn waits_alone(planner: &Planner, pod: &Pod) -> bool {
 impl Scheduler {
     pub(super) fn queued(&self, uid: &Uid) -> Option<QueuedPod> {
         let (entry, nomination) = (self.queue.get(uid)?, self.planner.snapshot().nominations().get(uid));
+        let since = entry.pod.created.unwrap_or(entry.first_queued);
         Some(QueuedPod {
             pod: Arc::clone(&entry.pod),
             profile: entry.profile,
             first_queued: entry.first_queued,
-            seniority: Seniority(entry.pod.created.unwrap_or(entry.first_queued), None),
+            seniority: Seniority(since, None),
             // After a failed bind the same node may well fail again, so it has to win on its merits.
             nominated: nomination.filter(|it| it.basis != Basis::Repair).map(|it| it.node.clone()),
             has_preempted: nomination.is_some_and(|it| it.basis == Basis::Preemption),
             yields: true,
+            bid: self.planner.bid_of(entry.profile, &entry.pod, since),
             started: self.planner.now(),
         })
     }
@@ -224,7 +226,9 @@ impl Scheduler {
                 "CapacityHeld",
                 "has waited long, so room is held for it against later work of equal or lower priority",
             ),
-            (true, None) => ("CapacityReleased", "can no longer fit, so no room is held for it"),
+            (true, None) => {
+                ("CapacityReleased", "can no longer fit, or others go first, so no room is held for it")
+            }
             _ => return,
         };
         let (regarding, note) =
@@ -250,8 +254,10 @@ impl Scheduler {
     pub(super) fn announce_lapsed(&mut self, earlier: impl IntoIterator<Item = Nomination>) {
         for nomination in earlier {
             let (snapshot, Nomination { pod, node, basis, .. }) = (self.planner.snapshot(), &nomination);
-            let is_renewed =
-                snapshot.nominations().get(&pod.uid).is_some_and(|it| (&it.node, &it.basis) == (node, basis));
+            let is_renewed = snapshot
+                .nominations()
+                .get(&pod.uid)
+                .is_some_and(|it| (&it.node, &it.basis) == (node, basis) && !it.is_weaker_than(&nomination));
             let is_taken_up =
                 snapshot.node_of(&pod.uid).is_some_and(|id| Some(id) == snapshot.node_named(node));
             if !is_renewed && !is_taken_up {
@@ -273,7 +279,13 @@ impl Scheduler {
         }
         if failure.status != Status::Wait {
             self.count_attempt(*profile, failure.status, *started);
-            self.report(pod, failure.status, &failure.message);
+            // Autoscalers add nodes only for the reason `Unschedulable`.
+            self.report_as(
+                pod,
+                failure.status,
+                failure.waits_for_queue.then_some("WaitingForQueue"),
+                &failure.message,
+            );
         }
         let run = self.planner.run(*profile, pod, self.planner.now());
         let waiting = failure.retry_on.as_ref().map(|retry_on| {
@@ -300,12 +312,16 @@ impl Scheduler {
     }
 
     pub(super) fn report(&mut self, pod: &Arc<Pod>, status: Status, message: &str) {
+        self.report_as(pod, status, None, message);
+    }
+
+    fn report_as(&mut self, pod: &Arc<Pod>, status: Status, reason: Option<&str>, message: &str) {
         let reason = if status == Status::Error {
             tracing::warn!(%pod, error = message, "cannot schedule pod");
             "SchedulerError"
         } else {
             tracing::debug!(%pod, reason = message, "pod does not fit");
-            "Unschedulable"
+            reason.unwrap_or("Unschedulable")
         };
         // Autoscalers pass over a nominated pod, so a mere hold must not show as a nomination.
         let nomination = self.planner.snapshot().nominations().get(&pod.uid);

@@ -233,10 +233,14 @@ impl Scheduler {
 
     /// Keeps room where the pod's status says that room is being made for it, and nowhere else.
     fn follow_nomination(&mut self, pod: &Arc<Pod>, gang: Option<GangId>) {
+        let standing = pod.nominated_node.as_ref().and_then(|_| self.planner.standing(pod));
         let nominations = self.planner.cache.nominations();
         let earlier = nominations.take(&pod.uid);
         if let Some(node) = pod.nominated_node.clone().filter(|_| !pod.terminating) {
-            nominations.insert(Nomination::new(Arc::clone(pod), node, Basis::Preemption, gang));
+            nominations.insert(Nomination {
+                standing,
+                ..Nomination::new(Arc::clone(pod), node, Basis::Preemption, gang)
+            });
         }
         self.announce_lapsed(earlier);
     }

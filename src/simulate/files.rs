@@ -25,30 +25,34 @@ impl From<String> for Trouble {
     }
 }
 
-impl Inventory {
-    /// `-` is standard input. `on_file` hears each name before it is read.
-    pub(crate) fn read_path(&mut self, path: &Path, on_file: &dyn Fn(&str)) -> anyhow::Result<()> {
-        let name = if path == "-" { "standard input".to_owned() } else { path.display().to_string() };
-        let cannot_read = || format!("cannot read {name}");
-        let too_large = || format!("{name}: it is larger than {} GiB", LARGEST_INPUT >> 30);
-        let input: Box<dyn Read> = if path == "-" {
-            Box::new(std::io::stdin())
-        } else if path.is_dir() {
-            let files = manifests_in(path).with_context(cannot_read)?;
-            ensure!(!files.is_empty(), "{name}: the folder has no .yaml, .yml or .json file");
-            return files.iter().try_for_each(|file| self.read_path(file, on_file));
-        } else {
-            let file = File::open(path).with_context(cannot_read)?;
-            ensure!(file.metadata().with_context(cannot_read)?.len() <= LARGEST_INPUT, too_large());
-            Box::new(file)
-        };
-        on_file(&name);
-        let mut bytes = Vec::new();
-        input.take(LARGEST_INPUT + 1).read_to_end(&mut bytes).with_context(cannot_read)?;
-        ensure!(bytes.len() as u64 <= LARGEST_INPUT, too_large());
-        self.read(&name, bytes)
-    }
+/// `-` is standard input. `on_file` hears each name before it is read.
+pub(crate) fn each_file(
+    path: &Path,
+    on_file: &dyn Fn(&str),
+    read: &mut dyn FnMut(&str, Vec<u8>) -> anyhow::Result<()>,
+) -> anyhow::Result<()> {
+    let name = if path == "-" { "standard input".to_owned() } else { path.display().to_string() };
+    let cannot_read = || format!("cannot read {name}");
+    let too_large = || format!("{name}: it is larger than {} GiB", LARGEST_INPUT >> 30);
+    let input: Box<dyn Read> = if path == "-" {
+        Box::new(std::io::stdin())
+    } else if path.is_dir() {
+        let files = manifests_in(path).with_context(cannot_read)?;
+        ensure!(!files.is_empty(), "{name}: the folder has no .yaml, .yml or .json file");
+        return files.iter().try_for_each(|file| each_file(file, on_file, read));
+    } else {
+        let file = File::open(path).with_context(cannot_read)?;
+        ensure!(file.metadata().with_context(cannot_read)?.len() <= LARGEST_INPUT, too_large());
+        Box::new(file)
+    };
+    on_file(&name);
+    let mut bytes = Vec::new();
+    input.take(LARGEST_INPUT + 1).read_to_end(&mut bytes).with_context(cannot_read)?;
+    ensure!(bytes.len() as u64 <= LARGEST_INPUT, too_large());
+    read(&name, bytes)
+}
 
+impl Inventory {
     pub(crate) fn read(&mut self, name: &str, bytes: Vec<u8>) -> anyhow::Result<()> {
         let text = decode_text(bytes).map_err(|why| anyhow!("{name}: {why}"))?;
         let source = Rc::new(Source {

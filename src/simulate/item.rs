@@ -8,7 +8,7 @@ use serde_json::Value;
 
 use crate::document::json::{controller_of, text};
 use crate::document::{FieldError, Place};
-use crate::model::{ApiKind, Symbol};
+use crate::model::{ApiKind, Moment, Symbol};
 
 pub(super) const TEMPLATE_HASH: &str = "pod-template-hash";
 
@@ -76,6 +76,7 @@ pub(super) struct Item {
     pub is_terminating: bool,
     pub is_finished: bool,
     pub node: Option<Symbol>,
+    pub created: Option<Moment>,
     /// The kind and name of its controller. For a pod of a Deployment, that is the Deployment.
     pub owner: Option<(Symbol, Symbol)>,
 }
@@ -98,6 +99,7 @@ impl Item {
             earlier: None,
             is_stored: !text(&metadata["resourceVersion"]).is_empty(),
             is_terminating: !metadata["deletionTimestamp"].is_null(),
+            created: Moment::parse(text(&metadata["creationTimestamp"])),
             is_finished: matches!(text(&object["status"]["phase"]), "Succeeded" | "Failed"),
             node: Some(text(&object["spec"]["nodeName"])).filter(|name| !name.is_empty()).map(Symbol::new),
             owner,

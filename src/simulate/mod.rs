@@ -14,6 +14,7 @@ pub(crate) mod fuzzing;
 mod inventory;
 mod item;
 mod listing;
+mod replay;
 mod report;
 mod run;
 mod simulation;
@@ -22,7 +23,9 @@ mod tests;
 mod what_if;
 mod workloads;
 
+pub(crate) use files::each_file;
 pub(crate) use inventory::Inventory;
+pub(crate) use replay::{Replay, Waits, draw};
 pub(crate) use report::Report;
 pub use simulation::{Decision, InputError, Simulation};
 #[cfg(test)]

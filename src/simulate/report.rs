@@ -65,7 +65,7 @@ impl Tally {
         let (node, message) = match kind {
             EventKind::Scheduled { node } => (Some(node), Symbol::default()),
             EventKind::FailedScheduling { message } => (None, message),
-            EventKind::Preempted { by, node } => {
+            EventKind::Preempted { by, node, .. } => {
                 let (namespace, name) = (pod.namespace.clone(), pod.name().to_owned());
                 self.victims.push(Victim { namespace, name, node, preempted_by: by.to_string() });
                 (None, Symbol::new(&format!("preempted by {by}")))

@@ -1,6 +1,7 @@
 //! Handing an inventory to the core.
 
 use std::cell::RefCell;
+use std::collections::BTreeSet;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
@@ -9,7 +10,7 @@ use super::inventory::{POD, core};
 use super::item::Item;
 use super::report::{Report, Tally};
 use super::{Inventory, Simulation};
-use crate::answers::Explanation;
+use crate::answers::{Explanation, Overview};
 use crate::config::Config;
 use crate::document::FieldError;
 use crate::document::json::{at, text};
@@ -37,13 +38,8 @@ impl Inventory {
         self.prepare_volumes()?;
         self.prepare_claims()?;
 
-        let mut tally = Tally { warnings: self.warnings.drain(..).collect(), ..Tally::default() };
-        if config.enabled().any(|plugin| plugin.consult.is_some()) {
-            tally.warnings.insert(
-                "no extender was called, so one may refuse a pod that fits here, or choose another node"
-                    .to_owned(),
-            );
-        }
+        let mut tally = Tally { warnings: self.warnings_for(&config), ..Tally::default() };
+        self.adopt_pending_pods(&config);
         let mut simulation = self.load(config, seed, |pod| tally.expect(pod))?;
         let end = simulation.clock.now() + LONGEST_RUN;
         loop {
@@ -79,6 +75,7 @@ impl Inventory {
         config: Config,
         inquiry: &Inquiry,
     ) -> anyhow::Result<Option<Explanation>> {
+        self.adopt_pending_pods(&config);
         let mut answer = self.load(config, 0, |_| {})?.scheduler.explain(inquiry);
         answer.iter_mut().for_each(|answer| {
             answer.notes.extend(self.warnings.iter().map(|warning| format!("berth {warning}.")))
@@ -86,13 +83,20 @@ impl Inventory {
         Ok(answer)
     }
 
+    /// The same, but that pods keep to the scheduler that they name.
+    pub(crate) fn overview(mut self, config: Config) -> anyhow::Result<Overview> {
+        Ok(self.load(config, 0, |_| {})?.scheduler.overview())
+    }
+
+    pub(super) fn warnings_for(&mut self, config: &Config) -> BTreeSet<String> {
+        let uncalled =
+            "no extender was called, so one may refuse a pod that fits here, or choose another node";
+        let has_extenders = config.enabled().any(|plugin| plugin.consult.is_some());
+        self.warnings.drain(..).chain(has_extenders.then(|| uncalled.to_owned())).collect()
+    }
+
     /// A pending pod that names no profile goes to the first.
-    fn load(
-        &mut self,
-        config: Config,
-        seed: u64,
-        mut on_pending: impl FnMut(&Arc<Pod>),
-    ) -> anyhow::Result<Simulation> {
+    pub(super) fn adopt_pending_pods(&mut self, config: &Config) {
         let profiles: Vec<&str> = config.profiles.iter().map(|profile| profile.name.as_str()).collect();
         for key in self.keys(POD, |pod| pod.node.is_none()) {
             self.edit(&key, |pod| {
@@ -102,20 +106,33 @@ impl Inventory {
                 }
             });
         }
+    }
+
+    /// A node's daemons are there before any other pod.
+    pub(super) fn take_all_in_order(&mut self) -> Vec<Item> {
+        let mut items = self.take_all();
+        items.sort_by_key(|item| (item.key.kind == POD, !item.is_owned_by("DaemonSet")));
+        items
+    }
+
+    fn load(
+        &mut self,
+        config: Config,
+        seed: u64,
+        mut on_pending: impl FnMut(&Arc<Pod>),
+    ) -> anyhow::Result<Simulation> {
         let watchers = config.caches.watch_objects.clone();
         let mut simulation = Simulation::unlisted(config, seed, self.latest)?;
-        let mut items = self.take_all();
-        // A node's daemons are there before anything else.
-        items.sort_by_key(|item| (item.key.kind == POD, !item.is_owned_by("DaemonSet")));
-        for item in items {
-            let Some(event) = event_of(item, &watchers)? else { continue };
-            if let WatchEvent::Applied(Object::Pod(pod)) = &event
-                && pod.node_name.is_none()
-                && !pod.is_finished()
-            {
-                on_pending(pod);
+        for item in self.take_all_in_order() {
+            for event in events_of_item(item, &watchers)? {
+                if let WatchEvent::Applied(Object::Pod(pod)) = &event
+                    && pod.node_name.is_none()
+                    && !pod.is_finished()
+                {
+                    on_pending(pod);
+                }
+                simulation.scheduler.handle(event.into());
             }
-            simulation.scheduler.handle(event.into());
         }
         simulation.end_lists(&self.unavailable);
         simulation.clock.advance_to(self.latest + HEAD_START);
@@ -123,26 +140,33 @@ impl Inventory {
     }
 }
 
-/// An unreadable object of the live cluster gets its stand-in, as it does in the scheduler.
-fn event_of(
-    mut item: Item,
+/// For the core, and for the plugins that watch its kind. An unreadable object of the live cluster gets its
+/// stand-in, as it does in the scheduler.
+pub(super) fn events_of_item(
+    item: Item,
     watchers: &[Rc<RefCell<dyn WatchObjects>>],
-) -> anyhow::Result<Option<WatchEvent>> {
-    let Some(kind) = core(item.key.kind) else {
-        let object = CustomObject::from_json(item.key.kind, std::mem::take(&mut item.json));
-        let mut readers = watchers
-            .iter()
-            .map(|it| it.borrow())
-            .filter(|it| !item.is_from_the_cluster() && it.kinds().contains(&item.key.kind));
-        readers.try_for_each(|reader| reader.check(&object)).map_err(|error| item.blame(error))?;
-        return Ok(Some(WatchEvent::Custom(item.key.kind, CustomEvent::Applied(Arc::new(object)))));
-    };
-    let decoded = wire::decode(kind, &item.json);
-    match decoded.defect.filter(|_| !item.is_from_the_cluster()) {
-        Some(defect) => {
+) -> anyhow::Result<Vec<WatchEvent>> {
+    let mut events = Vec::new();
+    if let Some(kind) = core(item.key.kind) {
+        let decoded = wire::decode(kind, &item.json);
+        if let Some(defect) = decoded.defect.filter(|_| !item.is_from_the_cluster()) {
             let (path, cause) = wire::flaw(Some(kind), &item.value()).unwrap_or((String::new(), defect));
-            Err(item.blame(FieldError::new(path, cause)))
+            return Err(item.blame(FieldError::new(path, cause)));
         }
-        None => Ok(decoded.object.map(WatchEvent::Applied)),
+        events.extend(decoded.object.map(WatchEvent::Applied));
     }
+    let may_be_watched = |_: &_| item.key.kind != POD;
+    let readers: Vec<_> = watchers
+        .iter()
+        .filter(may_be_watched)
+        .map(|it| it.borrow())
+        .filter(|it| it.kinds().contains(&item.key.kind))
+        .collect();
+    if !readers.is_empty() {
+        let object = CustomObject::from_json(item.key.kind, item.json.clone());
+        let mut checkers = readers.iter().filter(|_| !item.is_from_the_cluster());
+        checkers.try_for_each(|reader| reader.check(&object)).map_err(|error| item.blame(error))?;
+        events.push(WatchEvent::Custom(item.key.kind, CustomEvent::Applied(Arc::new(object))));
+    }
+    Ok(events)
 }

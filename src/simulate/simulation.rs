@@ -10,6 +10,7 @@ use futures::FutureExt;
 use futures::executor::block_on;
 use futures::future::BoxFuture;
 use serde::Deserialize;
+#[cfg(test)]
 use serde_json::Value;
 
 use crate::config::Config;
@@ -112,20 +113,25 @@ impl Simulation {
     }
 
     fn read(&self, manifests: &str) -> Result<Vec<(WatchEvent, WatchEvent)>, InputError> {
-        // A plugin may watch one of the core's kinds too, and the core comes first.
-        let is_a_plugins = |kind: &&ApiKind| Kind::ALL.iter().all(|core| core.api() != *kind);
-        let custom_kinds: Vec<_> = self.custom_kinds.iter().copied().filter(is_a_plugins).collect();
+        let both = |api_version: &str, kind: &str, json: &str| {
+            let first = events_of(api_version, kind, json, &self.custom_kinds).map_err(InputError)?;
+            // A plugin may watch one of the core's kinds too.
+            let is_shared = matches!(&first.0, WatchEvent::Custom(kind, _) if Kind::ALL.iter().any(|core| core.api() == *kind));
+            let second =
+                is_shared.then(|| events_of(api_version, kind, json, &[])).transpose().map_err(InputError)?;
+            Ok([first].into_iter().chain(second).collect::<Vec<_>>())
+        };
         // The YAML parser would take many times longer than the decision.
         if manifests.starts_with('{')
             && let Ok(TypeMeta { api_version, kind }) = serde_json::from_str(manifests)
         {
-            return Ok(vec![events_of(api_version, kind, manifests, &custom_kinds).map_err(InputError)?]);
+            return both(api_version, kind, manifests);
         }
         let documents = Document::parse_all(manifests).map_err(InputError)?;
-        documents
-            .iter()
-            .map(|document| as_events(&document.value, &custom_kinds).map_err(InputError))
-            .collect()
+        let events = documents.iter().map(|Document { value, .. }| {
+            both(text(&value["apiVersion"]), text(&value["kind"]), &value.to_string())
+        });
+        events.collect::<Result<Vec<_>, _>>().map(|events| events.concat())
     }
 
     /// Moves the clock on, for back-offs and deadlines.
@@ -190,6 +196,7 @@ pub(crate) fn lists_ended(custom_kinds: &[&'static ApiKind]) -> impl Iterator<It
 }
 
 /// What a watch would say if the object were applied, and if it were deleted.
+#[cfg(test)]
 pub(crate) fn as_events(
     object: &Value,
     custom_kinds: &[&'static ApiKind],

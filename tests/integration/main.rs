@@ -18,6 +18,7 @@ mod kube_cluster;
 mod monitoring;
 mod preemption;
 mod preflight;
+mod queues;
 mod scheduling;
 mod serving;
 mod sharing;

@@ -50,7 +50,7 @@ async fn prometheus_scrapes_over_https_and_finds_every_metric_that_the_rules_and
     .await;
     plane.install_crds().await;
     plane.install_overlay("prometheus").await;
-    plane.install_berth_with(&["floating-ip", "kube-cluster", "prometheus"]).await;
+    plane.install_berth_with(&["floating-ip", "kube-cluster", "prometheus", "queues"]).await;
     plane
         .kubectl(&[
             "apply",
@@ -58,6 +58,8 @@ async fn prometheus_scrapes_over_https_and_finds_every_metric_that_the_rules_and
             &project_file("examples/floating-ip.yaml"),
             "-f",
             &project_file("examples/slurm.yaml"),
+            "-f",
+            &project_file("examples/queues.yaml"),
         ])
         .await;
     api.create_all([node("n", "64", "64Gi"), local_storage("n", &[("ssd", 1)], &[("/dev/a", "ssd", 1)])])

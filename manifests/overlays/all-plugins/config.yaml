@@ -12,6 +12,7 @@ profiles:
           - name: Open-Local
           - name: KubeCluster
           - name: FloatingIP
+          - name: Queues
     pluginConfig:
       # No authentication, so only on the pod's own loopback, for `kubectl port-forward`.
       - name: FloatingIP

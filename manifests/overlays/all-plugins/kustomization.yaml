@@ -1,4 +1,4 @@
-# All five plugins. Create the CRDs first, and stop galaxy-ipam and the kubecluster operator if they run.
+# Every plugin. Create the CRDs first, and stop galaxy-ipam and the kubecluster operator if they run.
 apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
 resources:
@@ -6,6 +6,7 @@ resources:
 components:
   - ../../components/floating-ip
   - ../../components/kube-cluster
+  - ../../components/queues
 configMapGenerator:
   - name: berth
     namespace: berth-system

@@ -1,6 +1,7 @@
 //! Pods on the wire.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use compact_str::CompactString;
 use serde::Deserialize;
@@ -33,6 +34,8 @@ pub(super) struct Spec {
     priority: Option<i32>,
     preemption_policy: Option<CompactString>,
     scheduling_gates: Vec<IgnoredAny>,
+    active_deadline_seconds: Option<i64>,
+    termination_grace_period_seconds: Option<i64>,
     #[serde(deserialize_with = "nullable")]
     pub containers: Vec<Container>,
     pub init_containers: Vec<Container>,
@@ -134,6 +137,7 @@ struct WireCondition {
     reason: CompactString,
     message: String,
     observed_generation: i64,
+    last_transition_time: Option<CompactString>,
 }
 
 #[derive(Default, Deserialize)]
@@ -328,6 +332,11 @@ fn assemble(WirePod { metadata, mut spec, status }: WirePod, defect: Option<&str
     let labels = Labels::new(metadata.labels.0);
     let node_name = spec.node_name.take().filter(|name| !name.is_empty());
     let volumes = Volumes::new(spec.volumes.drain(..).filter_map(WireVolume::compile).collect());
+    let seconds = |seconds: i64| Duration::from_secs(seconds.max(0).unsigned_abs());
+    let grace = seconds(spec.termination_grace_period_seconds.unwrap_or(30));
+    let time_limit = spec.active_deadline_seconds.map(|deadline| seconds(deadline).saturating_add(grace));
+    let binding = status.condition("PodScheduled").filter(|it| time_limit.is_some() && it.status == "True");
+    let bound_at = binding.and_then(|it| Moment::parse(it.last_transition_time.as_deref()?));
     let mut spec = spec.compile(&status, &namespace, &labels);
     spec.unsupported = defect.map(str::to_owned).or(spec.unsupported);
     Pod {
@@ -345,6 +354,8 @@ fn assemble(WirePod { metadata, mut spec, status }: WirePod, defect: Option<&str
         never_ends,
         created,
         started: status.start_time.as_deref().and_then(Moment::parse),
+        bound_at,
+        time_limit,
         spec: spec.share(),
         volumes,
         node_name,

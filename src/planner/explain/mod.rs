@@ -71,6 +71,7 @@ impl Planner {
     pub(crate) fn explain(&mut self, asked: &QueuedPod, unit: &Unit, inquiry: &Inquiry) -> Explanation {
         // What plugins would tell the pod is left to its real cycle, and so are the random numbers.
         let (signals, rng) = (self.signals.take(), self.rng.clone());
+        let refusal = self.queue_refusal(asked);
         let mut answer = match &unit.gang {
             Some((gang, _)) => self.begin().explain_member(asked, unit, gang, inquiry),
             None => {
@@ -80,6 +81,17 @@ impl Planner {
             }
         };
         (self.signals, self.rng) = (signals.into(), rng);
+        if let Some(queueing) = self.caches.queueing() {
+            answer.notes.extend(queueing.borrow_mut().describe(&asked.pod, self.snapshot(), self.now()));
+        }
+        if let Some((plugin, refusal)) = refusal {
+            answer.everywhere.push(Rule {
+                plugin: Some(self.profiles[asked.profile].plugins[plugin].name.to_owned()),
+                text: refusal.reason.to_string(),
+            });
+            (answer.verdict, answer.node, answer.ranking) = (Verdict::DoesNotFit, None, None);
+            answer.summary = "Its queue keeps it waiting.".to_owned();
+        }
         let unasked =
             |whom| format!("This answer does not ask {whom}, which may refuse nodes or prefer others.");
         answer.notes.extend(self.cycle(asked).consulted().map(unasked));
@@ -180,7 +192,14 @@ impl Txn<'_> {
         rivals.iter().for_each(|pod| txn.add(pod, node));
         let first = rivals.first().and_then(|pod| txn.snapshot().nominations().get(&pod.uid));
         let kept = first.map(|first| match (&first.basis, &first.gang, rivals.len() - 1) {
-            (Basis::Hold(_), Some(gang), _) => format!("room is held for {gang}, which has waited long"),
+            (Basis::Hold(_), gang, _) => {
+                let holder = gang.as_ref().map_or_else(|| format!("pod {}", first.pod), ToString::to_string);
+                let until = first
+                    .progress
+                    .expected_start
+                    .map(|it| format!("; only work that ends by {} may use it", it.format(0)));
+                format!("room is held for {holder}, which has waited long{}", until.unwrap_or_default())
+            }
             (.., 0) => format!("room is kept for the pending pod {}", first.pod),
             (.., more) => format!("room is kept for the pending pod {} and {more} more", first.pod),
         });

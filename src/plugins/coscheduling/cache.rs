@@ -24,7 +24,7 @@ static GANGS: Family =
 
 impl PluginCache for Groups {
     fn new(setup: &mut Setup) -> Result<Self, FieldError> {
-        Ok(Self { listings: setup.listings(), ..Self::default() })
+        Ok(Self { listings: setup.listings(), peers: setup.peers(), ..Self::default() })
     }
 
     fn hooks(hooks: Hooks<Self>) -> Hooks<Self> {
@@ -119,7 +119,7 @@ impl FollowSnapshot for Groups {
         if change.kinds().intersects(Changes::NODE_ADDED | Changes::NODE_REMOVED | Changes::NODE_LABELS) {
             self.levels.forget();
         }
-        if change.kinds().intersects(Changes::ROOM_FREED | Changes::ANY_TO_A_NODE) {
+        if change.kinds().intersects(Changes::ROOM_FREED | Changes::ANY_TO_A_NODE | Changes::CUSTOM) {
             self.room_freed(now);
         }
     }
@@ -227,7 +227,7 @@ impl Tick for Groups {
 
     fn tick(&mut self, snapshot: &Snapshot, out: &mut Effects) {
         if self.work_queue.admission.take_if(|due| *due <= out.now).is_some() {
-            let (admitted, some_wait) = self.admissible(snapshot);
+            let (admitted, some_wait) = self.admissible(snapshot, out.now);
             self.work_queue.admission_awaits_room = some_wait;
             for id in admitted {
                 self.groups.entry(id.clone()).and_modify(|group| group.history.is_admitted = true);

@@ -8,7 +8,7 @@ use super::flavour::Flavour;
 use super::group::{Are, Group};
 use super::groups::Groups;
 use super::status::volcano_phase;
-use crate::{Changes, GangId, NodeSet, PODS, Reason, Snapshot, Symbol, format_amount};
+use crate::{Changes, GangId, Moment, NodeSet, PODS, Reason, Snapshot, Symbol, format_amount};
 
 /// Volcano admits a little more than fits, so that its queue never runs dry.
 const OVERCOMMIT_PERCENT: i128 = 20;
@@ -78,13 +78,13 @@ impl Groups {
     }
 
     /// The Volcano groups that can be admitted now, in queue order, and whether any has to go on waiting.
-    pub(super) fn admissible(&self, snapshot: &Snapshot) -> (Vec<GangId>, bool) {
-        let (mut promised, mut applicants) = (HashMap::default(), Vec::new());
+    pub(super) fn admissible(&self, snapshot: &Snapshot, now: Moment) -> (Vec<GangId>, bool) {
+        let (mut promised, mut earlier, mut applicants) = (HashMap::default(), Vec::new(), Vec::new());
         for (id, group) in self.groups.iter().filter(|(_, group)| group.flavour == Flavour::Volcano) {
             let Some((object, rules)) = group.object.as_ref().zip(group.rules()) else { continue };
             match volcano_phase(group, object.status.phase.as_deref(), rules.quorum.total) {
-                "Inqueue" | "Unknown" => promise(&mut promised, group),
-                "Running" if group.keeps_its_share() => promise(&mut promised, group),
+                "Inqueue" | "Unknown" => earlier.push(id),
+                "Running" if group.keeps_its_share() => earlier.push(id),
                 "Pending" if self.flaw(id, group).is_none() && !group.history.is_admitted => {
                     let priority = self.priority(group).unwrap_or(0);
                     applicants.push((
@@ -95,6 +95,9 @@ impl Groups {
                 _ => {}
             }
         }
+        earlier.iter().filter_map(|id| self.groups.get(*id)).for_each(|group| promise(&mut promised, group));
+        let queueing = self.peers.queueing();
+        queueing.iter().for_each(|it| it.borrow_mut().start_admitting(&earlier, snapshot, now));
         applicants.sort_by(|left, right| left.0.cmp(&right.0));
 
         let (nodes, mut room) = (schedulable(snapshot), HashMap::<Symbol, i128>::default());
@@ -108,7 +111,7 @@ impl Groups {
                     });
                     need + promised.get(name).unwrap_or(&0) <= *room
                 });
-            if fits {
+            if queueing.as_ref().map_or(fits, |it| it.borrow_mut().admit_group(id, fits)) {
                 promise(&mut promised, group);
                 admitted.push(id.clone());
             }

@@ -1,6 +1,7 @@
 //! Every group and its members, and the work that is due for each.
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::rc::Rc;
 use std::time::Duration;
 
 use foldhash::HashMap;
@@ -9,7 +10,7 @@ use super::flavour::{Flavour, KINDS};
 use super::group::{Are, Group, History, Member};
 use super::levels::Levels;
 use super::rules::{PodGroup, Rules};
-use crate::{Effects, GangId, Headcount, Listings, Moment, Pod, Symbol, Uid};
+use crate::{Effects, GangId, GangTerms, Headcount, Listings, Moment, Peers, Pod, Resources, Symbol, Uid};
 
 /// Members bind and start in bursts, and one write can tell of a whole burst.
 const SETTLING_TIME: Duration = Duration::from_millis(250);
@@ -25,6 +26,7 @@ pub(crate) struct Groups {
     pub(super) groups: HashMap<GangId, Group>,
     pub(super) membership: HashMap<Uid, GangId>,
     pub(super) listings: Listings,
+    pub(super) peers: Rc<Peers>,
     pub(super) levels: Levels,
     pub(super) priority_classes: HashMap<Symbol, (Uid, i32)>,
     pub(super) work_queue: WorkQueue,
@@ -62,6 +64,19 @@ impl Group {
         holds.iter().position(|holds| *holds).filter(|_| self.census[Are::Ours] > 0)
     }
 
+    fn terms_for_its_queue(&self) -> Option<GangTerms> {
+        let (rules, phase) = (self.rules()?, self.object.as_ref().and_then(|it| it.status.phase.as_deref()));
+        let awaits_pods = self.flavour == Flavour::Volcano && phase != Some("Completed");
+        let needs = rules.min_resources.iter().filter(|_| awaits_pods).flat_map(Resources::iter);
+        // Members that have succeeded may count towards the quorum, and queues know nothing of those.
+        let quorum = self.short_of(Are::Assigned)?.total + self.census[Are::Assigned];
+        Some(GangTerms {
+            queue: rules.queue.as_deref().map(Symbol::new),
+            quorum,
+            min_resources: needs.map(|(name, need)| (name.clone(), need)).collect(),
+        })
+    }
+
     pub(super) fn has_topology(&self) -> bool {
         self.rules().is_some_and(Rules::has_topology)
     }
@@ -92,8 +107,8 @@ impl Groups {
     pub(super) fn flaw(&self, id: &GangId, group: &Group) -> Option<String> {
         match group.terms.as_ref()? {
             Err(defect) => Some(format!("{id} is malformed: {defect}")),
-            Ok(rules) => rules.queue.as_ref().filter(|_| self.ignores_volcano_policies != Some(true)).map(|queue| {
-                format!("{id} uses the queue {queue:?}, which berth does not enforce; set ignoreVolcanoPolicies to schedule it anyway")
+            Ok(rules) => rules.queue.as_ref().filter(|_| self.ignores_volcano_policies != Some(true) && self.peers.queueing().is_none()).map(|queue| {
+                format!("{id} uses the queue {queue:?}, which berth does not enforce; enable the plugin Queues, or set ignoreVolcanoPolicies to schedule it anyway")
             }),
         }
     }
@@ -190,8 +205,15 @@ impl Groups {
         self.groups.values().filter(|group| group.has_topology()).for_each(|group| group.wake_one(out));
     }
 
-    /// Plans to bring a group's status up to date, if it is berth's to write.
+    /// Tells the group's queue of it, and plans to bring its status up to date if it is berth's to write.
     pub(super) fn touch(&mut self, id: &GangId, now: Moment) {
+        if let Some(queueing) = self.peers.queueing() {
+            queueing.borrow_mut().gang_changed(
+                id,
+                self.groups.get(id).and_then(Group::terms_for_its_queue),
+                now,
+            );
+        }
         let Some(group) = self.groups.get(id).filter(|group| group.object.is_some()) else { return };
         let is_volcano = group.flavour == Flavour::Volcano;
         let is_managed = if is_volcano { self.manages_volcano == Some(true) } else { group.history.was_ours };

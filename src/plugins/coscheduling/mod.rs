@@ -15,14 +15,15 @@ mod status;
 mod tests;
 
 use std::cell::RefCell;
+use std::num::NonZeroUsize;
 use std::rc::Rc;
 use std::time::Duration;
 
 use serde::Deserialize;
 
 use crate::{
-    Approval, Candidates, Changes, Cycle, FieldError, GangPolicy, Node, Permit, Plugin, PluginCaches, Pod,
-    PreFilter, QueueSort, Rank, Reason, Rejection, Setup, Stages, within,
+    Approval, Candidates, Changes, Cycle, FieldError, GangPolicy, GangSettings, Node, Permit, Plugin,
+    PluginCaches, Pod, PreFilter, QueueSort, Rank, Reason, Rejection, Setup, Stages, within,
 };
 use flavour::Flavour;
 use group::Are;
@@ -40,6 +41,8 @@ pub(crate) struct Args {
     #[serde(rename = "deniedPGExpirationTimeSeconds")]
     denied_expiration_seconds: Option<i64>,
     hold_after_seconds: Option<u32>,
+    nodes_per_hold: usize,
+    head_start_seconds: u32,
     write_status: Option<bool>,
     manage_volcano_groups: Option<bool>,
     ignore_volcano_policies: Option<bool>,
@@ -50,6 +53,8 @@ pub(crate) struct Coscheduling {
     policy: GangPolicy,
     /// The rank of a pod in no gang, from its priority.
     rank_alone: fn(i64) -> Rank,
+    /// What a pod in no gang gains in line, less its time limit.
+    head_start: Duration,
 }
 
 fn agree(
@@ -88,6 +93,11 @@ impl Plugin for Coscheduling {
                 "is off, so no Volcano group is admitted, and operators that wait for that create no pods";
             setup.warn(FieldError::new("manageVolcanoGroups", message));
         }
+        shared.peers.settings.set(GangSettings {
+            skips_status: shared.writes_status == Some(false),
+            manages_volcano: shared.manages_volcano == Some(true),
+            ignores_volcano_policies: shared.ignores_volcano_policies == Some(true),
+        });
         drop(shared);
         if let Some(percentage) = args.pod_group_reject_percentage {
             within("podGroupRejectPercentage", percentage, 0..=100)?;
@@ -104,10 +114,18 @@ impl Plugin for Coscheduling {
         let unless_zero = |seconds: u32| (seconds > 0).then(|| Duration::from_secs(seconds.into()));
         let policy = GangPolicy {
             timeout: unless_zero(args.permit_waiting_time_seconds).unwrap_or(DEFAULT_WAIT),
+            holds_for_lone_pods: setup.is_named,
+            nodes_per_hold: NonZeroUsize::new(args.nodes_per_hold),
             hold_after: unless_zero(args.hold_after_seconds.unwrap_or(300)),
             backoff: unless_zero(args.pod_group_backoff_seconds).unwrap_or_default(),
         };
-        Ok(Self { groups, policy, rank_alone: if setup.is_named { Rank::by_age } else { Rank::by_priority } })
+        let rank_alone = if setup.is_named { Rank::by_age } else { Rank::by_priority };
+        Ok(Self {
+            groups,
+            policy,
+            rank_alone,
+            head_start: Duration::from_secs(args.head_start_seconds.into()),
+        })
     }
 
     fn stages(stages: Stages<Self>) -> Stages<Self> {
@@ -128,7 +146,8 @@ impl QueueSort for Coscheduling {
     fn rank(&self, cycle: &Cycle) -> Rank {
         let (groups, pod) = (self.groups.borrow(), cycle.pod());
         let Some((id, group)) = groups.group_of(pod).filter(|(_, group)| group.terms.is_some()) else {
-            return (self.rank_alone)(pod.priority().into());
+            let head_start = pod.time_limit.map(|limit| self.head_start.saturating_sub(limit));
+            return (self.rank_alone)(pod.priority().into()).ahead_by(head_start.unwrap_or_default());
         };
         let last_failure = group.history.last_failure.as_ref().filter(|_| group.flavour == Flavour::Current);
         let created = group.object.as_ref().map(|it| it.created).or(group.since);

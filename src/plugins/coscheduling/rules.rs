@@ -63,7 +63,7 @@ pub(super) struct Rules {
     pub priority_class: Option<Symbol>,
     pub never_preempts: bool,
     pub disruption: DisruptionMode,
-    /// A Volcano queue, which berth does not enforce.
+    /// A Volcano queue.
     pub queue: Option<String>,
     /// For the gang as a whole.
     pub closeness: Option<Closeness>,

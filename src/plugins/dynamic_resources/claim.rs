@@ -73,7 +73,7 @@ pub(super) struct Allocation {
 #[derive(Default, PartialEq, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub(super) struct Allocated {
-    request: Symbol,
+    pub request: Symbol,
     driver: Symbol,
     pool: Symbol,
     pub device: Symbol,

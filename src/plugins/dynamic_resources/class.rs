@@ -20,7 +20,7 @@ pub(super) struct Class {
     created: Moment,
     /// Its name as a resource.
     pub resource: Symbol,
-    extended_resource: Option<Symbol>,
+    pub extended_resource: Option<Symbol>,
     pub selectors: Vec<Symbol>,
     pub config: Vec<Value>,
     /// A field that berth cannot honour.

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::rc::Rc;
 
 use super::cache::Devices;
-use super::claim::claims_named_by;
+use super::claim::{claim_of, claims_named_by};
 use super::claims::may_have_devices;
 use super::extended::served;
 use super::selectors::{Budget, positions};
@@ -59,6 +59,30 @@ impl Supply for Devices {
             *sum = sum.saturating_add(count);
         }
         all.into_iter().map(|(resource, count)| (resource.clone(), count)).collect()
+    }
+
+    fn claimed_by(&self, pod: &Pod) -> Option<Vec<(Symbol, i64)>> {
+        let mut all = Vec::new();
+        for entry in &pod.spec.resource_claims {
+            let Some(key) = claim_of(pod, entry).ok()? else { continue };
+            let claim = self.claims.named(&key)?;
+            let allocation = self.claims.allocation(&claim.id.uid);
+            for request in claim.requests.iter().flat_map(|it| &it.all) {
+                let choices =
+                    request.subrequests.iter().take(if allocation.is_some() { usize::MAX } else { 1 });
+                all.extend(choices.filter(|it| !it.has_admin_access).filter_map(|choice| {
+                    let given = allocation
+                        .map(|it| it.results.iter().filter(|result| result.request == choice.name).count());
+                    let count = given.or(choice.count).unwrap_or(1).try_into().unwrap_or(i64::MAX);
+                    Some((self.inventory.classes.by_name.get(&choice.class)?.resource.clone(), count))
+                }));
+            }
+        }
+        Some(all)
+    }
+
+    fn extended_name(&self, resource: &Symbol) -> Option<Symbol> {
+        self.inventory.classes.serving(resource)?.extended_resource.clone()
     }
 
     fn amounts(&self, resource: &Symbol, snapshot: &Snapshot) -> Option<Rc<Amounts>> {

@@ -3,7 +3,7 @@
 import { byId, counted, fill, make } from "./dom.js";
 import { explanation } from "./explanation.js";
 import { showMap } from "./map.js";
-import { showGangs, showPending, showPools } from "./overview.js";
+import { showGangs, showPending, showPools, showQueues } from "./overview.js";
 
 const REFRESH_MS = 5000;
 let lastOverview = "";
@@ -18,7 +18,7 @@ async function ask(path) {
 
 /** @param {string} json @returns {void} */
 function showOverview(json) {
-  const { isLeader, pendingCount, pending, gangs, utilization, pools } = JSON.parse(json);
+  const { isLeader, pendingCount, pending, gangs, queues, utilization, pools } = JSON.parse(json);
   fill("status", `${isLeader ? "Leader" : "Standby"} · ${counted(utilization.nodes.length, "node")} · ${counted(pendingCount, "pending pod")}`);
   showMap(utilization);
   // Redrawing would take away the reader's selection and focus.
@@ -26,6 +26,7 @@ function showOverview(json) {
   lastOverview = json;
   showPending(pending, pendingCount);
   showGangs(gangs);
+  showQueues(queues);
   showPools(pools);
 }
 

@@ -1,10 +1,12 @@
-// The tables of pending pods, gangs and pools.
+// The tables of pending pods, queues, gangs and pools.
 
-import { amount, bar, counted, figure, fill, make, podLink, table } from "./dom.js";
+import { amount, bar, byId, counted, figure, fill, make, podLink, table } from "./dom.js";
 
 /** @typedef {{message: string, count: number, pods: string[]}} Group */
 /** @typedef {{namespace: string, name: string, state: string, quorum: ?number, members: number, placed: number, waitingMember: ?string}} Gang */
 /** @typedef {{kind: string, place: string, name: string, unit: string, used: number, total: number}} Pool */
+/** @typedef {{resource: string, used: number, share: number, limit: ?number, waiting: number}} QueueResource */
+/** @typedef {{name: string, depth: number, problem: ?string, resources: QueueResource[], waitingPods: number, firstWaiting: ?string}} Queue */
 
 const MOST_ROWS = 20;
 const MOST_LINKS = 6;
@@ -68,4 +70,21 @@ export function showPools(pools) {
     return shortened(kind, own, MOST_ROWS / 2, (shown) => table(heads, shown.map(row)));
   });
   fill("pools", ...kinds, !pools.length && make("p.quiet", "None."));
+}
+
+/** @param {Queue[]} queues @returns {void} */
+export function showQueues(queues) {
+  /** @param {QueueResource} resource */
+  const line = ({ resource, used, share, limit, waiting }) => {
+    const more = [limit !== null && `limit ${amount(resource, limit)}`, waiting > 0 && `${amount(resource, waiting)} waiting`];
+    return make("div", bar(used, share, [`${amount(resource, used)} of ${amount(resource, share)} ${resource}`, ...more].filter(Boolean).join(", ")));
+  };
+  /** @param {Queue} queue */
+  const row = ({ name, depth, problem, resources, waitingPods, firstWaiting }) => [
+    "\u2003".repeat(depth) + name,
+    make("div", problem ?? "", ...resources.map(line)),
+    firstWaiting ? podLink(firstWaiting, figure(waitingPods)) : figure(waitingPods),
+  ];
+  byId("queues").parentElement.hidden = !queues.length;
+  fill("queues", shortened("queues", queues, MOST_ROWS, (shown) => table(["Queue", "Used, of its share", "Waiting pods"], shown.map(row))));
 }

@@ -3,6 +3,7 @@ mod devices;
 mod files;
 mod mutations;
 mod plugins;
+mod replay;
 mod what_if;
 mod workloads;
 

@@ -105,6 +105,8 @@ kind: Pod
 metadata: {name: leaving, finalizers: [example.com/keep]}
 spec:
   nodeName: node
+  activeDeadlineSeconds: 600
+  terminationGracePeriodSeconds: 7
   initContainers: [{name: sidecar, image: app, restartPolicy: Always}]
   containers: [{name: main, image: app, resources: {requests: {cpu: "1"}, limits: {example.com/gpu: "1"}}}]
 status:
@@ -113,6 +115,8 @@ status:
     resourceClaimName: made
     requestMappings: [{containerName: main, resourceName: example.com/gpu, requestName: container-1-request-0}]
   startTime: "2026-01-02T03:04:05Z"
-  conditions: [{type: DisruptionTarget, status: "True", reason: PreemptionByScheduler}]
+  conditions:
+    - {type: DisruptionTarget, status: "True", reason: PreemptionByScheduler}
+    - {type: PodScheduled, status: "True", lastTransitionTime: "2026-01-02T03:04:00Z"}
   initContainerStatuses: [{name: sidecar, resources: {requests: {memory: 1Gi}}}]
   containerStatuses: [{name: main, resources: {requests: {cpu: "2"}}, allocatedResources: {cpu: "3"}}]

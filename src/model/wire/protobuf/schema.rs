@@ -68,6 +68,8 @@ const POD_SPEC: Shape = Message(&[
     (1, "volumes", List(&Message(&[(1, "name", Text), (2, "", VOLUME_SOURCE)]))),
     (2, "containers", List(&CONTAINER)),
     (3, "restartPolicy", Text),
+    (4, "terminationGracePeriodSeconds", Number),
+    (5, "activeDeadlineSeconds", Number),
     (7, "nodeSelector", LABELS),
     (10, "nodeName", Text),
     (11, "hostNetwork", Flag),
@@ -119,6 +121,7 @@ const POD_STATUS: Shape = Message(&[
 const CONDITION: Shape = Message(&[
     (1, "type", Text),
     (2, "status", Text),
+    (4, "lastTransitionTime", Time),
     (5, "reason", Text),
     (6, "message", Text),
     (7, "observedGeneration", Number),

@@ -84,10 +84,11 @@ impl Preempt for DefaultPreemption {
         if pod.spec.never_preempts {
             return Preemption::Wait("preemption: not eligible due to preemptionPolicy=Never.".to_owned());
         }
+        let is_queued = dry_run.caches().queue_of(pod).is_some();
         let has_victims_leaving = |node: NodeId| {
             snapshot
                 .pods_on(node)
-                .any(|other| other.priority() < pod.priority() && snapshot.is_evicting(other))
+                .any(|other| (is_queued || other.priority() < pod.priority()) && snapshot.is_evicting(other))
         };
         if nominated.is_some_and(|node| curable.contains(node) && has_victims_leaving(node)) {
             return Preemption::Wait(
@@ -106,7 +107,7 @@ impl Preempt for DefaultPreemption {
                 sentence(node_count, obstacles.iter().map(|(reason, count)| (reason, *count)))
             ))
         };
-        if curable_count == 0 || !snapshot.has_pods_below(pod.priority()) {
+        if curable_count == 0 || !dry_run.has_possible_victims() {
             obstacles.push((victims::none_found(), curable_count));
             return hopeless(&obstacles);
         }

@@ -9,18 +9,20 @@ use foldhash::HashMap;
 use smallvec::SmallVec;
 
 use super::budgets::Budgets;
-use crate::framework::{Cost, DisruptionMode, DryRun, Gang, Proposal, Reason, Victims};
-use crate::model::{Changes, GangId, Moment, NodeId, Pod, Uid};
+use crate::framework::{Cost, DisruptionMode, DryRun, Gang, Proposal, Reason, ReclaimRank, Victims};
+use crate::model::{Changes, GangId, Moment, NodeId, Pod, Symbol, Uid};
 
 const MOST_GANGS_RECONSIDERED: usize = 4;
 
 /// What evicting a pod would harm.
-#[derive(Default)]
+#[derive(Clone, Default)]
 struct Harm {
     is_leaving_anyway: bool,
     breaks_budget: bool,
     breaks_gang: bool,
     takes_along: Option<GangId>,
+    /// Set if it is of another queue than the preemptor's.
+    reclaim: Option<ReclaimRank>,
 }
 
 fn started(pod: &Pod) -> Moment {
@@ -32,6 +34,7 @@ pub(super) struct Finder<'a> {
     pub dry_run: &'a mut dyn DryRun,
     budgets: &'a RefCell<Budgets>,
     own_gang: Option<GangId>,
+    own_queue: Option<Symbol>,
     /// Each gang's placed members. `None` if the pod does not outrank them all.
     members: HashMap<GangId, Option<Rc<[Arc<Pod>]>>>,
 }
@@ -39,15 +42,19 @@ pub(super) struct Finder<'a> {
 impl<'a> Finder<'a> {
     pub(super) fn new(dry_run: &'a mut dyn DryRun, budgets: &'a RefCell<Budgets>) -> Self {
         let own_gang = dry_run.caches().gang_id_of(dry_run.pod());
-        Self { dry_run, budgets, own_gang, members: HashMap::default() }
+        let own_queue = dry_run.caches().queue_of(dry_run.pod());
+        Self { dry_run, budgets, own_gang, own_queue, members: HashMap::default() }
     }
 
     /// The fewest and least important pods whose eviction lets the pod fit, or why none would.
     pub(super) fn on_node(&mut self, node: NodeId) -> Result<Victims, Vec<Reason>> {
         let (dry_run, own_gang) = (&*self.dry_run, self.own_gang.as_ref());
         let is_fair_game = |pod: &&Arc<Pod>| {
-            pod.priority() < dry_run.pod().priority()
-                && own_gang.is_none_or(|own| dry_run.caches().gang_id_of(pod).as_ref() != Some(own))
+            (if self.is_by_priority(pod) {
+                pod.priority() < dry_run.pod().priority()
+            } else {
+                self.reclaim_rank(node, pod).is_some()
+            }) && own_gang.is_none_or(|own| dry_run.caches().gang_id_of(pod).as_ref() != Some(own))
         };
         let pods = dry_run.snapshot().shared_pods_on(node).filter(is_fair_game).cloned().collect();
         let mut assessed = self.assess(pods);
@@ -59,7 +66,63 @@ impl<'a> Finder<'a> {
         if assessed.is_empty() {
             return Err(vec![none_found()]);
         }
-        assessed.sort_by_key(|(_, harm)| harm.rank());
+        assessed.iter_mut().for_each(|(pod, harm)| harm.reclaim = self.reclaim_rank(node, pod));
+        assessed.sort_by_key(|(pod, harm)| harm.rank(pod));
+        if assessed.iter().all(|(_, harm)| harm.reclaim.is_none()) {
+            return self.cheapest_of(node, assessed);
+        }
+        let best = self.cheapest_of(node, assessed.clone())?;
+        if self.may_reclaim(node, &best) {
+            return Ok(best);
+        }
+        // Together they would take too much from some queue. So only those count that it can spare in turn.
+        let mut spared: Vec<(Arc<Pod>, Harm)> = Vec::new();
+        for candidate in assessed.into_iter().rev() {
+            spared.insert(0, candidate);
+            self.dry_run.spend(spared.len());
+            let all = self.with_their_gangs(spared.iter().map(|(pod, _)| Arc::clone(pod)).collect(), 0)?;
+            if !self.may_reclaim(node, &all) {
+                spared.remove(0);
+            }
+        }
+        self.cheapest_of(node, spared).map_err(|_| vec![none_found()])
+    }
+
+    /// Whether priority decides, as it does for a preemptor in no queue and within its own.
+    fn is_by_priority(&self, victim: &Pod) -> bool {
+        self.own_queue.is_none() || self.dry_run.caches().queue_of(victim) == self.own_queue
+    }
+
+    fn reclaim_rank(&self, node: NodeId, victim: &Pod) -> Option<ReclaimRank> {
+        let queueing = self.dry_run.caches().queueing().filter(|_| !self.is_by_priority(victim))?;
+        queueing
+            .borrow()
+            .reclaim_rank(self.dry_run.pod(), victim, &|resource| self.dry_run.free(node, resource))
+    }
+
+    fn may_reclaim(&self, node: NodeId, Victims { pods, gangs, .. }: &Victims) -> bool {
+        let Some(queueing) = self.dry_run.caches().queueing().filter(|_| self.own_queue.is_some()) else {
+            return true;
+        };
+        let mut together: Vec<Vec<Arc<Pod>>> = vec![Vec::new(); gangs.len()];
+        for pod in pods {
+            let gang = self.dry_run.caches().gang_id_of(pod);
+            match gangs.iter().position(|whole| Some(whole) == gang.as_ref()) {
+                Some(position) => together[position].push(Arc::clone(pod)),
+                None => together.push(vec![Arc::clone(pod)]),
+            }
+        }
+        queueing
+            .borrow()
+            .may_reclaim(self.dry_run.pod(), &together, &|resource| self.dry_run.free(node, resource))
+    }
+
+    /// Those that come first get the first chance to stay.
+    fn cheapest_of(
+        &mut self,
+        node: NodeId,
+        mut assessed: Vec<(Arc<Pod>, Harm)>,
+    ) -> Result<Victims, Vec<Reason>> {
         let mut best = self.least_of(node, &assessed)?;
         // The members of a gang that goes anyway may leave enough room for other victims to stay.
         for gang in best.gangs.clone().iter().take(MOST_GANGS_RECONSIDERED) {
@@ -81,7 +144,16 @@ impl<'a> Finder<'a> {
         let must_go = self.dry_run.victims_on(node, &removable)?;
         let pods: Vec<_> = must_go.iter().map(|position| Arc::clone(&removable[*position])).collect();
         let budgets_broken = must_go.iter().filter(|it| assessed[**it].1.breaks_budget).count();
-        self.with_their_gangs(pods, budgets_broken)
+        let mut victims = self.with_their_gangs(pods, budgets_broken)?;
+        let staying = must_go
+            .iter()
+            .map(|it| &assessed[*it].1)
+            .filter(|harm| self.own_queue.is_some() && !harm.is_leaving_anyway);
+        victims.cost.reclaim = staying.map(|harm| harm.reclaim.unwrap_or(ReclaimRank::LAST)).max();
+        // For a reclaim, priority counts before gangs. A gang then loses by its number of victims.
+        victims.cost.gangs_broken *=
+            usize::from(victims.cost.reclaim.is_none_or(|rank| rank == ReclaimRank::LAST));
+        Ok(victims)
     }
 
     /// `None` if the node has changed so that evicting no longer helps.
@@ -129,11 +201,15 @@ impl<'a> Finder<'a> {
     }
 
     fn members_of(&mut self, gang: &GangId) -> Option<Rc<[Arc<Pod>]>> {
-        let dry_run = &*self.dry_run;
+        let (dry_run, own_queue) = (&*self.dry_run, &self.own_queue);
+        let may_go = |pod: &Pod| {
+            pod.priority() < dry_run.pod().priority()
+                || (own_queue.is_some() && dry_run.caches().queue_of(pod) != *own_queue)
+        };
         let find = || {
             let uids = dry_run.caches().gangs()?.borrow().placed(gang);
             let pods = uids.iter().filter_map(|uid| Some(&dry_run.snapshot().placed(uid)?.pod));
-            pods.map(|pod| (pod.priority() < dry_run.pod().priority()).then(|| Arc::clone(pod))).collect()
+            pods.map(|pod| may_go(pod).then(|| Arc::clone(pod))).collect()
         };
         self.members.entry(gang.clone()).or_insert_with(find).clone()
     }
@@ -180,8 +256,16 @@ impl<'a> Finder<'a> {
 
 impl Harm {
     /// The lowest get the first chance to stay.
-    fn rank(&self) -> [bool; 4] {
-        [self.is_leaving_anyway, !self.breaks_budget, !self.breaks_gang, self.takes_along.is_none()]
+    fn rank(&self, pod: &Pod) -> impl Ord + use<> {
+        let (queue, priority) = (self.reclaim.map(Reverse), self.reclaim.map(|_| Reverse(pod.priority())));
+        (
+            self.is_leaving_anyway,
+            queue,
+            !self.breaks_budget,
+            priority,
+            !self.breaks_gang,
+            self.takes_along.is_none(),
+        )
     }
 }
 

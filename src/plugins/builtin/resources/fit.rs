@@ -3,7 +3,7 @@
 use serde::Deserialize;
 
 use super::strategy::{Strategy, StrategyArgs};
-use crate::cache::{NodeSet, Seniority};
+use crate::cache::{Basis, Bid, NodeSet, Seniority};
 use crate::document::FieldError;
 use crate::framework::{
     Candidates, Cycle, Dependence, Explain, Filter, Fix, Need, Obstacle, Plugin, Reason, Score, Scores,
@@ -74,7 +74,9 @@ impl Plugin for NodeResourcesFit {
         let (pod, snapshot) = (cycle.pod(), cycle.snapshot());
         // The room that a victim leaves is no news to any pod but the one that it was evicted for.
         let rivals = snapshot.nominations().on(&node.name).iter().filter(|nomination| {
-            nomination.gang.is_none() && nomination.outranks(pod, &Seniority::default())
+            nomination.gang.is_none()
+                && nomination.basis == Basis::Preemption
+                && nomination.outranks(pod, &Seniority::default(), &Bid::default())
         });
         self.needs_on(cycle, Some(node)).all(|(resource, amount)| {
             let spoken_for: i128 =

@@ -179,3 +179,58 @@ fn held_and_nominated_room_covers_local_volumes() {
         assert_eq!(world.wait(15).node_of("g0"), Some("n"));
     }
 }
+
+#[test]
+fn a_large_lone_pod_is_not_starved_by_small_ones() {
+    for (args, gets_the_node) in [(json!({}), true), (json!({"holdAfterSeconds": 0}), false)] {
+        let mut harness = coscheduling(args);
+        harness.apply([node("n", "3")]).apply(["a", "b", "c"].map(|name| pod(name, "1").with(on("n"))));
+        harness.apply([pod("giant", "3").with(created(0))]).run().advance(300).run();
+        assert_eq!(churn(&mut harness, 300), usize::from(gets_the_node));
+    }
+}
+
+#[test]
+fn a_hold_prefers_the_node_that_comes_free_soonest() {
+    let ending = |name: &str, cpu, seconds: u64| {
+        pod(name, cpu).with(on(name)).with(created(0)).with(spec(json!({"activeDeadlineSeconds": seconds})))
+    };
+    let mut harness = coscheduling(json!({}));
+    harness.apply(["late", "soon", "unknown"].map(|name| node(name, "4")));
+    harness.apply([
+        ending("late", "1", 9_000),
+        ending("soon", "4", 600),
+        pod("unknown", "1").with(on("unknown")),
+    ]);
+    harness.apply([group("g", 1), pod("g0", "4").with(joining(CURRENT, "g"))]);
+    assert_eq!(harness.run().advance(300).run().room_kept_for("g0"), Some("soon"));
+}
+
+#[test]
+fn with_a_limit_on_holds_the_next_gang_gets_one_when_the_first_has_started() {
+    let mut harness = full(json!({"nodesPerHold": 100}));
+    for (name, since) in [("g", 0), ("h", 1)] {
+        harness.apply([group(name, 1), member(name, 0).with(created(since))]);
+    }
+    let held = |harness: &Harness| ["g0", "h0"].map(|pod| harness.room_kept_for(pod).is_some());
+    assert_eq!(held(harness.run().advance(301).run()), [true, false]);
+    assert_eq!(harness.delete(&pod("a", "1")).settle(), ["g0@a"]);
+    assert_eq!(held(harness.advance(300).run()), [false, true]);
+}
+
+#[test]
+fn a_short_pod_passes_only_those_that_came_within_its_head_start() {
+    for (later_by, first) in [(500, "short@a"), (700, "long@a")] {
+        let mut harness = full(json!({"headStartSeconds": 1_000}));
+        let short = pod("short", "1").with(spec(json!({"activeDeadlineSeconds": 400})));
+        harness
+            .advance(5_000)
+            .apply([pod("long", "1")])
+            .run()
+            .advance(later_by)
+            .apply([short])
+            .run()
+            .advance(10);
+        assert_eq!(harness.delete(&pod("a", "1")).settle(), [first]);
+    }
+}
