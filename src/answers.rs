@@ -1,5 +1,7 @@
 //! What the core says when it is asked. Routes send these as JSON, and commands print them.
 
+use std::collections::BTreeMap;
+
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
@@ -14,6 +16,8 @@ pub(crate) enum Verdict {
     Reserved,
     Bound,
     Finished,
+    /// For a workload or a group.
+    NonePending,
 }
 
 #[derive(Debug, Default, Serialize, Deserialize)]
@@ -32,6 +36,8 @@ pub(crate) struct Explanation {
     /// The nodes that are ruled out, the nearest to fitting first.
     pub groups: Vec<NodeGroup>,
     pub nearest: Vec<NearMiss>,
+    /// For what refuses the pod whatever the node. It has not been tried.
+    pub advice: Vec<String>,
     pub preemption: Option<Eviction>,
     pub ranking: Option<NodeRanking>,
     /// What limits this answer.
@@ -110,22 +116,73 @@ pub(crate) struct PluginScore {
 #[serde(rename_all = "camelCase")]
 pub(crate) struct Overview {
     pub is_leader: bool,
+    /// Why all this may be out of date.
+    pub trouble: Option<String>,
+    /// Only the pods that name one of these count as pending.
+    pub profiles: Vec<Symbol>,
     pub pending_count: usize,
     /// The largest groups first. Small ones may be left out.
     pub pending: Vec<PendingGroup>,
     pub gangs: Vec<GangSummary>,
     pub utilization: Utilization,
+    pub groupings: Vec<Grouping>,
     pub pools: Vec<Pool>,
     pub queues: Vec<QueueSummary>,
 }
 
 /// Pods that were told the same.
 #[derive(Debug, Serialize)]
+#[serde(rename_all = "camelCase")]
 pub(crate) struct PendingGroup {
     pub message: Symbol,
     pub count: usize,
     /// Some of them, as `namespace/name`.
     pub pods: Vec<String>,
+    /// Since the longest-ago of their last attempts.
+    pub age_seconds: Option<u64>,
+}
+
+/// A node label that says where nodes are, with its values in the order of the nodes.
+#[derive(Debug, Serialize)]
+pub(crate) struct Grouping {
+    pub key: Symbol,
+    pub values: Vec<Option<Symbol>>,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct NodeView {
+    pub is_cordoned: bool,
+    pub taints: Vec<String>,
+    pub labels: BTreeMap<Symbol, Symbol>,
+    pub resources: Vec<ResourceUsage>,
+    pub pods: Vec<PodOnNode>,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct PodOnNode {
+    pub name: String,
+    /// Whether room is only kept for it.
+    pub is_pending: bool,
+    pub requests: BTreeMap<Symbol, i64>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub(crate) struct Search {
+    pub text: String,
+    pub cause: Option<Symbol>,
+}
+
+#[derive(Default, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct Found {
+    pub pod_count: usize,
+    /// Some of them, each with its node.
+    pub pods: Vec<(String, Option<Symbol>)>,
+    pub gangs: Vec<GangSummary>,
+    pub nodes: Vec<Symbol>,
 }
 
 /// A gang's row in the overview.
@@ -141,6 +198,8 @@ pub struct GangSummary {
     pub members: i64,
     pub placed: i64,
     pub waiting_member: Option<String>,
+    /// What its last attempt came to, if that failed.
+    pub message: Option<String>,
 }
 
 #[derive(Debug, Serialize)]

@@ -94,7 +94,7 @@ kind: ClusterRole
 metadata:
   name: berth-viewer
 rules:
-  - nonResourceURLs: [/, /page/*, /overview, /explain/*]
+  - nonResourceURLs: [/, /page/*, /overview, /explain/*, /nodes/*, /search]
     verbs: [get]
 ---
 # For people who may list and free floating IPs, and change their pools, over HTTPS. Nobody is bound to it.

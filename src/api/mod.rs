@@ -11,6 +11,7 @@ mod http;
 mod informer;
 #[cfg(test)]
 mod informer_tests;
+mod installed;
 mod mirror;
 mod pool;
 mod reader;
@@ -21,11 +22,12 @@ mod transport;
 mod watcher;
 
 pub(crate) use connect::{Cluster, Connection};
-pub(crate) use election::{Election, Elector, is_berth};
+pub(crate) use election::{Election, Elector, host_of_berth, is_berth};
 pub(crate) use fence::Fence;
 pub(crate) use grpc::GrpcChannels;
 pub(crate) use http::HttpPools;
 pub(crate) use informer::{Informer, ListProblems, watches_for_services};
+pub(crate) use installed::{Installed, flag_of, live_holder};
 pub(crate) use mirror::Mirror;
 pub(crate) use reply::PROTOBUF;
 pub(crate) use reports::{EventWriter, QueuedEvent, write_condition};

@@ -12,6 +12,7 @@ mod run;
 mod simulate;
 mod sources;
 mod text;
+mod ui;
 
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
@@ -65,6 +66,8 @@ enum Tool {
     Replay(ReplayArgs),
     /// Print the tree of queues, with what each uses, its share, its limit and its waiting work
     Queues(QueuesArgs),
+    /// Open the leader's page in a browser
+    Ui(ui::UiArgs),
     /// Validate a configuration file and print the resulting profiles
     CheckConfig(CheckConfigArgs),
     /// Print a completion script for a shell
@@ -81,6 +84,7 @@ fn use_tool(tool: Tool, registry: &Registry, command: clap::Command) -> anyhow::
         Tool::Simulate(args) => simulate::simulate(&args, registry),
         Tool::Replay(args) => replay::replay(&args, registry).map(done),
         Tool::Queues(args) => queues::queues(&args, registry).map(done),
+        Tool::Ui(args) => ui::ui(&args).map(done),
         Tool::CheckConfig(args) => check_config::check_config(args, registry),
         Tool::Completion { shell } => output::print(completion::script(shell, command)).map(done),
     }

@@ -6,6 +6,7 @@ use anyhow::ensure;
 use clap::Args;
 use serde::Serialize;
 
+use super::explain::installed_config;
 use super::output::{Format, print};
 use super::sources::load_config;
 use super::text::{aligned, section};
@@ -18,7 +19,7 @@ use crate::simulate::Inventory;
 
 #[derive(Args)]
 pub(super) struct QueuesArgs {
-    /// The scheduler's configuration [default: Queues is on for the names volcano and berth]
+    /// The scheduler's configuration [default: the installed one, or else Queues is on for the names volcano and berth]
     #[arg(long, value_name = "FILE")]
     config: Option<PathBuf>,
     /// How to print the answer
@@ -34,15 +35,19 @@ struct Answer {
 }
 
 pub(super) fn queues(args: &QueuesArgs, registry: &Registry) -> anyhow::Result<()> {
-    let config = match &args.config {
-        Some(path) => load_config(Some(path), registry)?,
-        None => Config::load_or(None, FOR_VOLCANO, registry)?,
-    };
-    ensure!(config.caches.queueing().is_some(), "the configuration does not enable the plugin Queues");
-    let mut inventory = super::block_on(async {
-        let cluster = args.access.cluster().await?;
+    let (config, mut inventory) = super::block_on(async {
+        let (cluster, has_queues) =
+            (args.access.cluster().await?, |config: &Config| config.caches.queueing().is_some());
+        let connection = cluster.connect(None)?;
+        let config = match &args.config {
+            Some(path) => load_config(Some(path), registry)?,
+            None => installed_config(&connection, registry, has_queues, &mut Vec::new())
+                .await
+                .map_or_else(|| Config::load_or(None, FOR_VOLCANO, registry), Ok)?,
+        };
+        ensure!(has_queues(&config), "the configuration does not enable the plugin Queues");
         let mut inventory = Inventory::new(&config, args.access.namespace_in(Some(&cluster)));
-        inventory.list_all(&cluster.connect(None)?, &config).await.map(|()| inventory)
+        inventory.list_all(&connection, &config).await.map(|()| (config, inventory))
     })?;
     inventory
         .warnings

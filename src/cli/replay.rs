@@ -52,7 +52,7 @@ pub(super) fn replay(args: &ReplayArgs, registry: &Registry) -> anyhow::Result<(
     let configs =
         paths.iter().map(|path| load_config(*path, registry)).collect::<anyhow::Result<Vec<_>>>()?;
     let replays = shown(|at| {
-        let inventories = args.sources.read(&configs, at)?;
+        let inventories = args.sources.read(&configs, false, at)?;
         let progress = |started, of, passed| at(Stage::Replaying { started, of, passed });
         let names = paths
             .iter()

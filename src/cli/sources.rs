@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
+use std::rc::Rc;
 
 use anyhow::{Context, ensure};
 use clap::Args;
@@ -10,7 +11,7 @@ use super::progress::Stage;
 use super::{Access, logging};
 use crate::config::{ALL_PLUGINS, Config};
 use crate::framework::Registry;
-use crate::simulate::{Inventory, each_file};
+use crate::simulate::{Inventory, each_file, name_of};
 
 #[derive(Args)]
 pub(super) struct Sources {
@@ -20,12 +21,15 @@ pub(super) struct Sources {
     /// Start from the live cluster, and apply the files to that. Nothing is written
     #[arg(long)]
     cluster: bool,
-    /// Cordon this node and place its pods elsewhere. May be repeated
-    #[arg(long, value_name = "NODE")]
+    /// Cordon this node, or those with a label such as topology.kubernetes.io/zone=a, and place their pods elsewhere. May be repeated
+    #[arg(long, value_name = "NODE|SELECTOR")]
     drain: Vec<String>,
     /// Add N empty copies of this node. May be repeated
     #[arg(long, value_name = "NODE=N", value_parser = node_and_count)]
     add_nodes: Vec<(String, usize)>,
+    /// Leave out the objects of this kind. May be repeated
+    #[arg(long, value_name = "KIND")]
+    ignore_kind: Vec<String>,
     /// Breaks ties between nodes. The same input and seed give the same result
     #[arg(long, value_name = "NUMBER", default_value_t = 0)]
     pub seed: u64,
@@ -57,16 +61,29 @@ pub(super) fn print_warnings(warnings: &BTreeSet<String>, skipped: &BTreeMap<Str
 
 impl Sources {
     /// One inventory for each configuration, since each reads kinds of its own. Standard input is read once.
-    pub(super) fn read(&self, configs: &[Config], at: &dyn Fn(Stage)) -> anyhow::Result<Vec<Inventory>> {
+    /// With no file, no drain and no other question, the cluster's pending pods are the question.
+    pub(super) fn read(
+        &self,
+        configs: &[Config],
+        asks_more: bool,
+        at: &dyn Fn(Stage),
+    ) -> anyhow::Result<Vec<Inventory>> {
         ensure!(self.cluster || !self.access.names_a_cluster(), "--kubeconfig and --context need --cluster");
         let mut all =
             configs.iter().map(|config| self.start_from(config, at)).collect::<anyhow::Result<Vec<_>>>()?;
+        for inventory in &mut all {
+            let is_a_change = asks_more || !self.files.is_empty() || !self.drain.is_empty();
+            inventory.before = (self.cluster && is_a_change).then(|| Rc::new(inventory.clone()));
+            inventory.ignored_kinds = self.ignore_kind.clone();
+        }
         for path in &self.files {
+            let mut objects = 0;
             each_file(path, &|name| at(Stage::Reading(name.to_owned())), &mut |name, bytes| {
-                std::iter::repeat_n(bytes, all.len())
-                    .zip(&mut all)
-                    .try_for_each(|(bytes, inventory)| inventory.read(name, bytes))
+                all.iter_mut()
+                    .try_for_each(|inventory| inventory.read(name, bytes).map(|count| objects += count))
             })?;
+            // As when the command before a pipe has failed.
+            ensure!(objects > 0, "{} is empty: it holds no object", name_of(path));
         }
         at(Stage::Preparing);
         for inventory in &mut all {

@@ -53,7 +53,7 @@ impl Config {
                 .map_err(|error| anyhow!("the built-in configuration: {error}"));
         };
         let bytes = std::fs::read(path).with_context(|| format!("cannot read {}", path.display()))?;
-        let config = document::decode_text(bytes).and_then(|text| Self::parse(&text, registry));
+        let config = document::decode_text(&bytes).and_then(|text| Self::parse(&text, registry));
         config.map_err(|message| anyhow!("{}: {message}", path.display()))
     }
 

@@ -206,10 +206,10 @@ fn files_as_people_save_them_read_alike() {
         utf16(u16::to_be_bytes),
     ];
     for bytes in variants {
-        let config = parse(&document::decode_text(bytes).unwrap()).unwrap();
+        let config = parse(&document::decode_text(&bytes).unwrap()).unwrap();
         assert_eq!(config.profiles[0].name.as_str(), "caf\u{e9}");
     }
-    assert!(document::decode_text(b"a: 1\nb: caf\xe9".to_vec()).unwrap_err().starts_with("line 2: "));
+    assert!(document::decode_text(b"a: 1\nb: caf\xe9").unwrap_err().starts_with("line 2: "));
 }
 
 #[test]

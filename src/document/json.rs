@@ -6,6 +6,11 @@ pub(crate) fn text(value: &Value) -> &str {
     value.as_str().unwrap_or_default()
 }
 
+/// The field at a path such as `spec.replicas`. The empty path has none.
+pub(crate) fn field<'a>(value: &'a Value, path: &str) -> &'a Value {
+    if path.is_empty() { &Value::Null } else { path.split('.').fold(value, |value, key| &value[key]) }
+}
+
 pub(crate) fn items(list: &Value) -> &[Value] {
     list.as_array().map_or(&[], Vec::as_slice)
 }

@@ -4,7 +4,9 @@ pub(crate) mod json;
 mod objects;
 mod pod_defaults;
 mod tree;
+mod yaml;
 
+use std::borrow::Cow;
 use std::collections::HashMap;
 use std::fmt;
 use std::ops::RangeInclusive;
@@ -14,7 +16,7 @@ use k8s_openapi::jiff::SignedDuration;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-pub(crate) use objects::{Place, each_object};
+pub(crate) use objects::{Place, Unreadable, each_object};
 pub(crate) use pod_defaults::set_pod_defaults;
 
 /// A mistake in a field of the configuration.
@@ -93,8 +95,18 @@ pub fn unknown(noun: &str, name: &str, valid: &[&str]) -> String {
 /// Reads a value as berth reads args: a field that is null counts as left out, and an unknown one is an
 /// error. With `#[serde(deny_unknown_fields)]`, that error also names the nearest valid field.
 pub fn from_value<T: DeserializeOwned>(value: &Value) -> Result<T, FieldError> {
+    from_value_allowing(value, |_| false)
+}
+
+/// `is_allowed` gets the path of each unknown field.
+pub(crate) fn from_value_allowing<T: DeserializeOwned>(
+    value: &Value,
+    is_allowed: fn(&str) -> bool,
+) -> Result<T, FieldError> {
     let (value, mut ignored) = (without_nulls(value), None);
-    let mut note = |path: serde_ignored::Path| _ = ignored.get_or_insert_with(|| unknown_field(&path));
+    let mut note = |path: serde_ignored::Path| {
+        ignored = ignored.take().or_else(|| Some(unknown_field(&path)).filter(|it| !is_allowed(&it.path)))
+    };
     let read = serde_path_to_error::deserialize(serde_ignored::Deserializer::new(&value, &mut note));
     let read = read.map_err(|error| {
         let (path, message) = (error.path().to_string(), error.into_inner().to_string());
@@ -149,8 +161,8 @@ fn unknown_field(path: &serde_ignored::Path) -> FieldError {
 }
 
 /// UTF-8, or UTF-16 with a byte order mark as PowerShell writes it.
-pub(crate) fn decode_text(bytes: Vec<u8>) -> Result<String, String> {
-    let (text, encoding, is_malformed) = encoding_rs::UTF_8.decode(&bytes);
+pub(crate) fn decode_text(bytes: &[u8]) -> Result<Cow<'_, str>, String> {
+    let (text, encoding, is_malformed) = encoding_rs::UTF_8.decode(bytes);
     if is_malformed {
         let line =
             text.split('\n').take_while(|line| !line.contains(char::REPLACEMENT_CHARACTER)).count() + 1;
@@ -159,7 +171,7 @@ pub(crate) fn decode_text(bytes: Vec<u8>) -> Result<String, String> {
             encoding.name()
         ));
     }
-    Ok(text.into_owned())
+    Ok(text)
 }
 
 fn describe(error: &serde_saphyr::Error) -> String {

@@ -1,19 +1,22 @@
 //! Reading Kubernetes objects one at a time, from documents and `List`s of any size.
 
-use std::borrow::Cow;
-use std::collections::BTreeMap;
 use std::fmt;
 
-use serde::de::{Deserialize, Deserializer, IgnoredAny, MapAccess, SeqAccess, Visitor};
+use serde::Deserialize;
+use serde::de::{Deserializer, Error, IgnoredAny, SeqAccess, Visitor};
+use serde_json::Value;
 use serde_json::value::RawValue;
-use serde_json::{Map, Value};
-use serde_saphyr::{DuplicateKeyPolicy, Spanned};
 
-use super::{Document, FieldError};
+use super::json::{set_default, text};
+use super::{Document, FieldError, yaml};
 
-/// What aliases may add to a file, in YAML nodes and in bytes.
-const MOST_ALIASED_NODES: usize = 1_000_000;
-const MOST_ALIASED_BYTES: usize = 64 << 20;
+/// The API server takes 3 MiB. As a tree, an object can take eighty times its size.
+pub(super) const LARGEST_OBJECT: usize = 8 << 20;
+const MOST_ITEMS_WITHOUT_A_KIND: usize = 1_000_000;
+
+pub(super) fn too_large() -> String {
+    format!("an object is larger than the limit of {} MiB", LARGEST_OBJECT >> 20)
+}
 
 /// Where an object is in its file.
 #[derive(Clone, Copy)]
@@ -31,60 +34,100 @@ impl Place {
     }
 }
 
-/// A document whose items stay JSON text, which takes a tenth of the room of a tree.
-#[derive(Default)]
-struct Outline<'a> {
-    fields: Map<String, Value>,
-    items: Vec<(u64, Cow<'a, str>)>,
+pub(crate) enum Unreadable {
+    /// It starts with the line.
+    Syntax(String),
+    /// From the visitor.
+    Object(anyhow::Error),
 }
 
-/// Shows `visit` each object, without its null fields. A syntax error starts with its line.
-pub(crate) fn each_object<E: From<String>>(
-    text: &str,
-    mut visit: impl FnMut(Value, Place) -> Result<(), E>,
-) -> Result<(), E> {
-    let looks_like_json =
-        text.trim_start().strip_prefix('{').is_some_and(|rest| rest.trim_start().starts_with('"'));
-    let documents = if looks_like_json {
-        json_documents(text).or_else(|error| yaml_documents(text).map_err(|_| error))
-    } else {
-        yaml_documents(text)
-    };
-    for (document, (line, Outline { mut fields, items })) in documents?.into_iter().enumerate() {
-        let Some(of_items) =
-            fields.get("kind").and_then(|kind| Some(kind.as_str()?.strip_suffix("List")?.to_owned()))
-        else {
-            visit(without_nulls(fields.into()), Place { line, document, item: None })?;
-            continue;
-        };
-        let version = fields.remove("apiVersion").unwrap_or_default();
-        for (item, (line, json)) in items.into_iter().enumerate() {
-            let mut object: Value =
-                serde_json::from_str(&json).map_err(|error| format!("line {line}: {}", cause(&error)))?;
-            // The API server leaves them out of a PodList's items.
-            if let Some(object) = object.as_object_mut().filter(|_| !of_items.is_empty()) {
-                object.entry("kind").or_insert_with(|| of_items.clone().into());
-                object.entry("apiVersion").or_insert_with(|| version.clone());
+/// Takes a file's documents and their items as a parser finds them.
+pub(super) struct Reader<'a> {
+    visit: &'a mut dyn FnMut(Value, Place) -> anyhow::Result<()>,
+    documents: usize,
+    /// `None` unless the document is a list.
+    items: Option<usize>,
+    /// The API server leaves the kind and the version out of a PodList's items.
+    type_of_items: Option<(Value, Value)>,
+    /// Such items as JSON, while the list's own kind has yet to come.
+    waiting: Vec<(Place, String)>,
+}
+
+impl Reader<'_> {
+    pub(super) fn start_list(&mut self, kind: Option<&Value>, version: Option<&Value>) {
+        self.items.get_or_insert(0);
+        self.type_of_items = kind.zip(version).map(|(kind, version)| match text(kind).strip_suffix("List") {
+            None | Some("") => Default::default(),
+            Some(kind) => (kind.into(), version.clone()),
+        });
+    }
+
+    pub(super) fn item(&mut self, line: u64, object: Value) -> Result<(), Unreadable> {
+        let place = Place { line, document: self.documents, item: self.items };
+        self.items = self.items.map(|count| count + 1);
+        let is_complete =
+            self.type_of_items.is_some() || (object["kind"].is_string() && self.waiting.is_empty());
+        if is_complete || self.waiting.len() == MOST_ITEMS_WITHOUT_A_KIND {
+            return self.show(object, place);
+        }
+        self.waiting.push((place, object.to_string()));
+        Ok(())
+    }
+
+    pub(super) fn end_document(&mut self, line: u64, fields: Value) -> Result<(), Unreadable> {
+        let is_empty = fields.is_null();
+        if self.items.is_some() || text(&fields["kind"]).ends_with("List") {
+            self.start_list(fields.get("kind"), fields.get("apiVersion"));
+            for (place, json) in std::mem::take(&mut self.waiting) {
+                self.show(serde_json::from_str(&json).unwrap_or_default(), place)?;
             }
-            visit(without_nulls(object), Place { line, document, item: Some(item) })?;
+        } else if !is_empty {
+            self.show(fields, Place { line, document: self.documents, item: None })?;
         }
+        (self.documents, self.items, self.type_of_items) =
+            (self.documents + usize::from(!is_empty), None, None);
+        Ok(())
     }
-    Ok(())
+
+    fn show(&mut self, mut object: Value, place: Place) -> Result<(), Unreadable> {
+        strip_nulls(&mut object);
+        if let Some((kind, version)) = &self.type_of_items {
+            set_default(&mut object, &["kind"], kind);
+            set_default(&mut object, &["apiVersion"], version);
+        }
+        (self.visit)(object, place).map_err(Unreadable::Object)
+    }
 }
 
-fn without_nulls(mut value: Value) -> Value {
-    fn strip(value: &mut Value) {
-        match value {
-            Value::Object(fields) => fields.retain(|_, field| {
-                strip(field);
-                !field.is_null()
-            }),
-            Value::Array(items) => items.iter_mut().for_each(strip),
-            _ => {}
-        }
+/// Shows `visit` each object, without its null fields.
+pub(crate) fn each_object(
+    text: &str,
+    visit: &mut dyn FnMut(Value, Place) -> anyhow::Result<()>,
+) -> Result<(), Unreadable> {
+    let mut reader = Reader { visit, documents: 0, items: None, type_of_items: None, waiting: Vec::new() };
+    if !text.trim_start().strip_prefix('{').is_some_and(|rest| rest.trim_start().starts_with('"')) {
+        return yaml::read(text, &mut reader);
     }
-    strip(&mut value);
-    value
+    let Some(error) =
+        serde_json::Deserializer::from_str(text).into_iter::<IgnoredAny>().find_map(Result::err)
+    else {
+        return Json { text, counted: 0, line: 1, reader: &mut reader, failure: None }.read();
+    };
+    yaml::read(text, &mut reader).map_err(|as_yaml| match as_yaml {
+        Unreadable::Syntax(_) => Unreadable::Syntax(format!("line {}: {}", error.line(), cause(&error))),
+        in_an_object => in_an_object,
+    })
+}
+
+fn strip_nulls(value: &mut Value) {
+    match value {
+        Value::Object(fields) => fields.retain(|_, field| {
+            strip_nulls(field);
+            !field.is_null()
+        }),
+        Value::Array(items) => items.iter_mut().for_each(strip_nulls),
+        _ => {}
+    }
 }
 
 fn cause(error: &serde_json::Error) -> String {
@@ -92,103 +135,78 @@ fn cause(error: &serde_json::Error) -> String {
     text.rsplit_once(" at line ").map_or(text.as_str(), |(cause, _)| cause).to_owned()
 }
 
-fn json_documents(text: &str) -> Result<Vec<(u64, Outline<'_>)>, String> {
-    let (mut counted, mut line) = (0, 1);
-    // Parts are asked about in order, so each byte is counted once.
-    let mut line_of = |part: &str| {
-        let offset = part.as_ptr().addr() - text.as_ptr().addr();
-        line += text.as_bytes()[counted..offset].iter().filter(|byte| **byte == b'\n').count() as u64;
-        counted = offset;
-        line
-    };
-    let mut documents = Vec::new();
-    for raw in serde_json::Deserializer::from_str(text).into_iter::<&RawValue>() {
-        let raw = raw.map_err(|error| format!("line {}: {}", error.line(), cause(&error)))?.get();
-        let (start, mut outline) = (line_of(raw), Outline::default());
-        let located = |error: serde_json::Error| format!("line {start}: {}", cause(&error));
-        for (key, field) in serde_json::from_str::<BTreeMap<String, &RawValue>>(raw).map_err(located)? {
-            if key == "items" {
-                let items: Option<Vec<&RawValue>> = serde_json::from_str(field.get()).map_err(located)?;
-                outline.items = items
-                    .into_iter()
-                    .flatten()
-                    .map(|item| (line_of(item.get()), item.get().into()))
-                    .collect();
-            } else {
-                outline.fields.insert(key, serde_json::from_str(field.get()).map_err(located)?);
-            }
+/// Well-formed JSON values, one after another.
+struct Json<'a, 'r> {
+    text: &'a str,
+    /// The bytes before this offset hold `line` lines.
+    counted: usize,
+    line: u64,
+    reader: &'a mut Reader<'r>,
+    failure: Option<Unreadable>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct List<'a> {
+    kind: String,
+    api_version: String,
+    #[serde(borrow)]
+    items: Option<&'a RawValue>,
+}
+
+impl Json<'_, '_> {
+    /// Parts are asked about in order, so each byte is counted once.
+    fn line_of(&mut self, part: &RawValue) -> u64 {
+        let offset = part.get().as_ptr().addr() - self.text.as_ptr().addr();
+        self.line +=
+            self.text.as_bytes()[self.counted..offset].iter().filter(|byte| **byte == b'\n').count() as u64;
+        self.counted = offset;
+        self.line
+    }
+
+    fn parse(&mut self, part: &RawValue) -> Result<(u64, Value), Unreadable> {
+        let (line, json) = (self.line_of(part), part.get());
+        let located = |cause: String| Unreadable::Syntax(format!("line {line}: {cause}"));
+        if json.len() > LARGEST_OBJECT
+            && json.bytes().filter(|byte| !byte.is_ascii_whitespace()).nth(LARGEST_OBJECT).is_some()
+        {
+            return Err(located(too_large()));
         }
-        documents.push((start, outline));
+        Ok((line, serde_json::from_str(json).map_err(|error| located(cause(&error)))?))
     }
-    Ok(documents)
-}
 
-fn yaml_documents(text: &str) -> Result<Vec<(u64, Outline<'static>)>, String> {
-    let nodes = text.len() + MOST_ALIASED_NODES;
-    let options = serde_saphyr::options! {
-        // As Helm does. Charts often repeat a label.
-        duplicate_keys: DuplicateKeyPolicy::LastWins,
-        with_snippet: false,
-        budget: serde_saphyr::budget! {
-            max_events: 2 * nodes,
-            max_nodes: nodes,
-            max_documents: nodes,
-            max_aliases: nodes,
-            max_merge_keys: nodes,
-            max_total_scalar_bytes: text.len() + MOST_ALIASED_BYTES,
-            enforce_alias_anchor_ratio: false,
-        },
-    };
-    let documents: Vec<Spanned<Outline>> = serde_saphyr::from_str_multiple_with_options(text, options)
-        .map_err(|error| super::describe(&error))?;
-    Ok(documents.into_iter().map(|document| (document.referenced.line(), document.value)).collect())
-}
-
-struct AsJson(String);
-
-impl<'de> Deserialize<'de> for AsJson {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        Value::deserialize(deserializer).map(|value| Self(value.to_string()))
-    }
-}
-
-impl<'de> Deserialize<'de> for Outline<'static> {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        deserializer.deserialize_any(Outline::default())
-    }
-}
-
-macro_rules! without_a_kind {
-    ($($method:ident($scalar:ty)),*) => {$(
-        fn $method<E>(self, _: $scalar) -> Result<Self, E> {
-            Ok(self)
+    fn read(mut self) -> Result<(), Unreadable> {
+        for document in serde_json::Deserializer::from_str(self.text).into_iter::<&RawValue>().flatten() {
+            let List { kind, api_version, items } = serde_json::from_str(document.get()).unwrap_or_default();
+            let (line, fields) = match items.filter(|items| items.get().starts_with('[')) {
+                None => self.parse(document)?,
+                Some(items) => {
+                    self.reader.start_list(Some(&kind.into()), Some(&api_version.into()));
+                    drop(serde_json::Deserializer::from_str(items.get()).deserialize_seq(&mut self));
+                    self.failure.take().map_or(Ok((0, true.into())), Err)?
+                }
+            };
+            self.reader.end_document(line, fields)?;
         }
-    )*};
+        Ok(())
+    }
 }
 
-impl<'de> Visitor<'de> for Outline<'static> {
-    type Value = Self;
+/// Of a list's items.
+impl<'de> Visitor<'de> for &mut Json<'_, '_> {
+    type Value = ();
 
     fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        f.write_str("a Kubernetes object")
+        f.write_str("a list")
     }
 
-    // Anything but a map has no kind, and is reported as such with its line.
-    without_a_kind!(visit_bool(bool), visit_i64(i64), visit_u64(u64), visit_f64(f64), visit_str(&str));
-
-    fn visit_seq<A: SeqAccess<'de>>(self, items: A) -> Result<Self, A::Error> {
-        IgnoredAny.visit_seq(items).map(|_| self)
-    }
-
-    fn visit_map<A: MapAccess<'de>>(mut self, mut map: A) -> Result<Self, A::Error> {
-        while let Some(key) = map.next_key::<String>()? {
-            if key == "items" {
-                let items = map.next_value::<Option<Vec<Spanned<AsJson>>>>()?.into_iter().flatten();
-                self.items = items.map(|item| (item.referenced.line(), item.value.0.into())).collect();
-            } else {
-                self.fields.insert(key, map.next_value()?);
+    fn visit_seq<A: SeqAccess<'de>>(self, mut items: A) -> Result<(), A::Error> {
+        while let Some(item) = items.next_element::<&RawValue>()? {
+            self.failure = self.parse(item).and_then(|(line, object)| self.reader.item(line, object)).err();
+            if self.failure.is_some() {
+                return Err(A::Error::custom("see the failure"));
             }
         }
-        Ok(self)
+        Ok(())
     }
 }

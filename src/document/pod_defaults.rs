@@ -19,6 +19,11 @@ pub(crate) fn set_pod_defaults(pod: &mut Value, limit_ranges: &[Value]) {
             for (name, amount) in [&own].into_iter().chain(of_ranges).flat_map(entries) {
                 set_default(container, &["resources", "requests", name], amount);
             }
+            for (name, amount) in
+                limit_ranges.iter().flat_map(|range| [&range["default"], &range["max"]]).flat_map(entries)
+            {
+                set_default(container, &["resources", "limits", name], amount);
+            }
             requested.extend(entries(&container["resources"]["requests"]).map(|(name, _)| name.clone()));
             for port in items_at(container, "/ports").iter_mut().filter(|_| uses_the_host) {
                 set_default(port, &["hostPort"], &port["containerPort"].clone());

@@ -26,6 +26,12 @@ pub(crate) enum Fix {
     },
     Uncordon,
     Delete(Arc<Pod>),
+    /// Takes out the pod's required affinity to other pods.
+    DropAffinity,
+    /// Takes out its required anti-affinity for this topology key.
+    DropAntiAffinity(Symbol),
+    /// A plugin's own words. It cannot be tried.
+    Advice(String),
 }
 
 /// What keeps a pod off one node, in figures.
@@ -42,6 +48,16 @@ impl Obstacle {
 
     pub(crate) fn fixable(detail: String, fixes: impl IntoIterator<Item = Fix>) -> Self {
         Self { detail, fixes: fixes.into_iter().collect() }
+    }
+
+    /// Adds what would lift it, as in `add a seat to the pool`. berth suggests that if it can lift all else on the node.
+    pub fn advising(self, advice: String) -> Self {
+        self.or(Fix::Advice(advice))
+    }
+
+    pub(crate) fn or(mut self, fix: Fix) -> Self {
+        self.fixes.push(fix);
+        self
     }
 
     /// Reads `{what}: ns/a, ns/b`. `None` if there are no such pods.
@@ -132,6 +148,14 @@ impl Run<'_> {
         everywhere.extend(nodes.error);
         found.note(nodes.refusals);
         found
+    }
+
+    /// What the plugins say of the pod whatever the node, each with its plugin.
+    pub(crate) fn obstacles_anywhere(&self) -> Vec<(usize, Obstacle)> {
+        let asked = self.each(Stage::PreFilter, |plugin| &plugin.explain_pod, None);
+        asked
+            .flat_map(|(index, cycle, explain)| explain(&cycle).into_iter().map(move |it| (index, it)))
+            .collect()
     }
 
     /// What the plugins that dropped the node say of it, each with its plugin.

@@ -88,6 +88,7 @@ pub(crate) struct Instance {
     /// Without one, its prefilter and filter are taken to depend on anything.
     pub(super) dependence: OnPod<Dependence>,
     pub(super) explain: OnDroppedNode,
+    pub(super) explain_pod: OnPod<Vec<Obstacle>>,
     pub(super) narrow: OnNodes<()>,
     pub(super) queue_of: OnPod<Option<Symbol>>,
     pub consult: Option<Rc<dyn Consult>>,
@@ -306,6 +307,11 @@ impl<P: Plugin> Stages<P> {
         self.hook(|hooks, plugin| {
             hooks.is_news = Some(Box::new(move |cycle, change| is_news(&plugin, cycle, change)))
         })
+    }
+
+    /// For an explanation: what the pod waits for, whatever the node.
+    pub(crate) fn explaining_pod(self, explain: fn(&P, &Cycle) -> Vec<Obstacle>) -> Self {
+        self.hook(|hooks, plugin| hooks.explain_pod = Some(Box::new(move |cycle| explain(&plugin, cycle))))
     }
 
     pub(crate) fn preempt(self) -> Self

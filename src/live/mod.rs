@@ -92,7 +92,12 @@ async fn serve_and_schedule(mut config: Config, serving: Serving, pace: Arc<Pace
     };
     let watcher = crate::api::watches_for_services(connection.clone(), Arc::clone(&metrics));
     let (handle, updates) = Handle::new(Io::new(Arc::new(transport.clone())), watcher);
-    let handler = Handler::new(input_sender.clone(), metrics.answer_duration.clone());
+    let handler = Handler::new(
+        input_sender.clone(),
+        metrics.answer_duration.clone(),
+        connection.clone(),
+        Arc::clone(&fence),
+    );
     let routes =
         server::routes(Arc::clone(&health), Arc::clone(&metrics), handle.clone(), handler, config.in_force());
     let plugin_routes = config.caches.serve.iter().map(|it| it.borrow().routes(&handle));

@@ -23,6 +23,21 @@ pub struct ApiKind {
 }
 
 impl ApiKind {
+    /// Whether kubectl would take this word for it.
+    pub(crate) fn is_called(&self, word: &str) -> bool {
+        const SHORT: [(&str, &str); 6] = [
+            ("po", "Pod"),
+            ("deploy", "Deployment"),
+            ("sts", "StatefulSet"),
+            ("rs", "ReplicaSet"),
+            ("ds", "DaemonSet"),
+            ("pg", "PodGroup"),
+        ];
+        let word = word.to_lowercase();
+        let word = word.strip_suffix(self.group).and_then(|it| it.strip_suffix('.')).unwrap_or(&word);
+        word.eq_ignore_ascii_case(self.kind) || word == self.plural || SHORT.contains(&(word, self.kind))
+    }
+
     /// A kind whose objects are in namespaces.
     pub const fn namespaced(
         group: &'static str,

@@ -159,6 +159,10 @@ impl Entry {
         waits.iter().filter_map(|(wait, _)| wait.plugin)
     }
 
+    pub(crate) fn last_failure(&self) -> Option<Moment> {
+        (self.attempts > 0).then_some(self.last_queued)
+    }
+
     pub(crate) fn is_gated(&self) -> bool {
         matches!(self.state, State::Gated(_))
     }

@@ -1,23 +1,18 @@
 //! Answering questions between two cycles. An answer leaves the core as it found it, and only copies
 //! figures and names, which other threads then format.
 
-use std::cmp::Reverse;
 use std::collections::VecDeque;
 
 use compact_str::CompactString;
-use foldhash::HashMap;
 
 use super::Scheduler;
 use super::binding::{BindingCycle, Phase};
-use crate::answers::{Explanation, Overview, PendingGroup, ResourceUsage, Utilization, Verdict};
+use crate::answers::{Explanation, Verdict};
 use crate::framework::Choice;
-use crate::model::{CPU, MEMORY, PODS, Pod, Symbol, Uid};
+use crate::model::{Pod, Symbol, Uid};
 use crate::planner::{Inquiry, Planner, QueuedPod, Reservation, Unit, node_ranking};
 
 const MOST_DECISIONS: usize = 4096;
-const MOST_GROUPS: usize = 200;
-const MOST_PODS_IN_A_GROUP: usize = 50;
-const MOST_RESOURCES: usize = 16;
 
 /// Why a recent pod went where it did.
 struct Decision {
@@ -90,7 +85,7 @@ impl Scheduler {
         answer
     }
 
-    fn last_message<'a>(&'a self, pod: &'a Pod) -> Option<&'a Symbol> {
+    pub(super) fn last_message<'a>(&'a self, pod: &'a Pod) -> Option<&'a Symbol> {
         self.conditions.message_of(&pod.uid).or(pod.unschedulable_message()).filter(|it| !it.is_empty())
     }
 
@@ -103,7 +98,11 @@ impl Scheduler {
                 format!("a permit from {}", plugins.join(" and "))
             }
             Phase::PreBind { position, .. } | Phase::PreBindWait { position, .. } => {
-                format!("the prebind step of {}", profile.name_at_prebind(*position))
+                let obstacles =
+                    self.planner.run(queued.profile, &queued.pod, self.planner.now()).obstacles_anywhere();
+                let details: String =
+                    obstacles.iter().map(|(_, it)| format!(": {}", it.detail)).take(1).collect();
+                format!("the prebind step of {}{details}", profile.name_at_prebind(*position))
             }
             Phase::AtBarrier => "the rest of its gang".to_owned(),
             Phase::Bind { .. } | Phase::Unanswered { .. } => {
@@ -155,85 +154,9 @@ impl Scheduler {
         &self.planner
     }
 
-    pub(crate) fn overview(&self) -> Overview {
-        let (pending_count, pending) = self.pending_by_message();
-        let caches = &self.planner.caches;
-        Overview {
-            is_leader: !self.is_standby,
-            pending_count,
-            pending,
-            queues: caches
-                .queueing()
-                .map(|it| it.borrow_mut().summaries(self.planner.snapshot(), self.planner.now()))
-                .unwrap_or_default(),
-            gangs: caches.gangs().map(|gangs| gangs.borrow().summaries()).unwrap_or_default(),
-            utilization: self.utilization(),
-            pools: caches.report.iter().flat_map(|cache| cache.borrow().pools()).collect(),
-        }
-    }
-
     /// What keeps the pod out of the queue, if the plugin that does can say.
     pub(crate) fn awaited_by(&self, pod: &Uid) -> Option<Symbol> {
         let entry = self.queue.get(pod).filter(|entry| entry.is_gated())?;
         Some(Symbol::new(&self.planner.run(entry.profile, &entry.pod, self.planner.now()).awaited()?))
-    }
-
-    fn pending_by_message(&self) -> (usize, Vec<PendingGroup>) {
-        let [reserved, gated, untried] =
-            ["Has a node, and is being bound.", "Held back by scheduling gates.", "Not tried yet."]
-                .map(Symbol::new);
-        let mut by_message: HashMap<Symbol, Vec<&Pod>> = HashMap::default();
-        for entry in self.queue.entries() {
-            let (pod, awaited) = (&*entry.pod, self.awaited_by(&entry.pod.uid));
-            let message = match () {
-                () if self.bindings.get(&pod.uid).is_some() => &reserved,
-                () if pod.spec.gated => &gated,
-                () => awaited.as_ref().or_else(|| self.last_message(pod)).unwrap_or(&untried),
-            };
-            by_message.entry(message.clone()).or_default().push(pod);
-        }
-        let mut groups: Vec<_> = by_message.into_iter().collect();
-        groups.sort_unstable_by_key(|(message, pods)| (Reverse(pods.len()), message.clone()));
-        let count = groups.iter().map(|(_, pods)| pods.len()).sum();
-        let group = |(message, pods): (Symbol, Vec<&Pod>)| PendingGroup {
-            message,
-            count: pods.len(),
-            pods: pods.iter().take(MOST_PODS_IN_A_GROUP).map(ToString::to_string).collect(),
-        };
-        (count, groups.into_iter().take(MOST_GROUPS).map(group).collect())
-    }
-
-    pub(crate) fn utilization(&self) -> Utilization {
-        let snapshot = self.planner.snapshot();
-        let nodes: Vec<_> = snapshot.nodes().iter().filter_map(|id| Some((id, snapshot.node(id)?))).collect();
-        let mut resources = vec![&*CPU, &*MEMORY, &*PODS];
-        for (resource, _) in nodes.iter().flat_map(|(_, node)| node.allocatable.iter()) {
-            if resources.len() < MOST_RESOURCES && !resources.contains(&resource) {
-                resources.push(resource);
-            }
-        }
-        let usage = |resource: &Symbol| {
-            let amounts = nodes.iter().map(|(id, node)| {
-                let allocatable = node.allocatable.get(resource);
-                let requested = i128::from(allocatable) - snapshot.headroom(*id, resource);
-                (allocatable, i64::try_from(requested).unwrap_or(i64::MAX))
-            });
-            let (allocatable, requested) = amounts.unzip();
-            ResourceUsage { resource: resource.clone(), allocatable, requested }
-        };
-        let supplied = snapshot.supplied_resources().into_iter().filter_map(|resource| {
-            let amounts =
-                snapshot.supplied_amounts(&resource).filter(|it| it.total.iter().any(|total| *total > 0))?;
-            let (allocatable, requested) = nodes
-                .iter()
-                .map(|(id, _)| amounts.on(*id))
-                .map(|(total, free)| (total, total - free))
-                .unzip();
-            Some(ResourceUsage { resource, allocatable, requested })
-        });
-        Utilization {
-            nodes: nodes.iter().map(|(_, node)| node.name.clone()).collect(),
-            resources: resources.into_iter().map(usage).chain(supplied.take(MOST_RESOURCES)).collect(),
-        }
     }
 }

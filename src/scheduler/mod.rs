@@ -6,6 +6,7 @@ mod barrier;
 mod binding;
 mod conditions;
 mod eviction;
+mod overview;
 mod recheck;
 mod scheduling;
 #[cfg(test)]

@@ -10,15 +10,19 @@ use axum::routing::get;
 use http::StatusCode;
 use http::header::{CACHE_CONTROL, CONTENT_TYPE, X_CONTENT_TYPE_OPTIONS};
 use prometheus::HistogramVec;
+use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
 use tokio::sync::{Mutex, mpsc, oneshot};
 use tokio::time::{Instant, sleep_until, timeout};
 
+use crate::answers::{Overview, Search};
+use crate::api::{Connection, Fence};
 use crate::model::Symbol;
 use crate::planner::{Effort, Inquiry};
 use crate::scheduler::{Input, Scheduler};
 
 const LONGEST_WAIT: Duration = Duration::from_secs(10);
+const LONGEST_PING: Duration = Duration::from_secs(3);
 /// After an answer the core is left alone for this many times as long, so answers get a tenth of it at most.
 const REST: u32 = 9;
 
@@ -27,6 +31,8 @@ type Refusal = (StatusCode, String);
 pub(crate) struct Handler {
     inputs: mpsc::Sender<Input>,
     durations: HistogramVec,
+    cluster: Connection,
+    fence: Arc<Fence>,
     /// Held for the whole of a question.
     next_turn: Mutex<Instant>,
 }
@@ -37,14 +43,21 @@ struct Focus {
 }
 
 impl Handler {
-    pub(crate) fn new(inputs: mpsc::Sender<Input>, durations: HistogramVec) -> Self {
-        Self { inputs, durations, next_turn: Mutex::new(Instant::now()) }
+    pub(crate) fn new(
+        inputs: mpsc::Sender<Input>,
+        durations: HistogramVec,
+        cluster: Connection,
+        fence: Arc<Fence>,
+    ) -> Self {
+        Self { inputs, durations, cluster, fence, next_turn: Mutex::new(Instant::now()) }
     }
 
     pub(super) fn routes(self) -> Router {
         let routes = Router::new()
             .route("/explain/{namespace}/{name}", get(explain))
-            .route("/overview", get(overview));
+            .route("/overview", get(overview))
+            .route("/nodes/{name}", get(node))
+            .route("/search", get(search));
         routes.with_state(Arc::new(self))
     }
 
@@ -91,7 +104,27 @@ async fn explain(
 }
 
 async fn overview(State(handler): State<Arc<Handler>>) -> Result<Response, Refusal> {
-    as_json(handler.ask("overview", |core| core.overview()).await?).await
+    // Quiet watches look the same whether or not the API server is there.
+    let ping = timeout(LONGEST_PING, handler.cluster.get::<IgnoredAny>("/version"));
+    let (overview, ping) = tokio::join!(Arc::clone(&handler).ask("overview", |core| core.overview()), ping);
+    let trouble = ping.map_or_else(
+        |_| Some("the API server does not answer".to_owned()),
+        |reply| reply.err().map(|error| error.to_string()),
+    );
+    as_json(Overview { is_leader: handler.fence.is_open(), trouble, ..overview? }).await
+}
+
+async fn node(State(handler): State<Arc<Handler>>, Path(name): Path<String>) -> Result<Response, Refusal> {
+    let unknown = (StatusCode::NOT_FOUND, format!("there is no node named {name}\n"));
+    as_json(handler.ask("node", move |core| core.view_of_node(&Symbol::new(&name))).await?.ok_or(unknown)?)
+        .await
+}
+
+async fn search(
+    State(handler): State<Arc<Handler>>,
+    Query(search): Query<Search>,
+) -> Result<Response, Refusal> {
+    as_json(handler.ask("search", move |core| core.search(&search)).await?).await
 }
 
 /// Thousands of nodes take a while to format, and binds share this thread.

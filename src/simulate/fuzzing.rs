@@ -9,7 +9,7 @@ pub fn fuzz(bytes: &[u8]) {
     drop(Config::parse(&String::from_utf8_lossy(bytes), &Registry::default()));
     let Ok(config) = Config::parse(ALL_PLUGINS, &Registry::default()) else { return };
     let mut inventory = Inventory::new(&config, "default");
-    if inventory.read("input", bytes.to_vec()).is_ok() {
+    if inventory.read("input", bytes).is_ok() {
         drop(inventory.simulate(config, 0, &|_, _| {}));
     }
 }

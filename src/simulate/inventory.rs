@@ -1,11 +1,15 @@
 //! The objects of a simulation, in the order in which they came.
 
 use std::collections::BTreeMap;
+use std::rc::Rc;
 
 use foldhash::{HashMap, HashSet};
 use serde_json::Value;
 
+use super::checks::{check_fields, check_skipped, is_from_a_dump};
 use super::item::{Item, Key, Origin};
+use super::operators::OPERATORS;
+use super::rollout::Rollout;
 use crate::config::Config;
 use crate::document::FieldError;
 use crate::document::json::{at, merge, remove, set_default, text};
@@ -14,11 +18,13 @@ use crate::model::{ApiKind, Kind, Moment, wire};
 /// The fuzzer would take a large but lawful run for a hang.
 const MOST_MADE: usize = if cfg!(fuzzing) { 100 } else { 1_000_000 };
 const MOST_BYTES_MADE: usize = 2 << 30;
+const MOST_FIELD_WARNINGS: usize = 5;
 
+#[derive(Clone)]
 pub(crate) struct Inventory {
     kinds: Vec<&'static ApiKind>,
     /// For objects that name none.
-    namespace: String,
+    pub(super) namespace: String,
     items: Vec<Option<Item>>,
     positions: HashMap<Key, usize>,
     /// The objects that were made from others, and their bytes.
@@ -32,6 +38,16 @@ pub(crate) struct Inventory {
     /// The kinds that the cluster did not list, and why.
     pub(super) unavailable: BTreeMap<&'static ApiKind, String>,
     pub(crate) warnings: Vec<String>,
+    /// The kinds to skip, whatever they hold.
+    pub(crate) ignored_kinds: Vec<String>,
+    pub(super) rollouts: Vec<Rollout>,
+    /// The pods that a drain cannot evict, and why.
+    pub(super) blocked: HashMap<Key, String>,
+    /// A workload to make so many more replicas of, and then those pods.
+    pub(super) more_of: Option<(Key, usize)>,
+    pub(super) extra_replicas: Vec<Key>,
+    /// The live cluster, before anything was changed.
+    pub(crate) before: Option<Rc<Self>>,
 }
 
 impl Inventory {
@@ -42,6 +58,7 @@ impl Inventory {
                 .into_iter()
                 .chain(config.caches.kinds())
                 .chain(FOR_NEW_PODS)
+                .chain(OPERATORS.iter().map(|operator| operator.kind))
                 .collect(),
             namespace: namespace.to_owned(),
             items: Vec::new(),
@@ -52,6 +69,12 @@ impl Inventory {
             skipped: BTreeMap::new(),
             unavailable: BTreeMap::new(),
             warnings: Vec::new(),
+            ignored_kinds: Vec::new(),
+            rollouts: Vec::new(),
+            blocked: HashMap::default(),
+            more_of: None,
+            extra_replicas: Vec::new(),
+            before: None,
         }
     }
 
@@ -69,7 +92,14 @@ impl Inventory {
         {
             return Err(lacks(field));
         }
-        let Some(kind) = self.kind_of(&object) else {
+        let is_ignored =
+            self.ignored_kinds.iter().any(|kind| kind.eq_ignore_ascii_case(text(&object["kind"])));
+        let Some(kind) = self.kind_of(&object).filter(|_| !is_ignored) else {
+            let subject = || format!("{} {}", text(&object["kind"]), text(&object["metadata"]["name"]));
+            if !is_ignored {
+                check_skipped(&object, &self.kinds)
+                    .map_err(|error| origin.blame(&subject().trim_end(), error))?;
+            }
             *self
                 .skipped
                 .entry(format!("{} ({})", text(&object["kind"]), text(&object["apiVersion"])))
@@ -90,6 +120,16 @@ impl Inventory {
         let key = Key::new(kind, namespace, &name);
         check(kind, &object).map_err(|error| origin.blame(&key, error))?;
 
+        let is_dumped = is_from_a_dump(&object);
+        // The many bound pods of a dump are nobody's typing.
+        let is_checked = !is_dumped || object["spec"]["nodeName"].is_null();
+        match is_checked.then(|| check_fields(kind, &object).err()).flatten() {
+            Some(error) if !is_dumped => return Err(origin.blame(&key, error)),
+            Some(error) if self.warnings.len() < MOST_FIELD_WARNINGS => {
+                self.warnings.push(format!("{}: {key}: {error}", origin.source.name))
+            }
+            _ => {}
+        }
         let earlier = self.get(&key).map(|item| item.json.clone());
         if let Some(mut merged) = self.get(&key).map(Item::value) {
             if object["spec"]["template"].is_object() {
@@ -151,6 +191,19 @@ impl Inventory {
         self.items[*self.positions.get(key)?].as_ref()
     }
 
+    pub(super) fn get_mut(&mut self, key: &Key) -> Option<&mut Item> {
+        self.items[*self.positions.get(key)?].as_mut()
+    }
+
+    /// For `pods_since`.
+    pub(super) fn mark(&self) -> usize {
+        self.items.len()
+    }
+
+    pub(super) fn pods_since(&self, mark: usize) -> Vec<Key> {
+        self.items[mark..].iter().flatten().filter(|it| it.key.kind == POD).map(|it| it.key.clone()).collect()
+    }
+
     pub(super) fn remove(&mut self, key: &Key) -> Option<Item> {
         self.removed_pods.extend((key.kind == POD).then(|| key.clone()));
         self.items[self.positions.remove(key)?].take()
@@ -176,15 +229,16 @@ impl Inventory {
 
 /// Before anything is added to it, so that an error is about what the user wrote.
 fn check(kind: &'static ApiKind, object: &Value) -> Result<(), FieldError> {
-    let flaw = |kind: Option<Kind>, object: &Value| {
-        wire::flaw(kind, object).map_or(Ok(()), |(path, cause)| Err(FieldError::new(path, cause)))
-    };
-    flaw(core(kind), object)?;
+    check_readable(core(kind), object)?;
     let template = &object["spec"]["template"];
     if WORKLOADS.contains(&kind) && !template.is_null() {
-        flaw(Some(Kind::Pod), template).map_err(|error| error.under("spec.template"))?;
+        check_readable(Some(Kind::Pod), template).map_err(|error| error.under("spec.template"))?;
     }
     Ok(())
+}
+
+pub(super) fn check_readable(kind: Option<Kind>, object: &Value) -> Result<(), FieldError> {
+    wire::flaw(kind, object).map_or(Ok(()), |(path, cause)| Err(FieldError::new(path, cause)))
 }
 
 pub(super) const POD: &ApiKind = Kind::Pod.api();
@@ -196,6 +250,11 @@ pub(super) const DEPLOYMENT: &ApiKind = &ApiKind::namespaced("apps", "v1", "Depl
 pub(super) const DAEMON_SET: &ApiKind = &ApiKind::namespaced("apps", "v1", "DaemonSet", "daemonsets");
 pub(super) const JOB: &ApiKind = &ApiKind::namespaced("batch", "v1", "Job", "jobs");
 pub(super) const LIMIT_RANGE: &ApiKind = &ApiKind::namespaced("", "v1", "LimitRange", "limitranges");
+pub(super) const QUOTA: &ApiKind = &ApiKind::namespaced("", "v1", "ResourceQuota", "resourcequotas");
+pub(super) const BUDGET: &ApiKind =
+    &ApiKind::namespaced("policy", "v1", "PodDisruptionBudget", "poddisruptionbudgets");
+pub(super) const STORAGE_CAPACITY: &ApiKind =
+    &ApiKind::namespaced("storage.k8s.io", "v1", "CSIStorageCapacity", "csistoragecapacities");
 pub(super) const RUNTIME_CLASS: &ApiKind =
     &ApiKind::cluster_wide("node.k8s.io", "v1", "RuntimeClass", "runtimeclasses");
 pub(super) const PRIORITY_CLASS: &ApiKind =
@@ -217,9 +276,9 @@ pub(super) const RESOURCE_SLICE: &ApiKind =
 pub(super) const WORKLOADS: [&ApiKind; 6] =
     [DAEMON_SET, DEPLOYMENT, REPLICA_SET, STATEFUL_SET, JOB, Kind::ReplicationController.api()];
 
-/// Needed only to make new pods.
-pub(super) const FOR_NEW_PODS: [&ApiKind; 7] =
-    [CLAIM_TEMPLATE, DAEMON_SET, DEPLOYMENT, JOB, LIMIT_RANGE, RUNTIME_CLASS, PRIORITY_CLASS];
+/// Needed to make new pods, and to evict old ones.
+pub(super) const FOR_NEW_PODS: [&ApiKind; 9] =
+    [BUDGET, QUOTA, CLAIM_TEMPLATE, DAEMON_SET, DEPLOYMENT, JOB, LIMIT_RANGE, RUNTIME_CLASS, PRIORITY_CLASS];
 
 pub(super) fn core(kind: &ApiKind) -> Option<Kind> {
     Kind::ALL.into_iter().find(|core| core.api() == kind)

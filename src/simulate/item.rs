@@ -24,7 +24,7 @@ pub(super) struct Origin {
     /// `None` for the live cluster.
     pub place: Option<Place>,
     /// The object that this one was made from, and the path of its template.
-    pub maker: Option<(Rc<str>, &'static str)>,
+    pub maker: Option<(Symbol, Rc<str>)>,
 }
 
 impl Origin {
@@ -65,12 +65,13 @@ impl fmt::Display for Key {
 }
 
 /// The object stays text, with the few facts that are asked of every pod beside it.
+#[derive(Clone)]
 pub(super) struct Item {
     pub key: Key,
-    pub json: Box<str>,
+    pub json: Rc<str>,
     pub origin: Origin,
     /// The object that a later one of the same name was laid over.
-    pub earlier: Option<Box<str>>,
+    pub earlier: Option<Rc<str>>,
     /// Whether it has been through an API server, and so has its defaults.
     pub is_stored: bool,
     pub is_terminating: bool,
@@ -114,6 +115,16 @@ impl Item {
         self.owner.as_ref().is_some_and(|(owner, _)| owner.as_str() == kind)
     }
 
+    /// What people would call the pod's workload, if it has one.
+    pub(super) fn workload(&self) -> Option<Symbol> {
+        let of_owner = || {
+            self.owner
+                .as_ref()
+                .map(|(kind, name)| Symbol::new(&format!("{kind} {}/{name}", self.key.namespace)))
+        };
+        self.origin.maker.as_ref().map(|(maker, _)| maker.clone()).or_else(of_owner)
+    }
+
     pub(super) fn is_from_the_cluster(&self) -> bool {
         self.origin.place.is_none()
     }
@@ -123,7 +134,7 @@ impl Item {
     }
 
     /// The origin of what is made from the template at `path`.
-    pub(super) fn as_maker(&self, path: &'static str) -> Origin {
-        Origin { maker: Some((self.key.to_string().into(), path)), ..self.origin.clone() }
+    pub(super) fn as_maker(&self, path: &str) -> Origin {
+        Origin { maker: Some((Symbol::new(&self.key.to_string()), path.into())), ..self.origin.clone() }
     }
 }

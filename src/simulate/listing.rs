@@ -52,7 +52,9 @@ impl Inventory {
         own_namespace: Option<&str>,
     ) -> anyhow::Result<()> {
         let mut scopes = config.caches.watches();
-        scopes.extend(Kind::ALL.map(Kind::api).iter().chain(also).map(|kind| (*kind, Scope::default())));
+        let also: Vec<_> =
+            also.iter().copied().filter(|kind| scopes.iter().all(|(watched, _)| watched != kind)).collect();
+        scopes.extend(Kind::ALL.map(Kind::api).iter().chain(&also).map(|kind| (*kind, Scope::default())));
         for (kind, scope) in scopes {
             let Err(error) = self.list_kind(cluster, kind, &scope).await else { continue };
             let (resource, status) = (kind.resource(), error.status());

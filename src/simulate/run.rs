@@ -6,16 +6,19 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::inventory::{POD, core};
-use super::item::Item;
-use super::report::{Report, Tally};
+use foldhash::HashSet;
+
+use super::creation::Creator;
+use super::inventory::{NODE, POD, WORKLOADS, core};
+use super::item::{Item, Key};
+use super::report::{MoreReplicas, Report, Tally};
 use super::{Inventory, Simulation};
 use crate::answers::{Explanation, Overview};
 use crate::config::Config;
 use crate::document::FieldError;
 use crate::document::json::{at, text};
 use crate::framework::WatchObjects;
-use crate::model::{Clock, CustomEvent, CustomObject, Object, Pod, WatchEvent, wire};
+use crate::model::{Clock, CustomEvent, CustomObject, GangId, Object, Pod, Symbol, WatchEvent, wire};
 use crate::planner::Inquiry;
 
 /// Everything is known from the start, so no pod need wait for an object that may be on its way.
@@ -32,21 +35,32 @@ impl Inventory {
         on_progress: &dyn Fn(usize, usize),
     ) -> anyhow::Result<Report> {
         self.keys(POD, |pod| pod.is_terminating).iter().for_each(|pod| drop(self.remove(pod)));
+        self.count_budgets()?;
         self.expand_workloads()?;
+        self.expand_for_operators(false)?;
         self.expand_for_plugins(&config.caches)?;
         self.admit()?;
         self.prepare_volumes()?;
         self.prepare_claims()?;
 
-        let mut tally = Tally { warnings: self.warnings_for(&config), ..Tally::default() };
         self.adopt_pending_pods(&config);
-        let mut simulation = self.load(config, seed, |pod| tally.expect(pod))?;
+        let mut creator =
+            Creator::new(self.quotas()?, std::mem::take(&mut self.rollouts), self.extra_replicas.clone());
+        let mut tally = Tally { warnings: self.warnings_for(&config), ..Tally::default() };
+        let list = self.lister();
+        let mut simulation = self.load(config, seed, |item, pod, gang| {
+            list(item, pod, gang, &mut tally);
+            creator.admit(item, pod, &mut tally)
+        })?;
         let end = simulation.clock.now() + LONGEST_RUN;
         loop {
             simulation.settle_with(|event| {
                 tally.note(event);
                 on_progress(tally.placed, tally.pods.len());
             });
+            if creator.step(&mut simulation) {
+                continue;
+            }
             let Some(due) =
                 simulation.scheduler.next_timer().filter(|due| *due <= end && simulation.clock.now() < end)
             else {
@@ -59,14 +73,49 @@ impl Inventory {
                 tally.pods[*position].message = awaited;
             }
         }
-        let Tally { pods, victims, warnings, .. } = tally;
+        creator.report(&mut tally);
+        let (Tally { pods, victims, warnings, .. }, utilization) =
+            (tally, simulation.scheduler.utilization());
+        let more_replicas = self.more_of.map(|(workload, _)| {
+            let (count, limit) = creator.add_extra_replicas(&mut simulation);
+            MoreReplicas { workload: workload.to_string(), count, limit }
+        });
         Ok(Report {
             pods,
             victims,
-            utilization: simulation.scheduler.utilization(),
+            utilization,
             skipped: self.skipped,
             warnings,
+            more_replicas,
+            nodes_needed: None,
         })
+    }
+
+    /// Enters a pod in the report if it has to be placed, or cannot stay where it is.
+    fn lister(&mut self) -> impl Fn(&Item, &Arc<Pod>, Option<GangId>, &mut Tally) + use<> {
+        let nodes: HashSet<Symbol> = self.of_kind(NODE).map(|node| node.key.name.clone()).collect();
+        let in_files = self.all().filter(|it| !it.is_from_the_cluster() && WORKLOADS.contains(&it.key.kind));
+        let in_files: HashSet<Symbol> = in_files.map(|it| Symbol::new(&it.key.to_string())).collect();
+        let (blocked, extra) =
+            (std::mem::take(&mut self.blocked), HashSet::from_iter(self.extra_replicas.clone()));
+        move |item, pod, gang, tally| {
+            if pod.is_finished() || extra.contains(&item.key) {
+                return;
+            }
+            let workload = item.workload().unwrap_or_else(|| {
+                Symbol::new(&gang.map_or_else(|| item.key.to_string(), |gang| gang.to_string()))
+            });
+            let lost =
+                pod.node_name.as_ref().filter(|node| !nodes.contains(*node) && !item.is_from_the_cluster());
+            let refusal = lost
+                .map(|node| format!("it is bound to the node {node}, which is not in the input"))
+                .or_else(|| blocked.get(&item.key).cloned());
+            if pod.node_name.is_some() && refusal.is_none() {
+                return drop(tally.workloads.insert(pod.uid.clone(), workload));
+            }
+            tally.expect(pod, workload.clone(), item.is_from_the_cluster() && !in_files.contains(&workload));
+            refusal.iter().for_each(|why| tally.refuse(&pod.uid, why));
+        }
     }
 
     /// Takes the objects as they are, and decides nothing.
@@ -75,8 +124,18 @@ impl Inventory {
         config: Config,
         inquiry: &Inquiry,
     ) -> anyhow::Result<Option<Explanation>> {
-        self.adopt_pending_pods(&config);
-        let mut answer = self.load(config, 0, |_| {})?.scheduler.explain(inquiry);
+        // Its scheduler's bound pods count in its queues.
+        let asked =
+            self.get(&Key::new(POD, &inquiry.namespace, &inquiry.name)).map(Item::value).unwrap_or_default();
+        let (scheduler, field) = (
+            text(&asked["spec"]["schedulerName"]),
+            format!("\"schedulerName\":{}", asked["spec"]["schedulerName"]),
+        );
+        let is_foreign = config.profiles.iter().all(|profile| profile.name.as_str() != scheduler);
+        let has_queues =
+            is_foreign && self.all().any(|it| matches!(it.key.kind.kind, "Queue" | "ElasticQuota"));
+        self.adopt(&config, |pod| pod.node.is_none() || (has_queues && pod.json.contains(&field)));
+        let mut answer = self.load(config, 0, |_, _, _| true)?.scheduler.explain(inquiry);
         answer.iter_mut().for_each(|answer| {
             answer.notes.extend(self.warnings.iter().map(|warning| format!("berth {warning}.")))
         });
@@ -85,7 +144,7 @@ impl Inventory {
 
     /// The same, but that pods keep to the scheduler that they name.
     pub(crate) fn overview(mut self, config: Config) -> anyhow::Result<Overview> {
-        Ok(self.load(config, 0, |_| {})?.scheduler.overview())
+        Ok(self.load(config, 0, |_, _, _| true)?.scheduler.overview())
     }
 
     pub(super) fn warnings_for(&mut self, config: &Config) -> BTreeSet<String> {
@@ -97,8 +156,12 @@ impl Inventory {
 
     /// A pending pod that names no profile goes to the first.
     pub(super) fn adopt_pending_pods(&mut self, config: &Config) {
+        self.adopt(config, |pod| pod.node.is_none());
+    }
+
+    fn adopt(&mut self, config: &Config, is_wanted: impl Fn(&Item) -> bool) {
         let profiles: Vec<&str> = config.profiles.iter().map(|profile| profile.name.as_str()).collect();
-        for key in self.keys(POD, |pod| pod.node.is_none()) {
+        for key in self.keys(POD, is_wanted) {
             self.edit(&key, |pod| {
                 let name = at(pod, &["spec", "schedulerName"]);
                 if !profiles.contains(&text(name)) {
@@ -115,21 +178,21 @@ impl Inventory {
         items
     }
 
+    /// `is_there` hears of each pod and its gang, and says whether the core does too.
     fn load(
         &mut self,
         config: Config,
         seed: u64,
-        mut on_pending: impl FnMut(&Arc<Pod>),
+        mut is_there: impl FnMut(&Item, &Arc<Pod>, Option<GangId>) -> bool,
     ) -> anyhow::Result<Simulation> {
         let watchers = config.caches.watch_objects.clone();
         let mut simulation = Simulation::unlisted(config, seed, self.latest)?;
         for item in self.take_all_in_order() {
-            for event in events_of_item(item, &watchers)? {
+            for event in events_of_item(&item, &watchers)? {
                 if let WatchEvent::Applied(Object::Pod(pod)) = &event
-                    && pod.node_name.is_none()
-                    && !pod.is_finished()
+                    && !is_there(&item, pod, simulation.scheduler.planner().caches.gang_id_of(pod))
                 {
-                    on_pending(pod);
+                    continue;
                 }
                 simulation.scheduler.handle(event.into());
             }
@@ -143,7 +206,7 @@ impl Inventory {
 /// For the core, and for the plugins that watch its kind. An unreadable object of the live cluster gets its
 /// stand-in, as it does in the scheduler.
 pub(super) fn events_of_item(
-    item: Item,
+    item: &Item,
     watchers: &[Rc<RefCell<dyn WatchObjects>>],
 ) -> anyhow::Result<Vec<WatchEvent>> {
     let mut events = Vec::new();
@@ -163,7 +226,7 @@ pub(super) fn events_of_item(
         .filter(|it| it.kinds().contains(&item.key.kind))
         .collect();
     if !readers.is_empty() {
-        let object = CustomObject::from_json(item.key.kind, item.json.clone());
+        let object = CustomObject::from_json(item.key.kind, Box::from(&*item.json));
         let mut checkers = readers.iter().filter(|_| !item.is_from_the_cluster());
         checkers.try_for_each(|reader| reader.check(&object)).map_err(|error| item.blame(error))?;
         events.push(WatchEvent::Custom(item.key.kind, CustomEvent::Applied(Arc::new(object))));

@@ -5,15 +5,16 @@ use std::hash::BuildHasher;
 use foldhash::{HashMap, HashSet};
 use serde_json::{Value, json};
 
+use super::Inventory;
 use super::inventory::{
     CLAIM, DAEMON_SET, DEPLOYMENT, JOB, NODE, POD, PRIORITY_CLASS, REPLICA_SET, RUNTIME_CLASS, STATEFUL_SET,
     WORKLOADS,
 };
 use super::item::{Item, Key, Origin, TEMPLATE_HASH};
-use super::{Inventory, admission};
+use super::rollout::{Strategy, is_a_new_version, is_newer_than_pod};
 use crate::cache::Cache;
 use crate::document::FieldError;
-use crate::document::json::{append, at, controller_of, items, merge, set_default, text};
+use crate::document::json::{append, at, controller_of, field, items, merge, remove, set_default, text};
 use crate::framework::PluginCaches;
 use crate::model::{CustomObject, Kind, Object, Symbol, wire};
 
@@ -32,6 +33,7 @@ impl Workload {
         let (kind, uid) = (self.key.kind, &self.object["metadata"]["uid"]);
         let owner = json!({"apiVersion": kind.api_version(), "kind": kind.kind, "name": self.key.name, "uid": uid, "controller": true});
         *at(&mut pod, &["metadata", "ownerReferences"]) = json!([owner]);
+        pin_to_its_node(&mut pod);
         pod
     }
 
@@ -40,12 +42,24 @@ impl Workload {
     }
 }
 
-fn label(pod: &mut Value, key: &str, value: impl ToString) {
+/// A template that names a node skips the scheduler, but the kubelet refuses a pod that does not fit.
+pub(super) fn pin_to_its_node(pod: &mut Value) {
+    if let Some(node) = remove(pod, "/spec", "nodeName").filter(|node| *node != "") {
+        *at(pod, &REQUIRED) = only_on(text(&node));
+        append(pod, &["spec", "tolerations"], [json!({"operator": "Exists", "effect": "NoSchedule"})]);
+    }
+}
+
+fn only_on(node: &str) -> Value {
+    json!([{"matchFields": [{"key": "metadata.name", "operator": "In", "values": [node]}]}])
+}
+
+pub(super) fn label(pod: &mut Value, key: &str, value: impl ToString) {
     *at(pod, &["metadata", "labels", key]) = value.to_string().into();
 }
 
-fn count(object: &Value, path: &str, default: u64) -> Result<usize, FieldError> {
-    let field = path.split('.').fold(object, |value, key| &value[key]);
+pub(super) fn count(object: &Value, path: &str, default: u64) -> Result<usize, FieldError> {
+    let field = field(object, path);
     let number = if field.is_null() { Some(default) } else { field.as_u64() };
     let wrong = || FieldError::new(path, format!("expected a whole number from 0 up, found {field}"));
     number.and_then(|number| number.try_into().ok()).ok_or_else(wrong)
@@ -59,8 +73,7 @@ fn wanted(Workload { key, object, .. }: &Workload) -> Result<(usize, &'static st
     let has_ended = |condition: &Value| {
         condition["status"] == "True" && matches!(text(&condition["type"]), "Complete" | "Failed")
     };
-    let is_idle =
-        object["spec"]["suspend"] == true || items(&object["status"]["conditions"]).iter().any(has_ended);
+    let is_idle = items(&object["status"]["conditions"]).iter().any(has_ended);
     let (parallelism, succeeded) =
         (count(object, "spec.parallelism", 1)?, count(object, "status.succeeded", 0)?);
     let left = match object["spec"]["completions"] {
@@ -84,7 +97,8 @@ impl Inventory {
         }
         let is_due = |item: &&Item| {
             let is_managed = item.key.kind == REPLICA_SET && item.owner.is_some();
-            let is_ours = !item.is_from_the_cluster() || item.key.kind == DAEMON_SET;
+            let is_asked_about = self.more_of.as_ref().is_some_and(|(key, _)| *key == item.key);
+            let is_ours = !item.is_from_the_cluster() || is_asked_about || item.key.kind == DAEMON_SET;
             WORKLOADS.contains(&item.key.kind) && is_ours && !is_managed && !item.is_terminating
         };
         let keys: Vec<Key> = self.all().filter(is_due).map(|item| item.key.clone()).collect();
@@ -107,10 +121,35 @@ impl Inventory {
                 self.check_room_for(wanted.saturating_sub(workload.pods.len()), template.to_string().len());
             room.map_err(|why| item.blame(FieldError::new(field, why)))?;
 
-            let earlier = item.earlier.as_ref().and_then(|json| serde_json::from_str::<Value>(json).ok());
-            if earlier.is_some_and(|earlier| !admission::are_alike(&earlier["spec"]["template"], template)) {
-                workload.pods.drain(..).for_each(|pod| drop(self.remove(&pod)));
+            let (key, strategy) = (
+                workload.key.clone(),
+                Strategy::of(&workload.object, wanted).map_err(|error| item.blame(error))?,
+            );
+            let is_new = match &item.earlier {
+                Some(json) => is_a_new_version(
+                    template,
+                    &serde_json::from_str::<Value>(json).unwrap_or_default()["spec"]["template"],
+                ),
+                None => {
+                    !item.is_stored
+                        && key.kind == DEPLOYMENT
+                        && workload
+                            .pods
+                            .iter()
+                            .filter_map(|pod| self.get(pod))
+                            .all(|pod| is_newer_than_pod(template, &pod.value()))
+                }
+            };
+            if wanted > 0 {
+                self.note_if_suspended(&key, &workload.object["spec"]["suspend"]);
             }
+            let old = if is_new {
+                self.keep_for_rollout(std::mem::take(&mut workload.pods), strategy.is_some())
+            } else {
+                Vec::new()
+            };
+            let extra = self.more_of.as_ref().filter(|(it, _)| *it == key).map_or(0, |(_, count)| *count);
+            let (mark, wanted) = (self.mark(), wanted + extra);
             match workload.key.kind {
                 kind if kind == DAEMON_SET => self.cover_nodes(&workload, &nodes)?,
                 kind if kind == STATEFUL_SET => self.fill_ordinals(&workload, wanted, is_edited)?,
@@ -120,8 +159,46 @@ impl Inventory {
                 }
                 _ => self.top_up(workload, wanted, is_edited)?,
             }
+            let mut new = self.pods_since(mark);
+            self.extra_replicas.extend(new.split_off(new.len().saturating_sub(extra)));
+            self.start_rollout(&key, strategy, old, new);
+        }
+        self.copy_pod()?;
+        for key in self.extra_replicas.clone() {
+            self.edit(&key, |pod| *at(pod, &["spec", "preemptionPolicy"]) = "Never".into());
         }
         Ok(())
+    }
+
+    /// If it is a pod that more are wanted of.
+    fn copy_pod(&mut self) -> anyhow::Result<()> {
+        let Some((item, count)) = self
+            .more_of
+            .as_ref()
+            .filter(|(key, _)| key.kind == POD)
+            .and_then(|(key, count)| Some((self.get(key)?, *count)))
+        else {
+            return Ok(());
+        };
+        let (model, origin, mark, key) = (item.value(), item.as_maker(""), self.mark(), item.key.clone());
+        let mut pod = json!({"metadata": {"labels": model["metadata"]["labels"], "annotations": model["metadata"]["annotations"]}, "spec": model["spec"]});
+        remove(&mut pod, "/spec", "nodeName");
+        (0..count).try_for_each(|number| {
+            self.make(
+                Key::new(POD, &key.namespace, &format!("{}.copy-{number}", key.name)),
+                pod.clone(),
+                &origin,
+            )
+        })?;
+        self.extra_replicas = self.pods_since(mark);
+        Ok(())
+    }
+
+    pub(super) fn note_if_suspended(&mut self, workload: &Key, suspend: &Value) {
+        self.warnings.extend(
+            (*suspend == true)
+                .then(|| format!("{workload} is suspended, and is placed as if it were resumed")),
+        );
     }
 
     /// New pods join the ReplicaSet of those that are there, which a dump may have left out.
@@ -149,7 +226,7 @@ impl Inventory {
         self.put(
             key.clone(),
             object.clone(),
-            Origin { maker: origin.maker.clone().map(|(maker, _)| (maker, "")), ..origin.clone() },
+            Origin { maker: origin.maker.clone().map(|(maker, _)| (maker, "".into())), ..origin.clone() },
         );
         Workload { key, object, origin, pods }
     }
@@ -229,7 +306,8 @@ impl Inventory {
             let kind = cache.kind();
             for key in self.keys(kind, |item| !item.is_from_the_cluster()) {
                 let Some(item) = self.get(&key) else { continue };
-                let (object, origin) = (CustomObject::from_json(kind, item.json.clone()), item.as_maker(""));
+                let (object, origin) =
+                    (CustomObject::from_json(kind, Box::from(&*item.json)), item.as_maker(""));
                 let expanded = cache.expand(&object, &classes, &mut |made| {
                     self.check_room_for(1, 0).map_err(|why| FieldError::new("", why))?;
                     let key = self
@@ -304,9 +382,13 @@ impl Inventory {
         let covered: HashSet<Symbol> =
             pods.map(|pod| pod.node.clone().unwrap_or_else(|| target_of(&pod.value()))).collect();
         for node in nodes.allowing(&pod).into_iter().filter(|node| !covered.contains(node)) {
-            *at(&mut pod, &REQUIRED) =
-                json!([{"matchFields": [{"key": "metadata.name", "operator": "In", "values": [node]}]}]);
-            self.make(set.key_of_pod(node), pod.clone(), &set.origin)?;
+            *at(&mut pod, &REQUIRED) = only_on(&node);
+            let is_taken = self.get(&set.key_of_pod(&node)).is_some_and(|old| !old.is_finished);
+            self.make(
+                set.key_of_pod(format!("{node}{}", if is_taken { "-new" } else { "" })),
+                pod.clone(),
+                &set.origin,
+            )?;
         }
         Ok(())
     }

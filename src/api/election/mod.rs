@@ -31,6 +31,10 @@ const BETWEEN_COMPLAINTS: Duration = Duration::from_secs(30);
 /// Between the host name and the UUID of an identity. kube-scheduler has only the underscore there.
 const MARK: &str = "_berth-";
 
+pub(crate) fn host_of_berth(holder: &str) -> Option<&str> {
+    holder.split_once(MARK).map(|(host, _)| host)
+}
+
 pub(crate) fn is_berth(holder: &str) -> bool {
     holder.contains(MARK)
 }

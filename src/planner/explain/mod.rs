@@ -14,12 +14,11 @@ use crate::answers::{
 };
 use crate::cache::{Basis, NodeSet, Snapshot};
 use crate::framework::{
-    Candidates, Choice, CycleState, Examination, Gang, Obstacle, Preemption, Profile, Shortlist, Stage,
+    Candidates, Choice, CycleState, Examination, Fix, Gang, Obstacle, Preemption, Profile, Shortlist, Stage,
 };
 use crate::model::{NodeId, Pod, Symbol};
 
 const MOST_RANKED: usize = 10;
-const MOST_NEAR_MISSES: usize = 3;
 
 /// How much of the scheduling thread an answer may take.
 #[derive(Clone, Copy)]
@@ -226,23 +225,23 @@ impl Txn<'_> {
             let detailed = if position < inquiry.effort.groups { inquiry.effort.nodes_in_a_group } else { 0 };
             answer.groups.push(self.describe_group(queued, &mut found, group, detailed));
         }
+        for (plugin, Obstacle { detail, fixes }) in self.cycle(queued).obstacles_anywhere() {
+            if found.everywhere.iter().all(|(refuser, _)| *refuser != plugin) {
+                answer.notes.extend((!detail.is_empty()).then(|| format!("Meanwhile {detail}.")));
+                continue;
+            }
+            answer.everywhere.extend((!detail.is_empty()).then(|| self.rule(queued, Some(plugin), detail)));
+            answer.advice.extend(
+                fixes
+                    .into_iter()
+                    .filter_map(|fix| if let Fix::Advice(text) = fix { Some(text) } else { None }),
+            );
+        }
         if !answer.everywhere.is_empty() {
             answer.summary = "It cannot be placed on any node.".to_owned();
             return answer;
         }
-        let mut suggested: Vec<&Group> = Vec::new();
-        for group in groups.iter().take(inquiry.effort.groups) {
-            let is_asked_for = Some(group.nearest()) == focus;
-            let is_needless =
-                found.finds_room() || suggested.iter().any(|better| group.is_worse_than(better));
-            if answer.nearest.len() < MOST_NEAR_MISSES
-                && (is_asked_for || !is_needless)
-                && let Some(miss) = self.near_miss(queued, group.nearest())
-            {
-                answer.nearest.push(miss);
-                suggested.extend((!is_asked_for).then_some(group));
-            }
-        }
+        answer.nearest = self.near_misses(queued, &groups, focus, found.finds_room(), inquiry.effort);
         if found.finds_room() {
             let contested = self.others.contested(&queued.pod, &found.passing, self.snapshot()).len();
             answer.notes.extend((contested > 0).then(|| format!("It keeps off {contested} of the nodes for now: another scheduler may be about to place pods there.")));
@@ -327,10 +326,6 @@ struct Group {
 }
 
 impl Group {
-    fn nearest(&self) -> NodeId {
-        self.nodes[0].1
-    }
-
     /// Whether its nearest node has every fault of the other's, and is at least as short of resources.
     fn is_worse_than(&self, other: &Self) -> bool {
         let lack = |group: &Self| group.nodes[0].0 - group.causes.len() as f64;
@@ -352,9 +347,20 @@ fn by_cause(found: &Examination, pod: &Pod, snapshot: &Snapshot, focus: Option<N
         parts = parts.into_iter().flat_map(split).filter(|(_, nodes)| !nodes.is_empty()).collect();
     }
     let lacks = snapshot.lacks(pod);
-    // Each cause counts 1, and each resource the share of its request that is missing.
+    let is_too_small = |node: NodeId| {
+        let offers = |resource| snapshot.node(node).map_or(0, |it| it.allocatable.get(resource));
+        pod.spec
+            .requests
+            .iter()
+            .any(|(resource, amount)| amount > offers(resource) && !snapshot.is_supplied(resource))
+    };
+    // Each cause counts 1, each resource the share of its request that is missing, and being too small even if empty 2.
     let distance = |causes: usize, node: NodeId| {
-        if Some(node) == focus { 0.0 } else { causes as f64 + lacks.on(node).sum::<f64>() }
+        if Some(node) == focus {
+            0.0
+        } else {
+            causes as f64 + lacks.on(node).sum::<f64>() + if is_too_small(node) { 2.0 } else { 0.0 }
+        }
     };
     let group = |(causes, nodes): (Vec<usize>, NodeSet)| {
         let mut nodes: Vec<(f64, NodeId)> =

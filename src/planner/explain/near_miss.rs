@@ -4,26 +4,130 @@ use std::sync::Arc;
 
 use serde_json::{Value, json};
 
+use super::{Effort, Group};
 use crate::answers::NearMiss;
-use crate::framework::Fix;
-use crate::model::{CORDON, Node, NodeId, Pod, PodSpec, format_amount};
+use crate::framework::{Fix, Obstacle};
+use crate::model::{AffinityRole, CORDON, Node, NodeId, Pod, PodSpec, Symbol, format_amount, is_extended};
 use crate::planner::{QueuedPod, Txn};
 
 /// One change can bring the next obstacle to light.
 const MOST_ROUNDS: usize = 5;
+const MOST_NEAR_MISSES: usize = 3;
+const MOST_GROUPS_TRIED: usize = 50;
+const MOST_NODES_TRIED: usize = 20;
+/// A pod that asks for none of its GPUs is another pod.
+const LAST_RESORT: f64 = 100.0;
+
+/// Where an obstacle can be lifted in either way.
+#[derive(Clone, Copy, PartialEq)]
+enum Approach {
+    ChangeThePod,
+    DeleteOthers,
+}
+
+struct Suggestion<'a> {
+    group: &'a Group,
+    approach: Approach,
+    node: NodeId,
+    fixes: Vec<Fix>,
+    size: f64,
+}
+
+/// How much it changes. Deleting a pod that its controller will make again counts 1.
+fn size_of(fix: &Fix, pod: &Pod) -> f64 {
+    match fix {
+        Fix::LowerRequest { to: 0, .. } => LAST_RESORT,
+        Fix::LowerRequest { resource, to } => {
+            let lost = 1.0 - *to as f64 / pod.spec.takes(resource).max(1) as f64;
+            0.2 + lost * if is_extended(resource) { 6.0 } else { 3.0 }
+        }
+        Fix::Uncordon => 0.5,
+        Fix::RaiseMaxSkew { .. } => 0.7,
+        Fix::Tolerate(_) => 1.2,
+        Fix::DropNodeRequirement(_) | Fix::DropAffinity | Fix::DropAntiAffinity(_) => 2.2,
+        Fix::Delete(other) => {
+            1.0 + f64::from(u8::from(other.first_owner.is_none()))
+                + if other.priority() > pod.priority() { 3.0 } else { 0.0 }
+        }
+        Fix::Advice(_) => 4.0,
+    }
+}
 
 impl Txn<'_> {
-    pub(super) fn near_miss(&mut self, queued: &QueuedPod, id: NodeId) -> Option<NearMiss> {
+    /// The smallest changes first, but for those on `focus`. If the pod `fits`, only those are sought.
+    pub(super) fn near_misses(
+        &mut self,
+        queued: &QueuedPod,
+        groups: &[Group],
+        focus: Option<NodeId>,
+        fits: bool,
+        effort: Effort,
+    ) -> Vec<NearMiss> {
+        let mut all = Vec::new();
+        for group in groups.iter().take(effort.groups.min(MOST_GROUPS_TRIED)) {
+            let nodes = group.nodes.iter().take(effort.nodes_in_a_group.min(MOST_NODES_TRIED));
+            for node in nodes.map(|(_, node)| *node).filter(|node| !fits || Some(*node) == focus) {
+                for approach in [Approach::ChangeThePod, Approach::DeleteOthers] {
+                    all.extend(self.fixes_on(queued, node, approach).map(|fixes| Suggestion {
+                        group,
+                        approach,
+                        node,
+                        size: fixes.iter().map(|fix| size_of(fix, &queued.pod)).sum(),
+                        fixes,
+                    }));
+                }
+            }
+        }
+        all.sort_by(|left, right| {
+            (Some(right.node) == focus)
+                .cmp(&(Some(left.node) == focus))
+                .then(left.size.total_cmp(&right.size))
+        });
+        let mut kept: Vec<Suggestion> = Vec::new();
+        for next in all {
+            let makes_it_needless = |better: &Suggestion| {
+                let is_a_worse_way = Some(better.node) != focus
+                    && (next.size >= LAST_RESORT
+                        || (next.group.is_worse_than(better.group)
+                            && (better.approach == next.approach
+                                || better.group.causes != next.group.causes)));
+                is_a_worse_way
+                    || better.fixes.iter().all(|fix| {
+                        next.fixes.contains(fix) && (*fix != Fix::Uncordon || better.node == next.node)
+                    })
+            };
+            if kept.len() < MOST_NEAR_MISSES && !kept.iter().any(makes_it_needless) {
+                kept.push(next);
+            }
+        }
+        let described = |Suggestion { node, fixes, .. }| {
+            let node = self.name_of(node);
+            NearMiss { changes: fixes.iter().map(|fix| describe(fix, &node)).collect(), node }
+        };
+        kept.into_iter().map(described).collect()
+    }
+
+    /// With `DeleteOthers`, only if some pod is deleted.
+    fn fixes_on(&mut self, queued: &QueuedPod, id: NodeId, approach: Approach) -> Option<Vec<Fix>> {
         let node = Arc::clone(self.snapshot().shared_node(id)?);
         let (mut txn, mut queued, mut made) = (self.nested(), queued.clone(), Vec::new());
         for _ in 0..=MOST_ROUNDS {
             let mut found = txn.examine(&queued, &[id].into_iter().collect());
-            if found.finds_room() {
-                let changes = made.iter().map(|fix| describe(fix, &node)).collect();
-                return (!made.is_empty()).then(|| NearMiss { node: node.name.clone(), changes });
+            let obstacles = txn
+                .obstacles(&queued, &mut found, id)
+                .into_iter()
+                .filter_map(|(plugin, it)| plugin.and(Some(it)));
+            // Advice cannot be tried, so it is taken to work.
+            let is_advised_on = |it: &Obstacle| {
+                it.fixes.iter().any(|fix| matches!(fix, Fix::Advice(_)) && made.contains(fix))
+            };
+            let left: Vec<Obstacle> = obstacles.filter(|it| !is_advised_on(it)).collect();
+            if found.everywhere.is_empty() && left.is_empty() {
+                let is_its_own =
+                    |fix: &Fix| approach == Approach::ChangeThePod || matches!(fix, Fix::Delete(_));
+                return made.iter().any(is_its_own).then_some(made);
             }
-            let offered = txn.obstacles(&queued, &mut found, id).into_iter().flat_map(|(_, it)| it.fixes);
-            for fix in Some(next_fixes(offered.collect(), &made)).filter(|next| !next.is_empty())? {
+            for fix in Some(next_fixes(left, &made, approach)).filter(|next| !next.is_empty())? {
                 match &fix {
                     Fix::Delete(pod) => txn.remove(&pod.uid),
                     Fix::Uncordon => txn.replace_node(&node, uncordoned(&node)),
@@ -37,15 +141,17 @@ impl Txn<'_> {
 }
 
 /// Deletions go first and alone, since the room that they free may make other changes needless.
-fn next_fixes(offered: Vec<Fix>, made: &[Fix]) -> Vec<Fix> {
-    let deletes = offered.iter().any(|fix| matches!(fix, Fix::Delete(pod) if pod.can_be_deleted()));
-    let is_due = |fix: &Fix| if let Fix::Delete(pod) = fix { Pod::can_be_deleted(pod) } else { !deletes };
-    offered.into_iter().filter(is_due).fold(Vec::new(), |mut next, fix| {
-        if !next.contains(&fix) && !made.contains(&fix) {
-            next.push(fix);
-        }
-        next
-    })
+fn next_fixes(obstacles: Vec<Obstacle>, made: &[Fix], approach: Approach) -> Vec<Fix> {
+    let (mut deletions, mut others) = (Vec::new(), Vec::new());
+    for Obstacle { mut fixes, .. } in obstacles {
+        fixes.retain(|fix| !made.contains(fix) && !matches!(fix, Fix::Delete(pod) if !pod.can_be_deleted()));
+        let (deleting, changing): (Vec<_>, Vec<_>) =
+            fixes.into_iter().partition(|fix| matches!(fix, Fix::Delete(_)));
+        let deletes = changing.is_empty() || (approach == Approach::DeleteOthers && !deleting.is_empty());
+        let (chosen, all) = if deletes { (deleting, &mut deletions) } else { (changing, &mut others) };
+        chosen.into_iter().for_each(|fix| all.extend((!all.contains(&fix)).then_some(fix)));
+    }
+    if deletions.is_empty() { others } else { deletions }
 }
 
 /// The node controller takes the taint away when the cordon goes.
@@ -82,11 +188,18 @@ fn edit(spec: &mut PodSpec, fix: &Fix) {
                 .filter(|rule| rule.hard && rule.topology_key == *topology_key)
                 .for_each(|rule| rule.max_skew = *to);
         }
-        Fix::Uncordon | Fix::Delete(_) => {}
+        Fix::DropAffinity => {
+            spec.affinity_terms.retain(|term| term.role != AffinityRole::Required);
+            spec.required_partners = None;
+        }
+        Fix::DropAntiAffinity(key) => spec
+            .affinity_terms
+            .retain(|term| term.role != AffinityRole::Forbidden || term.topology_key != *key),
+        Fix::Uncordon | Fix::Delete(_) | Fix::Advice(_) => {}
     }
 }
 
-fn describe(fix: &Fix, node: &Node) -> Value {
+fn describe(fix: &Fix, node: &Symbol) -> Value {
     let (action, mut change, text) = match fix {
         Fix::LowerRequest { resource, to } => {
             let amount = format_amount(resource, (*to).into());
@@ -109,7 +222,16 @@ fn describe(fix: &Fix, node: &Node) -> Value {
             json!({"topologyKey": topology_key, "to": to}),
             format!("raise maxSkew for {topology_key} to {to}"),
         ),
-        Fix::Uncordon => ("uncordon", json!({"node": node.name}), format!("uncordon {}", node.name)),
+        Fix::Uncordon => ("uncordon", json!({"node": node}), format!("uncordon {node}")),
+        Fix::DropAffinity => {
+            ("dropAffinity", json!({}), "make the pod's affinity to other pods a preference".to_owned())
+        }
+        Fix::DropAntiAffinity(key) => (
+            "dropAntiAffinity",
+            json!({"topologyKey": key}),
+            format!("make the pod's anti-affinity by {key} a preference"),
+        ),
+        Fix::Advice(text) => ("advice", json!({}), text.clone()),
         Fix::Delete(pod) => (
             "deletePod",
             json!({"namespace": pod.namespace, "name": pod.name}),

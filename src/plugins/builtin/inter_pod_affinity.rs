@@ -6,7 +6,8 @@ use serde::Deserialize;
 use crate::cache::{NodeCounts, NodeSet, Topology};
 use crate::document::{FieldError, within};
 use crate::framework::{
-    Candidates, Cycle, Explain, Filter, MAX_SCORE, Obstacle, Plugin, Reason, Score, Scores, Setup, Stages,
+    Candidates, Cycle, Explain, Filter, Fix, MAX_SCORE, Obstacle, Plugin, Reason, Score, Scores, Setup,
+    Stages,
 };
 use crate::model::{AffinityRole, AffinityTerm, Change, Changes, NodeId, Pod, Symbol};
 
@@ -158,17 +159,20 @@ impl Explain for InterPodAffinity {
                     }
                     None => format!("has no label {key}, which the pod's affinity needs"),
                 };
-                all.push(Obstacle::new(detail));
+                all.push(Obstacle::fixable(detail, [Fix::DropAffinity]));
             }
         }
         for term in terms(pod, AffinityRole::Forbidden) {
             let is_shunned = |other: &Pod| snapshot.is_in(other, &term.pods);
-            all.extend(in_the_way(
-                "the pod avoids others",
-                &term.topology_key,
-                &snapshot.tally(pod, &term.pods),
-                &is_shunned,
-            ));
+            all.extend(
+                in_the_way(
+                    "the pod avoids others",
+                    &term.topology_key,
+                    &snapshot.tally(pod, &term.pods),
+                    &is_shunned,
+                )
+                .map(|it| it.or(Fix::DropAntiAffinity(term.topology_key.clone()))),
+            );
         }
         for (term, carriers) in
             snapshot.terms_about(pod).filter(|(term, _)| term.role == AffinityRole::Forbidden)

@@ -199,6 +199,7 @@ impl Gangs for Groups {
                 quorum: group.rules().map(|rules| rules.quorum.total),
                 members: group.census[Are::Unfinished],
                 placed: group.census[Are::Assigned],
+                message: group.history.last_failure.as_ref().map(|(_, message)| message.clone()),
                 waiting_member: group.waiting.first().map(|(name, _)| name.to_string()),
             })
         };

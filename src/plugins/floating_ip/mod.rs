@@ -215,6 +215,17 @@ impl Explain for FloatingIp {
             return Vec::new();
         };
         let offer = Want::of(cycle.pod()).ok().and_then(|want| ipam.offer(&want, cycle.now).ok());
+        let advice = match (layout::subnet_of(ipam.book.layout(), node), &offer) {
+            (None, _) => node.internal_ip().map(|address| {
+                format!("add a subnet that holds {address} to the nodeSubnets of a range of floating IPs")
+            }),
+            (Some(_), Some(Offer::Own(_) | Offer::Spare(_))) => {
+                Some("release the IPs that are kept for the pod, so that it gets a new one".to_owned())
+            }
+            (Some(subnet), _) => {
+                Some(format!("add floating IPs for the nodes of {}, or release one", subnet.cidr))
+            }
+        };
         let detail = match (
             node.internal_ip(),
             layout::subnet_of(ipam.book.layout(), node).map(|it| it.cidr),
@@ -233,7 +244,7 @@ impl Explain for FloatingIp {
             }
             (_, Some(subnet), _) => format!("its subnet {subnet} has no free IP"),
         };
-        vec![Obstacle::new(detail)]
+        vec![advice.into_iter().fold(Obstacle::new(detail), Obstacle::advising)]
     }
 }
 

@@ -152,11 +152,8 @@ impl Explain for OpenLocal {
             let mut allocator = Allocator::new(demand, self.policy);
             let shortage =
                 plan_on((id, node), cycle.pod(), &mut allocator, (demand, books, &matches)).err()?;
-            Some(Obstacle::new(shortage.detail(
-                &node.name,
-                books.room(id),
-                books.by_node.contains_key(&node.name),
-            )))
+            let detail = shortage.detail(&node.name, books.room(id), books.by_node.contains_key(&node.name));
+            Some(shortage.advice().into_iter().fold(Obstacle::new(detail), Obstacle::advising))
         });
         obstacle.into_iter().collect()
     }

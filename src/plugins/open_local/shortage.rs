@@ -56,6 +56,23 @@ impl Shortage<'_> {
         }
     }
 
+    pub(super) fn advice(&self) -> Option<String> {
+        match *self {
+            Self::GroupFull { name, size, used, capacity } => Some(format!(
+                "free or add {} in the volume group {name}",
+                binary(size.saturating_add(used).saturating_sub(capacity))
+            )),
+            Self::GroupAbsent(name) => Some(format!("create the volume group {name}")),
+            Self::NoGroupFits(request) => {
+                Some(format!("free or add space in a volume group, for the claim {}", request.claim.key()))
+            }
+            Self::TooFewDevices(media) | Self::DevicesTooSmall(media, _) => {
+                Some(format!("free or add a large enough {media} device"))
+            }
+            Self::TiedElsewhere(_) | Self::NoPool | Self::NoGroups | Self::NoMountPoint(_) => None,
+        }
+    }
+
     /// In open-local's own words, which its users search for.
     pub(super) fn detail(&self, node: &str, room: &Room, has_usage: bool) -> String {
         match *self {

@@ -80,8 +80,9 @@ fn every_rule_that_fails_is_given_with_its_figures_and_the_nearest_node_comes_fi
     assert_eq!(details(&answer, "worst"), all);
     let far = "worst: uncordon worst; tolerate the taint gpu=yes:NoSchedule; stop selecting nodes by disk; lower the pod's cpu request to 2";
     let near = "busy: lower the pod's cpu request to 3500m";
-    assert_eq!(changes(&answer), [near]);
-    assert_eq!(changes(&explain_on(&mut world, "worst")), [far, near]);
+    let instead = "busy: delete the pod default/other";
+    assert_eq!(changes(&answer), [near, instead]);
+    assert_eq!(changes(&explain_on(&mut world, "worst")), [far, near, instead]);
     assert!(answer.last_message.unwrap().starts_with("0/3 nodes are available"));
 }
 
@@ -115,7 +116,10 @@ fn nothing_is_suggested_unless_it_works() {
         details(&answer, "a"),
         ["needs 2 cpu, 1 free of 1", r#"no pod matching "app=db" runs in kubernetes.io/hostname=a"#]
     );
-    assert!(answer.nearest.is_empty());
+    assert_eq!(
+        changes(&answer),
+        ["a: lower the pod's cpu request to 1; make the pod's affinity to other pods a preference"]
+    );
 
     let gated = pod("p", "2")
         .with(mounting([of_claim("data")]))
@@ -127,6 +131,7 @@ fn nothing_is_suggested_unless_it_works() {
         "{whole:?}"
     );
     assert_eq!((details(&answer, "a"), answer.nearest.len()), (vec!["needs 2 cpu, 1 free of 1"], 0));
+    assert_eq!(answer.advice, ["create the PersistentVolumeClaim default/data"]);
 }
 
 #[test]
@@ -169,6 +174,12 @@ fn skew_disks_and_subnets_have_figures_too() {
     let mut found = details(&answer, "a");
     found.sort_unstable();
     assert_eq!(found, [disk, "its subnet 10.1.0.0/24 has no free IP"]);
+    let advice = changes(&answer).concat();
+    assert!(
+        advice.contains("free or add 1Gi in the volume group ssd")
+            && advice.contains("add floating IPs for the nodes of 10.1.0.0/24"),
+        "{advice}"
+    );
     let mut pools: Vec<_> =
         world.core().overview().pools.iter().map(|it| (it.kind, it.used, it.total)).collect();
     pools.sort_unstable();
@@ -187,7 +198,13 @@ fn a_gang_is_explained_at_the_member_that_is_stuck_and_its_hold_shows_to_others(
     );
     assert_eq!(
         (details(&answer, "a"), changes(&answer)),
-        (vec!["needs 2 cpu, 1 free of 6"], vec!["a: lower the pod's cpu request to 1".to_owned()])
+        (
+            vec!["needs 2 cpu, 1 free of 6"],
+            vec![
+                "a: lower the pod's cpu request to 1".to_owned(),
+                "a: delete the pod default/other".to_owned()
+            ]
+        )
     );
 
     let answer = world.wait(301).put([pod("late", "1")]).settle().explain("late", Effort::BRIEF).unwrap();
@@ -198,7 +215,7 @@ fn a_gang_is_explained_at_the_member_that_is_stuck_and_its_hold_shows_to_others(
     let overview = world.core().overview();
     assert_eq!(
         json!(overview.gangs),
-        json!([{"namespace": "default", "name": "mpi", "state": "held", "quorum": 3, "members": 3, "placed": 0, "waitingMember": "p"}])
+        json!([{"namespace": "default", "name": "mpi", "state": "held", "quorum": 3, "members": 3, "placed": 0, "waitingMember": "p", "message": world.message_of("p")}])
     );
     assert_eq!(
         (overview.pending_count, overview.pending.iter().map(|it| it.count).collect()),
@@ -254,5 +271,46 @@ fn victims_are_named_and_a_pod_on_its_way_says_what_it_waits_for() {
         .put(local_classes())
         .put([claim("data", "lvm", 1), pod("db", "0").with(mounting([of_claim("data")]))]);
     let answer = world.settle().explain("db", Effort::BRIEF).unwrap();
-    assert_eq!(answer.summary, "It has room on a, and waits for the prebind step of VolumeBinding.");
+    assert_eq!(
+        answer.summary,
+        "It has room on a, and waits for the prebind step of VolumeBinding: the claim default/data waits for local.csi.aliyun.com to make its volume on a."
+    );
+}
+
+#[test]
+fn deleting_one_replica_beats_asking_for_no_gpu_and_the_nodes_that_could_take_it_come_first() {
+    let gpus = |name, count: u32| {
+        pod(name, "1").with(json!({"spec": {"containers": [{"name": "main", "resources": {"requests": {"a.io/gpu": count}}}]}}))
+    };
+    let old = |name| gpus(name, 3).with(on("gpu")).with(crate::testing::gangs::owned_by("ReplicaSet", "old"));
+    let with_gpus = node("gpu", "8").with(json!({"status": {"allocatable": {"a.io/gpu": 8}}}));
+    let answer =
+        explain([node("cpu", "8"), with_gpus, old("old-1"), gpus("bare", 3).with(on("gpu")), gpus("p", 4)]);
+    assert_eq!(
+        changes(&answer),
+        ["gpu: delete the pod default/old-1", "gpu: lower the pod's a.io/gpu request to 2"]
+    );
+    assert_eq!(json!(answer.groups[0].nodes), json!(["gpu", "cpu"]));
+}
+
+#[test]
+fn the_claim_that_keeps_the_pod_waiting_is_named_with_a_way_out() {
+    let class = |mode| json!({"apiVersion": "storage.k8s.io/v1", "kind": "StorageClass", "metadata": {"name": "static"}, "provisioner": "kubernetes.io/no-provisioner", "volumeBindingMode": mode});
+    let with = |class| {
+        explain([
+            node("a", "1"),
+            class,
+            claim("data", "static", 5),
+            pod("p", "1").with(mounting([of_claim("data")])),
+        ])
+    };
+    let immediate = with(class("Immediate"));
+    assert_eq!(immediate.everywhere.last().unwrap().text, "the claim default/data has no volume");
+    assert_eq!(immediate.advice, ["add a PersistentVolume of 5Gi for the claim default/data"]);
+    let waiting = with(class("WaitForFirstConsumer"));
+    assert_eq!(
+        details(&waiting, "a"),
+        ["has no free volume of class static for the 5Gi of the claim default/data"]
+    );
+    assert_eq!(changes(&waiting), ["a: add a PersistentVolume of class static and 5Gi"]);
 }

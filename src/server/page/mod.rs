@@ -8,12 +8,15 @@ use http::header::{CONTENT_SECURITY_POLICY, CONTENT_TYPE, X_CONTENT_TYPE_OPTIONS
 const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; connect-src 'self'; img-src data:; \
                       base-uri 'none'; form-action 'none'; frame-ancestors 'none'; require-trusted-types-for 'script'";
 
-const FILES: [(&str, &str, &str); 7] = [
+const FILES: [(&str, &str, &str); 10] = [
     ("/", "text/html; charset=utf-8", include_str!("index.html")),
     ("/page/style.css", "text/css; charset=utf-8", include_str!("style.css")),
     ("/page/main.js", SCRIPT, include_str!("main.js")),
     ("/page/dom.js", SCRIPT, include_str!("dom.js")),
     ("/page/overview.js", SCRIPT, include_str!("overview.js")),
+    ("/page/nodes.js", SCRIPT, include_str!("nodes.js")),
+    ("/page/panel.js", SCRIPT, include_str!("panel.js")),
+    ("/page/freshness.js", SCRIPT, include_str!("freshness.js")),
     ("/page/map.js", SCRIPT, include_str!("map.js")),
     ("/page/explanation.js", SCRIPT, include_str!("explanation.js")),
 ];

@@ -1,9 +1,9 @@
 // The tables of pending pods, queues, gangs and pools.
 
-import { amount, bar, byId, counted, figure, fill, make, podLink, table } from "./dom.js";
+import { amount, bar, byId, compare, counted, figure, fill, keyed, make, podLink, shortened, span, table, viewLink } from "./dom.js";
 
-/** @typedef {{message: string, count: number, pods: string[]}} Group */
-/** @typedef {{namespace: string, name: string, state: string, quorum: ?number, members: number, placed: number, waitingMember: ?string}} Gang */
+/** @typedef {{message: string, count: number, pods: string[], ageSeconds: ?number}} Group */
+/** @typedef {{namespace: string, name: string, state: string, quorum: ?number, members: number, placed: number, waitingMember: ?string, message: ?string}} Gang */
 /** @typedef {{kind: string, place: string, name: string, unit: string, used: number, total: number}} Pool */
 /** @typedef {{resource: string, used: number, share: number, limit: ?number, waiting: number}} QueueResource */
 /** @typedef {{name: string, depth: number, problem: ?string, resources: QueueResource[], waitingPods: number, firstWaiting: ?string}} Queue */
@@ -14,49 +14,52 @@ const MOST_LINKS = 6;
 const PLACES = { bytes: "Node", devices: "Driver" };
 const GANG_ORDER = ["held", "waiting", "incomplete", "scheduled"];
 
-/** The lists that the reader has opened, which stay open across refreshes. @type {Set<string>} */
-const opened = new Set();
-
-/**
- * @template T
- * @param {string} key @param {T[]} items @param {number} most @param {(shown: T[]) => HTMLElement} draw
- * @returns {HTMLElement}
- */
-function shortened(key, items, most, draw) {
-  const limit = opened.has(key) ? 500 : most;
-  const list = make("div", draw(items.slice(0, limit)));
-  if (items.length > limit && opened.has(key)) list.append(make("p.quiet", `and ${figure(items.length - limit)} more`));
-  if (items.length > limit && !opened.has(key)) {
-    const onclick = () => opened.add(key) && list.replaceWith(shortened(key, items, most, draw));
-    list.append(Object.assign(make("button", "Show more"), { onclick }));
-  }
-  return list;
+/** @param {Group} group @param {number} nodeCount @returns {HTMLElement | false} */
+function lastTried({ message, ageSeconds }, nodeCount) {
+  const then = Number(message.match(/\b0\/(\d+) nodes/)?.[1] ?? nodeCount);
+  const when = ageSeconds === null ? "From an earlier attempt" : `As of ${span(ageSeconds)} ago`;
+  const change = then !== nodeCount ? `, when there were ${counted(then, "node")}; there are ${figure(nodeCount)} now` : "";
+  return (ageSeconds !== null || !!change) && make("p.quiet", `${when}${change}.`);
 }
 
-/** @param {Group[]} groups @param {number} count @returns {void} */
-export function showPending(groups, count) {
+/** @param {{pending: Group[], pendingCount: number, profiles: string[], utilization: {nodes: string[]}}} overview @returns {void} */
+export function showPending({ pending, pendingCount, profiles, utilization }) {
   /** @param {Group} group */
-  const row = ({ message, count, pods }) => {
-    const links = shortened(message, pods.sort(), MOST_LINKS, (shown) => make("p.links", ...shown.flatMap((pod) => [podLink(pod), " "])));
-    return [figure(count), make("div", message, links)];
+  const row = (group) => {
+    const { message, count, pods } = group;
+    const links = pods.sort(compare).slice(0, MOST_LINKS).flatMap((pod) => [podLink(pod), " "]);
+    const rest = count > MOST_LINKS && viewLink("cause", message, `and ${figure(count - MOST_LINKS)} more`);
+    return [figure(count), keyed(message, make("div", message, lastTried(group, utilization.nodes.length), make("p.links", ...links, rest)))];
   };
-  const others = count - groups.reduce((sum, group) => sum + group.count, 0);
-  const list = count ? shortened("pending", groups, MOST_ROWS, (shown) => table(["Pods", "Cause"], shown.map(row))) : make("p.quiet", "None.");
-  fill("pending", list, others > 0 && make("p.quiet", `${counted(others, "more pod")} with rarer causes`));
+  const others = pendingCount - pending.reduce((sum, group) => sum + group.count, 0);
+  fill(
+    "pending",
+    make("p.quiet", `${pendingCount ? "These are only the pods that name" : "No pod waits for"} the scheduler ${profiles.join(" or ")}.`),
+    pendingCount > 0 && shortened("pending", pending, MOST_ROWS, (shown) => table(["Pods", "Cause"], shown.map(row), 1)),
+    others > 0 && make("p.quiet", `${counted(others, "more pod")} with rarer causes; search to find them`),
+  );
+}
+
+/** @param {Gang[]} gangs @returns {HTMLElement} */
+export function gangTable(gangs) {
+  /** @param {Gang} gang */
+  const row = ({ namespace, name, state, quorum, members, placed, waitingMember, message }) => {
+    const reached = state !== "scheduled" && message?.match(/ reached (\d+) of /)?.[1];
+    const progress = quorum === null ? "no valid PodGroup" : `${figure(placed)} bound${placed < quorum ? `; needs ${figure(quorum)} at once` : ""}`;
+    return [
+      keyed(`${namespace}/${name}`, make("span", waitingMember ? podLink(`${namespace}/${waitingMember}`, `${namespace}/${name}`) : `${namespace}/${name}`)),
+      state,
+      make("div", progress, reached && make("p.quiet", `At its last attempt there was room for only ${reached}.`)),
+      figure(members),
+    ];
+  };
+  return table(["Group", "State", "Progress", "Members"], gangs.map(row));
 }
 
 /** @param {Gang[]} gangs @returns {void} */
 export function showGangs(gangs) {
-  /** @param {Gang} gang */
-  const row = ({ namespace, name, state, quorum, members, placed, waitingMember }) => [
-    waitingMember ? podLink(`${namespace}/${waitingMember}`, `${namespace}/${name}`) : `${namespace}/${name}`,
-    state,
-    quorum === null ? "no valid PodGroup" : bar(placed, quorum, `${figure(placed)} of ${figure(quorum)}`),
-    figure(members),
-  ];
-  gangs.sort((a, b) => GANG_ORDER.indexOf(a.state) - GANG_ORDER.indexOf(b.state) || a.namespace.localeCompare(b.namespace) || a.name.localeCompare(b.name));
-  const heads = ["Group", "State", "Placed, of its quorum", "Members"];
-  fill("gangs", gangs.length ? shortened("gangs", gangs, MOST_ROWS, (shown) => table(heads, shown.map(row))) : make("p.quiet", "None."));
+  gangs.sort((a, b) => GANG_ORDER.indexOf(a.state) - GANG_ORDER.indexOf(b.state) || compare(a.namespace, b.namespace) || compare(a.name, b.name));
+  fill("gangs", gangs.length ? shortened("gangs", gangs, MOST_ROWS, gangTable) : make("p.quiet", "None."));
 }
 
 /** @param {Pool[]} pools @returns {void} */

@@ -88,6 +88,12 @@ impl Inventory {
             self.edit(&key, |workload| rewind_workload(workload, key.kind == JOB, with_pods.contains(&key)));
         }
         self.expand_workloads()?;
+        self.expand_for_operators(true)?;
+        // Each pod runs for its own time, so no rollout waits for another.
+        std::mem::take(&mut self.rollouts)
+            .iter()
+            .flat_map(|it| &it.old)
+            .for_each(|pod| drop(self.remove(pod)));
         self.expand_for_plugins(&config.caches)?;
         self.admit()?;
         let mut run_times = HashMap::default();

@@ -79,7 +79,7 @@ impl Inventory {
             (Simulation::unlisted(config, seed, start)?, Vec::new(), Vec::new());
         for item in self.take_all_in_order() {
             let runs_for = run_times.get(&item.key).copied().flatten();
-            for event in events_of_item(item, &watchers)? {
+            for event in events_of_item(&item, &watchers)? {
                 match &event {
                     WatchEvent::Applied(Object::Pod(pod)) if pod.node_name.is_none() => {
                         let arrival = pod.created.unwrap_or(start);

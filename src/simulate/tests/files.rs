@@ -89,9 +89,9 @@ fn files_as_people_save_them_give_the_same_result() {
 #[test]
 fn unknown_kinds_are_skipped_and_counted() {
     let others = "---\n{apiVersion: v1, kind: Secret}\n".repeat(2)
-        + "---\n{apiVersion: batch.volcano.sh/v1alpha1, kind: Job, metadata: {name: j}}\n";
+        + "---\n{apiVersion: example.com/v1, kind: Job, metadata: {name: j}}\n";
     let report = try_text(clean() + &others, 0, |_| Ok(())).unwrap();
-    assert_eq!(json!(report.skipped), json!({"Job (batch.volcano.sh/v1alpha1)": 1, "Secret (v1)": 2}));
+    assert_eq!(json!(report.skipped), json!({"Job (example.com/v1)": 1, "Secret (v1)": 2}));
     assert_eq!(report.pods.len(), 2);
 }
 
@@ -110,7 +110,7 @@ fn a_broken_file_names_the_file_the_line_and_the_cause() {
         (edited("1Gi", "1GB"), r#"line 6: Node a: status.allocatable.memory: "1GB" is not a quantity"#),
         (
             edited("replicas: 2", "replicas: two"),
-            r#"line 13: Deployment default/web: spec.replicas: expected a whole number from 0 up, found "two""#,
+            r#"line 13: Deployment default/web: spec.replicas: expected a whole number, found "two""#,
         ),
         (
             edited("  labels: {app: web}", "  labels: {app: 1.0}"),
@@ -120,7 +120,10 @@ fn a_broken_file_names_the_file_the_line_and_the_cause() {
             edited("      containers:", "      priorityClassName: gold\n      containers:"),
             r#"line 20: Deployment default/web: spec.template.spec.priorityClassName: there is no class named "gold""#,
         ),
-        (edited("  template:", "  templet:"), "line 12: Deployment default/web: spec.template: is missing"),
+        (
+            edited("  template:", "  templet:"),
+            "line 16: Deployment default/web: spec.templet: is not a known field",
+        ),
         (edited("  name: web", "  nome: web"), "line 10: Deployment: metadata.name: is missing"),
         (edited("kind: Deployment\n", ""), "line 8: not a Kubernetes object: kind: is missing"),
         (edited("  replicas: 2", "\treplicas: 2"), "line 13"),
@@ -148,15 +151,16 @@ fn input_past_a_limit_is_refused() {
     let laughs = |leaf: &str, levels: usize| {
         let level = |n: usize| format!("a{n}: &a{n} [{}]\n", vec![format!("*a{}", n - 1); 10].join(", "));
         format!(
-            "apiVersion: v1\nkind: Other\na0: &a0 {leaf}\n{}",
+            "apiVersion: example.com/v1\nkind: Other\na0: &a0 {leaf}\n{}",
             (1..=levels).map(level).collect::<String>()
         )
     };
     let deep = "[".repeat(100_000) + &"]".repeat(100_000);
     let cases = [
         (laughs("x", 9), "alias"),
-        (laughs(&"x".repeat(1 << 20), 3), "64 MiB"),
-        (vec![laughs("x", 5); 100].join("---\n"), "alias"),
+        (laughs(&"x".repeat(1 << 20), 3), "limit of 8 MiB"),
+        (format!(r#"{{"kind": "Other", "x": [{}0]}}"#, "{},".repeat(3 << 20)), "limit of 8 MiB"),
+        (vec![laughs("x", 5); 100].join("---\n"), "64 MiB"),
         (format!("kind: Other\nspec: {deep}"), "nest"),
         (format!("kind: Other\nspec:\n  {}x", "- ".repeat(100_000)), "nest"),
         (format!(r#"{{"kind": "Other", "spec": {deep}}}"#), "recursion limit"),

@@ -2,8 +2,10 @@ mod defaults;
 mod devices;
 mod files;
 mod mutations;
+mod operators;
 mod plugins;
 mod replay;
+mod rollouts;
 mod what_if;
 mod workloads;
 
@@ -11,7 +13,7 @@ use std::collections::BTreeMap;
 
 use serde_json::{Value, json};
 
-use super::{Inventory, Report};
+use super::{Inventory, Report, Simulator};
 use crate::config::{ALL_PLUGINS, Config};
 use crate::framework::Registry;
 use crate::testing::With;
@@ -23,7 +25,7 @@ fn try_text(
 ) -> Result<Report, String> {
     let config = Config::parse(ALL_PLUGINS, &Registry::default()).unwrap();
     let mut inventory = Inventory::new(&config, "default");
-    let read = inventory.read("in.yaml", text.into()).and_then(|()| then(&mut inventory));
+    let read = inventory.read("in.yaml", &text.into()).and_then(|_| then(&mut inventory));
     read.and_then(|()| inventory.simulate(config, seed, &|_, _| {})).map_err(|error| format!("{error:#}"))
 }
 

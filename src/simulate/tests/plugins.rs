@@ -4,7 +4,7 @@ use crate::testing::volumes::{claim, local_classes, local_storage, mounting, of_
 use crate::testing::{ZONE, labels, node, on, pod};
 
 fn with_example(example: &str, objects: impl IntoIterator<Item = Value>) -> Report {
-    try_text(list(objects), 0, |inventory| inventory.read("example", example.into())).unwrap()
+    try_text(list(objects), 0, |inventory| inventory.read("example", example.as_bytes()).map(drop)).unwrap()
 }
 
 #[test]
@@ -65,7 +65,7 @@ fn pod_spread_reads_the_deployments_annotation() {
 #[test]
 fn claim_templates_and_ephemeral_volumes_fill_local_disks() {
     let template = claim("data", "lvm", 40);
-    let volumes = json!([{"name": "data", "ephemeral": {"volumeClaimTemplate": template}}]);
+    let volumes = json!([{"name": "data", "ephemeral": {"volumeClaimTemplate": {"spec": template["spec"]}}}]);
     for kind in [
         workload("StatefulSet", "db", "1", json!({"replicas": 3, "volumeClaimTemplates": [template]})),
         workload("Deployment", "db", "1", json!({"replicas": 3, "template": {"spec": {"volumes": volumes}}})),

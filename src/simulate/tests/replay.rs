@@ -8,7 +8,7 @@ use crate::testing::{node, on, pod, priority};
 fn try_replay(objects: impl IntoIterator<Item = Value>) -> Result<Replay, String> {
     let config = Config::parse(ALL_PLUGINS, &Registry::default()).unwrap();
     let mut inventory = Inventory::new(&config, "default");
-    inventory.read("in.json", list(objects).into()).unwrap();
+    inventory.read("in.json", list(objects).as_bytes()).unwrap();
     inventory.replay(config, 0, &|_, _, _| {}).map_err(|error| format!("{error:#}"))
 }
 

@@ -17,7 +17,7 @@ fn each_kind_gets_the_pods_that_its_controller_would_make() {
         ("Job", json!({}), 1),
         ("Job", json!({"parallelism": 4}), 4),
         ("Job", json!({"parallelism": 4, "completions": 2}), 2),
-        ("Job", json!({"parallelism": 4, "suspend": true}), 0),
+        ("Job", json!({"parallelism": 4, "suspend": true}), 4),
     ];
     for (kind, spec, count) in cases {
         let report = simulate([node("a", "8"), workload(kind, "w", "1", spec.clone())]);
@@ -71,7 +71,7 @@ fn a_later_version_of_a_workload_scales_it_and_a_new_template_replaces_its_pods(
     assert_eq!(after("1000m", json!({})), (0, 2000));
     assert_eq!(after("1", json!({"replicas": 3})), (1, 3000));
     assert_eq!(after("1", json!({"replicas": 1})), (0, 1000));
-    assert_eq!(after("4", json!({})), (2, 8000));
+    assert_eq!(after("4", json!({"strategy": {"type": "Recreate"}})), (2, 8000));
 }
 
 #[test]
@@ -113,7 +113,7 @@ fn pods_carry_the_labels_that_their_controllers_add() {
     ] {
         let term = json!({"labelSelector": {"matchExpressions": [{"key": key, "operator": "Exists"}]}, "topologyKey": HOSTNAME});
         let affinity = json!({"podAntiAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [term]}});
-        let spec = json!({"replicas": 2, "parallelism": 2, "template": {"spec": {"affinity": affinity}}});
+        let spec = json!({if kind == "Job" { "parallelism" } else { "replicas" }: 2, "template": {"spec": {"affinity": affinity}}});
         assert_eq!(
             simulate([node("a", "8"), workload(kind, "w", "1", spec)]).counts(),
             [("-", 1), ("a", 1)],

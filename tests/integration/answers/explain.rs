@@ -62,12 +62,14 @@ shop/big: It fits on none of the 1 nodes.
 
 What would make it fit:
   on a: lower the pod's cpu request to 3500m
+  on a: delete the pod default/other
 
 Nodes that are ruled out:
   1 node: Insufficient cpu
     a: needs 6 cpu, 3.5 free of 8
 
 Notes:
+  It names the scheduler \"absent\", and no such scheduler seems to be running: nobody holds its Lease, and none has tried the pod.
   It names the scheduler \"absent\", and stays pending unless that runs. This answer is for the profile \"berth\".
 ";
     assert_eq!(kubectl(&["berth", "explain", "-n", "shop", "pod/big"]).await, whole);
@@ -143,4 +145,45 @@ async fn the_leader_says_why_a_node_won_and_over_https_only_to_those_who_may_ask
     std::fs::write(&token, plane.kubectl(&["create", "token", "asker"]).await).unwrap();
     let (_, text, complaints) = berth(&args).await;
     assert!(text.contains("needs 17 cpu, 15 free of 16"), "{text}{complaints}");
+}
+
+#[tokio::test]
+async fn it_takes_workloads_and_groups_and_judges_by_the_installed_configuration() {
+    let plane = ControlPlane::with_controllers("deployment,replicaset,job").await;
+    let (api, kubeconfig) = (&plane.api, format!("--kubeconfig={}", plane.kubeconfig().display()));
+    plane.install_crds().await;
+    let template = |labels| json!({"metadata": {"labels": labels}, "spec": pod("", "1", "1Gi")["spec"].take().with(json!({"restartPolicy": "Never"}))});
+    let job = |name: &str, spec| json!({"apiVersion": "batch/v1", "kind": "Job", "metadata": {"name": name, "namespace": "default"}, "spec": spec});
+    let gang = job(
+        "train",
+        json!({"parallelism": 2, "template": template(json!({"scheduling.x-k8s.io/pod-group": "g"}))}),
+    );
+    api.create_all([
+        namespace("jobs"),
+        node("a", "8", "8Gi"),
+        gang,
+        job("later", json!({"suspend": true, "template": template(json!({}))})),
+    ])
+    .await;
+    api.create_all([pod("p", "1", "1Gi").with(json!({"metadata": {"namespace": "jobs"}}))]).await;
+    plane.kubectl(&["create", "deployment", "web", "--image=app"]).await;
+    plane.kubectl(&["wait", "job/train", "--for=jsonpath={.status.active}=2"]).await;
+    plane.kubectl(&["wait", "deployment/web", "--for=jsonpath={.status.replicas}=1"]).await;
+    let says = async |target: &str, words: &str| {
+        let (_, text, complaints) = berth(&["explain", target, &kubeconfig]).await;
+        assert!(text.contains(words) || complaints.contains(words), "{target}: {text}{complaints}");
+    };
+    says("job/train", "Job default/train has 2 pods: 2 pending").await;
+    says("podgroup/g", "PodGroup default/g has 2 pods").await;
+    says(
+        "deployment/web",
+        r#": It names the scheduler "default-scheduler", and no such scheduler seems to be running"#,
+    )
+    .await;
+    says("job/later", "has no pods. It is suspended.").await;
+    says("job/absent", "cannot read Job default/absent").await;
+    says("jobs/p", "It fits on 1 of the 1 nodes.").await;
+    plane.install_overlay("node-pool").await;
+    says("jobs/p", "It fits on none").await;
+    says("jobs/p", "the installed configuration, in ConfigMap berth-system/berth").await;
 }

@@ -35,11 +35,15 @@ async fn the_exit_code_says_whether_all_fit_and_files_come_from_folders_or_stand
 
 #[tokio::test]
 async fn control_characters_do_not_reach_the_terminal() {
-    let objects =
-        [node(HOSTILE, "1", "1Gi"), pod(HOSTILE, "1", "1Mi"), json!({"apiVersion": "v1", "kind": HOSTILE})];
+    let objects = [
+        node(HOSTILE, "1", "1Gi"),
+        pod(HOSTILE, "1", "1Mi"),
+        json!({"apiVersion": "example.com/v1", "kind": HOSTILE}),
+    ];
     let input: String = objects.iter().map(Value::to_string).collect();
     for format in ["text", "json", "yaml"] {
-        let (_, out, complaints) = berth_reading(input.as_bytes(), &["simulate", "-", "-o", format]).await;
+        let (_, out, complaints) =
+            berth_reading(input.as_bytes(), &["simulate", "-", "--show-pods", "-o", format]).await;
         assert!(
             out.contains("onerror") && complaints.contains("onerror") && !has_controls(&(complaints + &out)),
             "{out}"
@@ -69,9 +73,12 @@ async fn it_starts_from_the_live_cluster_and_writes_nothing() {
     let before = plane.kubectl(&["get", "pods,nodes", "-ojson"]).await;
 
     let last_line = async |input: &str, args: &[&str]| {
-        let (code, text, complaints) =
-            berth_reading(input.as_bytes(), &[&["simulate", "--cluster", &kubeconfig, "-"], args].concat())
-                .await;
+        let (code, text, complaints) = berth_reading(
+            input.as_bytes(),
+            &[&["simulate", "--cluster", &kubeconfig][..], args, if input.is_empty() { &[] } else { &["-"] }]
+                .concat(),
+        )
+        .await;
         (code, text.lines().last().unwrap_or(&complaints).to_owned())
     };
     assert_eq!(last_line("", &[]).await, (Some(0), "2 of 2 pending pods fit.".into()));
@@ -82,4 +89,27 @@ async fn it_starts_from_the_live_cluster_and_writes_nothing() {
         (Some(0), "3 of 3 pending pods fit.".into())
     );
     assert_eq!(plane.kubectl(&["get", "pods,nodes", "-ojson"]).await, before);
+    assert_eq!(
+        last_line("", &["-"]).await,
+        (Some(1), "error: standard input is empty: it holds no object\n".into())
+    );
+
+    api.create_all([pod("stuck", "99", "1Gi")]).await;
+    assert_eq!(last_line("", &[]).await, (Some(3), "2 of 3 pending pods fit.".into()));
+    assert_eq!(last_line(&web(3).to_string(), &[]).await, (Some(0), "3 of 3 pending pods fit.".into()));
+    assert_eq!(
+        last_line(&web(9).to_string(), &["--nodes-needed=a"]).await,
+        (Some(0), "It takes 2 more nodes like a.".into())
+    );
+    let (code, line) = last_line("", &["--more-replicas=deployment/web"]).await;
+    assert!(
+        code == Some(0) && line.starts_with("There is room for 1 more replica of Deployment default/web."),
+        "{line}"
+    );
+    let urgent =
+        pod("urgent", "3", "1Gi").with(json!({"spec": {"priorityClassName": "system-cluster-critical"}}));
+    assert_eq!(
+        last_line(&urgent.to_string(), &[]).await,
+        (Some(4), "3 of 3 pending pods fit, but only by evicting 1 pod.".into())
+    );
 }

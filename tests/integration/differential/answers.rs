@@ -91,8 +91,10 @@ async fn simulate_and_explain_agree_with_the_scheduler_and_what_explain_suggests
             let Some(changes) = explained["nearest"]
                 .as_array()
                 .unwrap()
-                .last()
+                .iter()
                 .map(|miss| miss["changes"].as_array().unwrap())
+                // Advice is marked as untried.
+                .rfind(|changes| changes.iter().all(|change| change["action"] != "advice"))
             else {
                 continue;
             };
@@ -187,6 +189,18 @@ async fn apply(change: &Value, pod: &mut Value, api: &Api, live: &mut Berth) {
             let toleration =
                 json!({"key": change["key"], "value": change["value"], "effect": change["effect"]});
             spec["tolerations"] = each(spec, "/tolerations").iter().cloned().chain([toleration]).collect();
+        }
+        "dropAffinity" => {
+            take(spec, "/affinity/podAffinity", "requiredDuringSchedulingIgnoredDuringExecution")
+        }
+        "dropAntiAffinity" => {
+            let terms =
+                spec.pointer_mut("/affinity/podAntiAffinity/requiredDuringSchedulingIgnoredDuringExecution");
+            terms
+                .unwrap()
+                .as_array_mut()
+                .unwrap()
+                .retain(|term| term["topologyKey"] != change["topologyKey"]);
         }
         "raiseMaxSkew" => {
             let is_it = |rule: &&mut Value| {

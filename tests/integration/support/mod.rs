@@ -1,11 +1,13 @@
 //! What the integration tests share.
 
+pub mod browser;
 pub mod cluster;
 pub mod command;
 pub mod control_plane;
 pub mod devices;
 pub mod extender;
 pub mod https;
+pub mod kubelet;
 pub mod objects;
 pub mod provider;
 pub mod proxy;

@@ -165,21 +165,20 @@ impl Explain for NodeResourcesFit {
                 () if all == 0 => format!("needs {needs} {resource}, has none"),
                 () => format!("needs {needs} {resource}, {left} free of {of}"),
             };
-            // On a full node: the smallest pod that frees enough, or else the largest.
+            // The smallest pod that frees enough, or else the largest. One that will be made again goes first.
             let lack = i128::from(amount) - snapshot.headroom(node, resource);
             let victims = snapshot
                 .shared_pods_on(node)
                 .filter(|pod| pod.can_be_deleted() && pod.spec.takes(resource) > 0);
             let victim = victims.min_by_key(|pod| {
                 let spare = i128::from(pod.spec.takes(resource)) - lack;
-                (spare < 0, spare.abs(), pod.priority())
+                (spare < 0, pod.first_owner.is_none(), pod.priority() > cycle.pod().priority(), spare.abs())
             });
             let to = if *resource == *MEMORY && free > MI { free - free % MI } else { free };
-            let fix = match victim.filter(|_| free == 0 && amount <= all) {
-                Some(victim) => Some(Fix::Delete(victim.clone())),
-                None => (*resource != *PODS).then(|| Fix::LowerRequest { resource: resource.clone(), to }),
-            };
-            Some(Obstacle::fixable(detail, fix))
+            let deletion = victim.filter(|_| amount <= all).cloned().map(Fix::Delete);
+            let can_be_lowered = *resource != *PODS && (to > 0 || deletion.is_none());
+            let lowering = can_be_lowered.then(|| Fix::LowerRequest { resource: resource.clone(), to });
+            Some(Obstacle::fixable(detail, deletion.into_iter().chain(lowering)))
         };
         self.needs_on(cycle, snapshot.node(node)).filter_map(obstacle).collect()
     }

@@ -9,20 +9,21 @@ use foldhash::HashMap;
 use serde::Deserialize;
 use serde_json::Value;
 
+use super::explaining::{awaited_claims, out_of_reach, without_a_volume};
 use super::{not_found, refuse};
 use crate::cache::{NodeSet, Snapshot};
 use crate::document::{FieldError, within};
 use crate::framework::{
-    Candidates, Cycle, Diagnosis, Filter, Plugin, PostFilter, PreBind, PreFilter, Reason, Rejection, Reserve,
-    Setup, Stage, Stages, Task,
+    Candidates, Cycle, Diagnosis, Explain, Filter, Obstacle, Plugin, PostFilter, PreBind, PreFilter, Reason,
+    Rejection, Reserve, Setup, Stage, Stages, Task,
 };
-use crate::model::{Change, Changes, Moment, Node, Pod, Symbol, Volume, VolumeSource};
+use crate::model::{Change, Changes, Moment, Node, NodeId, Pod, Symbol, Volume, VolumeSource};
 use crate::storage::{
     CAPACITIES, CLAIMS, CLASSES, CSI_DRIVERS, CSI_NODES, Claim, Matches, Phase, Progress, Storage,
     Unconfirmed, VOLUMES, claim_of, claims_of,
 };
 
-const NO_PROVISIONER: &str = "kubernetes.io/no-provisioner";
+pub(super) const NO_PROVISIONER: &str = "kubernetes.io/no-provisioner";
 
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields, rename_all = "camelCase")]
@@ -60,6 +61,8 @@ impl Plugin for VolumeBinding {
 
     fn stages(stages: Stages<Self>) -> Stages<Self> {
         let stages = stages.pre_filter().filter().post_filter().reserve().pre_bind();
+        let stages =
+            stages.explain().explaining_pod(|plugin, cycle| awaited_claims(&plugin.storage.borrow(), cycle));
         stages.blind_to_other_pods().idle_at(&[Stage::PreScore, Stage::Score])
     }
 
@@ -225,6 +228,21 @@ impl Filter for VolumeBinding {
                 reason("node(s) unavailable due to one or more pvc(s) bound to non-existent pv(s)"),
             ),
         ]);
+    }
+}
+
+impl Explain for VolumeBinding {
+    fn explain(&self, cycle: &Cycle, Claims { bound, unbound, .. }: &Claims, node: NodeId) -> Vec<Obstacle> {
+        let (storage, node) = (self.storage.borrow(), NodeSet::from_iter([node]));
+        let matches = storage.match_volumes(unbound, &node, cycle.snapshot());
+        let lacking = unbound.iter().filter(|claim| matches.nodes(claim).is_empty()).filter_map(|claim| {
+            let (mut alone, could_be_made) =
+                (Conflicts::default(), provisionable(&storage, cycle.snapshot(), claim, node.clone()));
+            alone.check_unbound(&storage, cycle.snapshot(), std::slice::from_ref(claim), &node);
+            (could_be_made.is_empty() || !alone.no_space.is_empty())
+                .then(|| without_a_volume(claim, !could_be_made.is_empty()))
+        });
+        bound.iter().filter_map(|claim| out_of_reach(&storage, cycle, claim, &node)).chain(lacking).collect()
     }
 }
 

@@ -1,6 +1,7 @@
 //! kube-scheduler's four volume plugins.
 
 mod binding;
+mod explaining;
 mod limits;
 mod restrictions;
 #[cfg(test)]
