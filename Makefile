@@ -11,7 +11,7 @@ require = @$(1) >/dev/null 2>&1 || { echo "'$(1)' failed: $(2)" >&2; exit 1; }
 component = @cargo $(1) --version >/dev/null 2>&1 || rustup component add $(2) || \
 	{ echo "rustup could not add $(2): install it as you did Rust" >&2; exit 1; }
 
-.PHONY: help build crds demo test lint bench faults slurm fuzz toolchain
+.PHONY: help build chart crds demo test lint bench faults slurm fuzz toolchain
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z]+:.*## / { printf "make %-6s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
@@ -51,6 +51,9 @@ fuzz: toolchain ## Fuzz what simulate reads, for FUZZ_SECONDS (default 300)
 
 crds: toolchain ## Generate manifests/crds from the Rust types
 	BERTH_WRITE_CRDS=1 cargo test --locked --lib the_shipped_crd
+
+chart: ## Copy the rights, alerts and dashboard from manifests to the Helm chart
+	scripts/chart-files.sh charts/berth/files
 
 toolchain:
 	$(call require,cargo --version,install Rust from https://rustup.rs)

@@ -28,14 +28,6 @@ missing_from() {
   echo "${missing[*]-}"
 }
 
-install_from_conda() {
-  local tool=$1 prefix=$2
-  say "installing Kubernetes $version and etcd from conda-forge with $tool"
-  "$tool" create --yes --quiet --prefix "$prefix" --override-channels --channel conda-forge \
-    "kubernetes-server=$version" "kubernetes-client=$version" "etcd=$etcd_conda_version" >&2 ||
-    fail "$tool could not install them; KUBEBUILDER_ASSETS can name a directory that has them"
-}
-
 install_from_releases() {
   local bin=$1/bin program url expected etcd
   prepare_download Kubernetes "install micromamba or set KUBEBUILDER_ASSETS"
@@ -54,14 +46,13 @@ install_from_releases() {
 }
 
 install_into() {
-  local tool
-  for tool in micromamba mamba conda; do
-    if command -v "$tool" >/dev/null; then
-      install_from_conda "$tool" "$1"
-      return
-    fi
-  done
-  install_from_releases "$1"
+  local conda
+  if conda=$(find_conda); then
+    install_from_conda "$conda" "$1" "kubernetes-server=$version" "kubernetes-client=$version" "etcd=$etcd_conda_version" ||
+      fail "${conda##*/} could not install them; KUBEBUILDER_ASSETS can name a directory that has them"
+  else
+    install_from_releases "$1"
+  fi
 }
 
 if [[ -n ${KUBEBUILDER_ASSETS:-} ]]; then

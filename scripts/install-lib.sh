@@ -56,6 +56,18 @@ fetch_listed() {
   fetch_verified "$url/$file" "${expected%% *}" "$staging/$file"
 }
 
+find_conda() {
+  command -v micromamba || command -v mamba || command -v conda
+}
+
+# Has the program $1 install the remaining arguments from conda-forge into the prefix $2.
+install_from_conda() {
+  local conda=$1 prefix=$2
+  shift 2
+  say "installing $* from conda-forge with ${conda##*/}"
+  "$conda" create --yes --quiet --prefix "$prefix" --override-channels --channel conda-forge "$@" >&2
+}
+
 # Unless $cache/$1/bin is complete, has function $2 fill a staging prefix, and publishes that.
 install_once() {
   local name=$1 installer=$2

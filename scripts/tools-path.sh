@@ -1,12 +1,13 @@
 #!/usr/bin/env bash
 # Prints a PATH that has the tools named, and first installs those that the machine lacks.
-# With no argument: curl, shellcheck, prometheus (with promtool) and chromium.
+# With no argument: curl, shellcheck, prometheus (with promtool), chromium and helm.
 #
 #   BERTH_CACHE           where to install (default: ~/.cache/berth)
 #   BERTH_CHROMIUM        a browser to use in place of chromium
 #   BERTH_SHELLCHECK_URL  a mirror of the ShellCheck releases
 #   BERTH_PROMETHEUS_URL  a mirror of the Prometheus releases
 #   BERTH_CHROME_URL      a mirror of Chrome for Testing
+#   BERTH_HELM_URL        a mirror of the Helm releases
 set -euo pipefail
 # shellcheck source=scripts/install-lib.sh
 source "${BASH_SOURCE[0]%/*}/install-lib.sh"
@@ -14,6 +15,8 @@ source "${BASH_SOURCE[0]%/*}/install-lib.sh"
 shellcheck_url=${BERTH_SHELLCHECK_URL:-https://github.com/koalaman/shellcheck/releases/download}
 prometheus_url=${BERTH_PROMETHEUS_URL:-https://github.com/prometheus/prometheus/releases/download}
 chrome_url=${BERTH_CHROME_URL:-https://storage.googleapis.com/chrome-for-testing-public}
+helm_url=${BERTH_HELM_URL:-https://get.helm.sh}
+helm_version=4.2.0
 prometheus_version=2.42.0 # Debian 12's: a test depends on what promtool objects to
 # These two publish no list of checksums.
 shellcheck_version=0.11.0
@@ -28,9 +31,10 @@ chrome_libraries=('libasound2t64 | libasound2' libatk-bridge2.0-0 libdbus-1-3 li
 
 # Runs each program, because one that lacks a library is no use. With no $1, looks on PATH.
 missing_from() {
-  local program error
+  local program error flag=--version
+  [[ $tool != helm ]] || flag=version
   for program in "${programs[@]}"; do
-    error=$("${1:+$1/}$program" --version 2>&1) || echo "a $program that runs: $error"
+    error=$("${1:+$1/}$program" "$flag" 2>&1) || echo "a $program that runs: $error"
   done
 }
 
@@ -125,6 +129,19 @@ install_chromium() {
   echo '<fontconfig><dir prefix="relative">root/usr/share/fonts</dir><dir>/usr/share/fonts</dir></fontconfig>' >"$1/fonts.conf"
 }
 
+install_helm() {
+  local conda archive
+  if conda=$(find_conda); then
+    install_from_conda "$conda" "$1" "kubernetes-helm=$helm_version" || fail "$conda could not install helm; install it"
+    return
+  fi
+  prepare_download Helm "install helm"
+  archive=helm-v$helm_version-linux-$arch.tar.gz
+  fetch_listed "$helm_url" "$archive" "$archive.sha256sum"
+  mkdir -p "$1/bin"
+  tar -xzf "$staging/$archive" -C "$1/bin" --no-same-owner --strip-components=1 "linux-$arch/helm"
+}
+
 # Without root, an unpacked browser has a sandbox only where user namespaces are allowed.
 # The tests would show no more than an empty page.
 check_sandbox() {
@@ -133,14 +150,15 @@ check_sandbox() {
     fail "the fetched chromium does not start; install chromium or name a browser in BERTH_CHROMIUM. It said: ${output%%$'\n'*}"
 }
 
-(($#)) || set -- curl shellcheck prometheus chromium
+(($#)) || set -- curl shellcheck prometheus chromium helm
 for tool; do
   case $tool in
     curl) programs=(curl) ;;
     shellcheck) programs=(shellcheck) ;;
     prometheus) programs=(prometheus promtool) ;;
     chromium) programs=("${BERTH_CHROMIUM:-chromium}") ;;
-    *) fail "'$tool' is not one of curl, shellcheck, prometheus and chromium" ;;
+    helm) programs=(helm) ;;
+    *) fail "'$tool' is not one of curl, shellcheck, prometheus, chromium and helm" ;;
   esac
   if is_complete ""; then continue; fi
   [[ $tool != chromium || -z ${BERTH_CHROMIUM:-} ]] || fail "BERTH_CHROMIUM names $BERTH_CHROMIUM, which does not run"

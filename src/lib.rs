@@ -23,6 +23,7 @@ mod preflight;
 mod queue;
 mod scheduler;
 mod server;
+mod shadow;
 mod simulate;
 pub mod storage;
 #[cfg(test)]
@@ -34,11 +35,11 @@ pub use cli::run_cli;
 pub use document::{FieldError, duration, from_value, unknown, within};
 pub use framework::{
     Approval, Attempt, Bind, Candidates, Consult, Cycle, Diagnosis, DisruptionMode, Effects, Expand, Explain,
-    Filter, Free, Gang, GangOutcome, GangPolicy, GangSettings, GangTerms, Gangs, Handle, Hooks, Level,
-    Listings, MAX_SCORE, Make, Narrow, Obstacle, Outcome, Peers, Permit, Plugin, PluginCache, PluginCaches,
-    PodSet, PostBind, PostFilter, PreBind, PreEnqueue, PreFilter, Proposal, QueueRefusal, QueueSort,
-    Queueing, Reason, ReclaimRank, Registry, Rejection, Report, Reserve, Score, Scores, Serve, Service,
-    Setup, Stage, Stages, Task, Tick, TopologyRule, WatchAttempts, WatchObjects, WatchPods,
+    Filter, Free, Gang, GangDefect, GangOutcome, GangPolicy, GangSettings, GangTerms, Gangs, Handle, Hooks,
+    Level, Listings, MAX_SCORE, Make, Narrow, Obstacle, Outcome, Peers, Permit, Plugin, PluginCache,
+    PluginCaches, PodSet, PostBind, PostFilter, PreBind, PreEnqueue, PreFilter, Proposal, QueueRefusal,
+    QueueSort, Queueing, Reason, ReclaimRank, Registry, Rejection, Report, Reserve, Score, Scores, Serve,
+    Service, Setup, Stage, Stages, Task, Tick, TopologyRule, WatchAttempts, WatchObjects, WatchPods,
 };
 pub use io::{HttpServer, Io, IoError, Request, TlsConfig};
 pub use metrics::{Family, Samples};

@@ -248,6 +248,11 @@ impl Snapshot {
         self.tallies.borrow_mut().get(&asker.uid, query, || self.count_afresh(query))
     }
 
+    #[cfg(test)]
+    pub(crate) fn has_tallies(&self) -> bool {
+        !self.tallies.borrow().is_empty()
+    }
+
     /// Whether some of the counted pods are bound to a node that is gone.
     pub(crate) fn has_stranded(&self, pods: &NodeCounts) -> bool {
         !pods.occupied().without(self.nodes()).is_empty()

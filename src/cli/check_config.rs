@@ -18,7 +18,7 @@ pub(super) struct CheckConfigArgs {
     #[arg(required_unless_present = "cluster")]
     file: Option<PathBuf>,
 
-    /// Also check a cluster for missing rights and CRDs, rivals, its version and unsupported pods. Writes nothing
+    /// Also check a cluster for missing rights and CRDs, rivals, its version, and pods and groups that berth would refuse. Writes nothing
     #[arg(long)]
     cluster: bool,
 
@@ -26,6 +26,9 @@ pub(super) struct CheckConfigArgs {
     #[arg(long, value_name = "FILE", requires = "cluster")]
     kubeconfig: Option<PathBuf>,
 
+    /// The kubeconfig's context [default: its current one]
+    #[arg(long, value_name = "NAME", requires = "cluster")]
+    context: Option<String>,
     /// Whose rights to check, such as system:serviceaccount:berth-system:berth [default: the kubeconfig's user]
     #[arg(long = "as", value_name = "USER", requires = "cluster")]
     user: Option<String>,
@@ -45,8 +48,9 @@ pub(super) fn check_config(args: CheckConfigArgs, registry: &Registry) -> anyhow
         return Ok(ExitCode::SUCCESS);
     }
     let findings = super::block_on(async {
-        let cluster = Cluster::find(args.kubeconfig.as_deref().or(config.kubeconfig.as_deref())).await?;
-        preflight::check(&config, &cluster.connect(None)?, args.user.as_deref()).await
+        let kubeconfig = args.kubeconfig.as_deref().or(config.kubeconfig.as_deref());
+        let connection = Cluster::find_context(kubeconfig, args.context.as_deref()).await?.connect(None)?;
+        preflight::check(config, registry, &connection, args.user.as_deref()).await
     })?;
     writeln!(out, "cluster")?;
     findings.iter().try_for_each(|finding| writeln!(out, "  {}", printable(&finding.to_string())))?;

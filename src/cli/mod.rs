@@ -9,6 +9,7 @@ mod progress;
 mod queues;
 mod replay;
 mod run;
+mod shadow;
 mod simulate;
 mod sources;
 mod text;
@@ -64,6 +65,8 @@ enum Tool {
     Simulate(SimulateArgs),
     /// Run pods that arrive and end through the scheduler on a simulated clock, and say how long they wait
     Replay(ReplayArgs),
+    /// Watch a cluster, and report where berth would have decided otherwise
+    Shadow(shadow::ShadowArgs),
     /// Print the tree of queues, with what each uses, its share, its limit and its waiting work
     Queues(QueuesArgs),
     /// Open the leader's page in a browser
@@ -83,6 +86,7 @@ fn use_tool(tool: Tool, registry: &Registry, command: clap::Command) -> anyhow::
         Tool::Explain(args) => explain::explain(&args, registry).map(done),
         Tool::Simulate(args) => simulate::simulate(&args, registry),
         Tool::Replay(args) => replay::replay(&args, registry).map(done),
+        Tool::Shadow(args) => shadow::shadow(&args, registry).map(done),
         Tool::Queues(args) => queues::queues(&args, registry).map(done),
         Tool::Ui(args) => ui::ui(&args).map(done),
         Tool::CheckConfig(args) => check_config::check_config(args, registry),

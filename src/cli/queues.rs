@@ -53,7 +53,7 @@ pub(super) fn queues(args: &QueuesArgs, registry: &Registry) -> anyhow::Result<(
         .warnings
         .drain(..)
         .for_each(|warning| logging::to_terminal("warning", &format!("berth {warning}")));
-    print(args.output.render(&Answer { queues: inventory.overview(config)?.queues }, lines)?)
+    print(args.output.render(&Answer { queues: inventory.into_core(config)?.overview().queues }, lines)?)
 }
 
 fn lines(Answer { queues }: &Answer) -> Vec<String> {

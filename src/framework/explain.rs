@@ -1,11 +1,12 @@
 //! Explaining: every rule on every node, where a cycle stops at a node's first, and figures for one node.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::candidates::Refusal;
 use super::{Candidates, Cycle, CycleState, Plugin, Run, Stage};
 use crate::cache::NodeSet;
-use crate::model::{NodeId, Pod, Symbol, Taint};
+use crate::model::{Changes, NodeId, Pod, Symbol, Taint};
 
 /// Of the pods that are in the way, this many are named. With more, none is worth deleting.
 const MOST_PODS_NAMED: usize = 3;
@@ -93,11 +94,14 @@ pub(crate) struct Examination {
     pub causes: Vec<Cause>,
     /// The nodes that no cause covers.
     pub passing: NodeSet,
+    /// By refusing plugin, the changes that could alter its answer.
+    pub retry_on: BTreeMap<usize, Changes>,
 }
 
 impl Examination {
     pub(crate) fn note(&mut self, refusals: Vec<Refusal>) {
         for Refusal { plugin, reason, nodes } in refusals {
+            self.retry_on.entry(plugin).or_insert(Changes::empty()).insert(reason.retry_on);
             let reason = reason.to_string();
             self.passing = std::mem::take(&mut self.passing).without(&nodes);
             match self.causes.iter_mut().find(|known| (known.plugin, &known.reason) == (plugin, &reason)) {
@@ -146,6 +150,9 @@ impl Run<'_> {
             }
         }
         everywhere.extend(nodes.error);
+        // What refuses a pod as a whole is some object that it names.
+        let on_objects = Changes::STORAGE | Changes::CUSTOM | Changes::KIND_LISTED;
+        found.retry_on.extend(found.everywhere.iter().map(|(plugin, _)| (*plugin, on_objects)));
         found.note(nodes.refusals);
         found
     }

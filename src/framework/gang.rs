@@ -16,6 +16,16 @@ pub trait Gangs {
     /// That group, if it exists and is valid.
     fn gang_of(&self, pod: &Pod) -> Option<Gang>;
 
+    /// Why the group that the pod names cannot be scheduled, however much room there is.
+    fn defect(&self, _pod: &Pod) -> Option<String> {
+        None
+    }
+
+    /// The same for every group that has not finished.
+    fn defects(&self) -> Vec<GangDefect> {
+        Vec::new()
+    }
+
     /// The members that berth could try, by name.
     fn waiting(&self, gang: &GangId) -> Vec<Uid>;
 
@@ -34,6 +44,14 @@ pub trait Gangs {
 
     /// For the overview: the gangs with unfinished members that name berth.
     fn summaries(&self) -> Vec<GangSummary>;
+}
+
+/// Why a group cannot be scheduled.
+pub struct GangDefect {
+    /// It names the group.
+    pub message: String,
+    /// Whether the group depends on berth.
+    pub is_ours: bool,
 }
 
 /// A gang as it stands, seen from one member.

@@ -26,7 +26,7 @@ pub use cycle::Cycle;
 pub(crate) use cycle::{CycleState, Signal, Signals};
 pub(crate) use explain::{Examination, Fix};
 pub use explain::{Explain, Obstacle};
-pub use gang::{DisruptionMode, Gang, GangOutcome, GangPolicy, Gangs};
+pub use gang::{DisruptionMode, Gang, GangDefect, GangOutcome, GangPolicy, Gangs};
 pub(crate) use hooks::{Instance, Precedence};
 pub use hooks::{Stage, Stages};
 pub use plugin_cache::{

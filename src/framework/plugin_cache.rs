@@ -255,6 +255,14 @@ impl PluginCaches {
         self.gangs()?.borrow().gang_of(pod)
     }
 
+    pub(crate) fn gang_defect(&self, pod: &Pod) -> Option<String> {
+        self.gangs()?.borrow().defect(pod)
+    }
+
+    pub(crate) fn wants_finished_pods(&self) -> bool {
+        self.watch_pods.iter().any(|it| it.borrow().wants_finished_pods())
+    }
+
     pub(crate) fn waiting_in(&self, gang: &GangId) -> Vec<Uid> {
         self.gangs().map(|gangs| gangs.borrow().waiting(gang)).unwrap_or_default()
     }

@@ -171,6 +171,14 @@ impl Run<'_> {
         self.pre_filter_with(|_| true, state, nodes)
     }
 
+    pub(crate) fn pre_filter_without_gang(
+        &self,
+        state: &mut CycleState,
+        nodes: &mut Candidates,
+    ) -> Result<(), Rejected> {
+        self.pre_filter_with(|plugin| plugin.gang_policy.is_none(), state, nodes)
+    }
+
     /// Only the checks on the pod's gang as a whole.
     pub(crate) fn gang_pre_filter(
         &self,
@@ -344,6 +352,14 @@ impl Run<'_> {
                     .map_err(|no| self.profile.failure(Stage::Reserve, index, no))
             },
         )
+    }
+
+    /// The reserve stage of the plugin that keeps queues, which books nothing.
+    pub(crate) fn queue_refusal_at_reserve(&self, node: &Node) -> Option<(usize, String)> {
+        let (index, mut state) = (self.profile.queue_plugin()?, CycleState::default());
+        let plugin = &self.profile.plugins[index];
+        let no = plugin.reserve.as_ref()?(&self.cycle(plugin), state.slots.of(index), node).err()?;
+        Some((index, self.profile.failure(Stage::Reserve, index, no).into_reason().to_string()))
     }
 
     pub(crate) fn unreserve(&self, state: &mut CycleState, node: &Node) {

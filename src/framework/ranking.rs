@@ -170,6 +170,11 @@ impl Ranking {
         Some((winner, Choice { feasible: nodes.len(), tied, leaders }))
     }
 
+    /// How far the node's total is under the top one among `nodes`.
+    pub(crate) fn gap_of(&self, node: NodeId, nodes: &NodeSet) -> i64 {
+        self.winners(nodes).nth(0).map_or(0, |winner| self.total(winner).saturating_sub(self.total(node)))
+    }
+
     pub(crate) fn top(&self, nodes: &NodeSet, count: usize, snapshot: &Snapshot) -> Choice {
         let mut ranked: Vec<NodeId> = nodes.iter().collect();
         ranked.sort_by_cached_key(|node| Reverse(self.total(*node)));

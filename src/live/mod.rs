@@ -3,6 +3,7 @@
 mod core_loop;
 mod dispatch;
 mod pace;
+mod shadow;
 mod supervisor;
 
 use std::backtrace::{Backtrace, BacktraceStatus};
@@ -32,6 +33,7 @@ use crate::server::{Gatekeeper, Handler, Health, Tls, TlsOptions, serve_plain, s
 use core_loop::CoreLoop;
 use dispatch::Dispatcher;
 use pace::Pace;
+pub(crate) use shadow::{ShadowOptions, shadow};
 use supervisor::{Duties, StopSignals, Supervisor};
 
 /// When the core falls this far behind, the watches stop reading.
@@ -113,7 +115,7 @@ async fn serve_and_schedule(mut config: Config, serving: Serving, pace: Arc<Pace
         problems: Arc::clone(&health.list_problems),
         metrics: Arc::clone(&metrics),
     };
-    let with_finished_pods = config.caches.watch_pods.iter().any(|it| it.borrow().wants_finished_pods());
+    let with_finished_pods = config.caches.wants_finished_pods();
     let (mirrors, watches): (Vec<_>, Vec<_>) =
         informer.watches(config.caches.watches(), with_finished_pods).into_iter().unzip();
     let tasks = watches.into_iter().map(|watch| watch.map(|()| anyhow!("a watch failed"))).collect();

@@ -96,7 +96,7 @@ pub(crate) enum QueueingHint {
 }
 
 /// One change, described after it has reached the snapshot.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Change {
     pub(crate) kinds: Changes,
     pub(crate) node: Option<(NodeId, Arc<Node>)>,
@@ -128,6 +128,21 @@ impl Change {
 
     pub(crate) fn to(object: &ObjectRef, kinds: Changes) -> Self {
         Self::of(kinds).about(object)
+    }
+
+    /// The change that would take this one back.
+    pub(crate) fn undone(&self) -> Self {
+        let mut undone = Self { pods: self.pods.iter().rev().cloned().collect(), ..self.clone() };
+        for (one, other) in
+            [(Changes::POD_PLACED, Changes::POD_REMOVED), (Changes::NODE_ADDED, Changes::NODE_REMOVED)]
+        {
+            undone.kinds.set(one, self.kinds.contains(other));
+            undone.kinds.set(other, self.kinds.contains(one));
+        }
+        let has_grown =
+            matches!(&self.pods[..], [old, new] if new.spec.requests.exceeds_any_of(&old.spec.requests));
+        undone.kinds.set(Changes::POD_SHRUNK, has_grown);
+        undone
     }
 
     pub(crate) fn is_about_a_pod_whose_node_is_gone(&self) -> bool {

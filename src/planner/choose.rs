@@ -35,7 +35,7 @@ impl Planner {
         self.rivals(queued, snapshot.node(node).map_or(&[], |node| snapshot.nominations().on(&node.name)))
     }
 
-    pub(super) fn cannot_honour(&self, queued: &QueuedPod) -> Option<String> {
+    pub(crate) fn cannot_honour(&self, queued: &QueuedPod) -> Option<String> {
         self.profiles[queued.profile].cannot_honour(&queued.pod, &self.caches)
     }
 

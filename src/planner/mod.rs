@@ -14,6 +14,7 @@ mod other_schedulers;
 mod place;
 mod plan;
 mod queues;
+mod review;
 mod room;
 mod topology;
 mod txn;
@@ -36,6 +37,7 @@ use other_schedulers::OtherSchedulers;
 #[cfg(test)]
 pub(crate) use other_schedulers::YIELDING;
 pub(crate) use plan::{Plan, Unschedulable};
+pub(crate) use review::{Objection, Rating};
 pub(crate) use txn::Reservation;
 use txn::{Txn, Undo};
 pub(crate) use unit::{QueuedPod, Unit};

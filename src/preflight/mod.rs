@@ -1,22 +1,24 @@
 //! `berth check-config --cluster`: what would keep a configuration from working in a cluster. It stores nothing.
 
+mod groups;
 mod rights;
+mod rivals;
 
 use std::collections::BTreeSet;
 use std::fmt;
 use std::ops::RangeInclusive;
-use std::time::Duration;
 
 use anyhow::Result;
 use serde_json::Value;
 
-use crate::api::{Connection, is_berth};
+use crate::api::Connection;
 use crate::config::Config;
-use crate::model::{ApiKind, Kind, Moment, Object, Scope, wire};
+use crate::framework::Registry;
+use crate::model::{ApiKind, Kind, Object, Scope, wire};
 
 /// The minor versions of Kubernetes 1 from the oldest to the newest that the tests have been run on.
 const TESTED: RangeInclusive<u32> = 31..=34;
-const MOST_PODS_NAMED: usize = 10;
+const MOST_NAMED: usize = 10;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Severity {
@@ -44,20 +46,28 @@ fn or_else_fine(findings: Vec<Finding>, fine: impl Into<String>) -> Vec<Finding>
 
 /// The rights checked are those of `user`, or with none the connection's own.
 pub(crate) async fn check(
-    config: &Config,
+    config: Config,
+    registry: &Registry,
     connection: &Connection,
     user: Option<&str>,
 ) -> Result<Vec<Finding>> {
     let mut findings = vec![version(&connection.get("/version").await?)];
-    let unchecked =
-        |what: &str, error| vec![Finding(Severity::Note, format!("{what} were not checked: {error}"))];
-    findings.extend(
-        rights::check(config, connection, user).await.unwrap_or_else(|error| unchecked("rights", error)),
+    let mut add = |what: &str, found: Result<Vec<Finding>>| {
+        let unchecked = |error| vec![Finding(Severity::Note, format!("{what} were not checked: {error}"))];
+        findings.extend(found.unwrap_or_else(unchecked));
+    };
+    let leases = connection.leases().await;
+    let is_before_the_switch =
+        rivals::is_before_the_switch(&config, registry, connection, leases.as_deref().unwrap_or_default())
+            .await;
+    add("rights", rights::check(&config, connection, user, is_before_the_switch).await);
+    add("CRDs", kinds(&config, connection).await);
+    add(
+        "rivals",
+        leases.map(|leases| rivals::check(&config, &leases, is_before_the_switch)).map_err(Into::into),
     );
-    findings.extend(kinds(config, connection).await.unwrap_or_else(|error| unchecked("CRDs", error)));
-    findings
-        .extend(check_rivals(config, connection).await.unwrap_or_else(|error| unchecked("rivals", error)));
-    findings.extend(pods(config, connection).await.unwrap_or_else(|error| unchecked("pods", error)));
+    add("pods", pods(&config, connection).await);
+    add("groups and queues", groups::check(config, connection).await);
     Ok(findings)
 }
 
@@ -113,7 +123,7 @@ async fn pods(config: &Config, connection: &Connection) -> Result<Vec<Finding>> 
         let Some(Object::Pod(pod)) = wire::decode(Kind::Pod, json).object else { return };
         let profile = config.profiles.iter().find(|profile| profile.name == pod.spec.scheduler_name);
         match profile.filter(|_| !pod.is_finished()).and_then(|it| it.cannot_honour(&pod, &config.caches)) {
-            Some(_) if findings.len() == MOST_PODS_NAMED => unnamed += 1,
+            Some(_) if findings.len() == MOST_NAMED => unnamed += 1,
             Some(why) => findings.push(Finding(
                 Severity::Problem,
                 format!("pod {pod} and its like would stay Pending: {why}"),
@@ -127,62 +137,6 @@ async fn pods(config: &Config, connection: &Connection) -> Result<Vec<Finding>> 
             .then(|| Finding(Severity::Problem, format!("{unnamed} more pods need what berth lacks"))),
     );
     Ok(or_else_fine(findings, "no pod that names a profile needs what berth lacks"))
-}
-
-static LEASES: ApiKind = ApiKind::namespaced("coordination.k8s.io", "v1", "Lease", "leases");
-
-fn is_live(spec: &Value, now: Moment) -> bool {
-    let duration =
-        Duration::from_secs(spec["leaseDurationSeconds"].as_u64().unwrap_or(0).min(u32::MAX.into()));
-    let renewed = spec["renewTime"].as_str().and_then(Moment::parse);
-    spec["holderIdentity"].as_str().is_some_and(|holder| !holder.is_empty())
-        && renewed.is_some_and(|at| now < at + duration)
-}
-
-fn clash(config: &Config, name: &str) -> Option<(Severity, String)> {
-    let served = if name == "kube-scheduler" { "default-scheduler" } else { name };
-    if config.profiles.iter().any(|profile| profile.name.as_str() == served) {
-        return Some((
-            Severity::Problem,
-            format!("another scheduler serves the name {served}; stop it, or share its Lease"),
-        ));
-    }
-    if name == "kube-scheduler" {
-        return Some((
-            Severity::Note,
-            "kube-scheduler runs too; berth leaves it the room that its pending pods may take".to_owned(),
-        ));
-    }
-    let (plugin, rival) = config.enabled().find_map(|plugin| {
-        plugin
-            .prerequisites
-            .rivals
-            .iter()
-            .find(|(lease, _)| *lease == name)
-            .map(|(_, rival)| (plugin.name, rival))
-    })?;
-    Some((Severity::Problem, format!("{rival} writes the same objects as {plugin}; stop it first")))
-}
-
-async fn check_rivals(config: &Config, connection: &Connection) -> Result<Vec<Finding>> {
-    let (mut findings, now) = (Vec::new(), Moment::now());
-    let look_at = |json: &str| {
-        let lease: Value = serde_json::from_str(json).unwrap_or_default();
-        let [namespace, name] =
-            ["namespace", "name"].map(|field| lease["metadata"][field].as_str().unwrap_or_default());
-        let is_own =
-            config.election.as_ref().is_some_and(|own| own.namespace == namespace && own.name == name);
-        let holder = lease["spec"]["holderIdentity"].as_str().unwrap_or_default();
-        let usurped =
-            || (Severity::Problem, format!("{holder} holds it, so berth schedules nothing until that stops"));
-        let clash = if is_own { (!is_berth(holder)).then(usurped) } else { clash(config, name) };
-        if let Some((severity, text)) = clash.filter(|_| is_live(&lease["spec"], now)) {
-            findings.push(Finding(severity, format!("the Lease {namespace}/{name} is live: {text}")));
-        }
-    };
-    let scope = Scope { fields: Some("metadata.namespace!=kube-node-lease".to_owned()), ..Scope::default() };
-    connection.list(&LEASES, &scope, look_at).await?;
-    Ok(or_else_fine(findings, "no rival controller holds a Lease"))
 }
 
 #[cfg(test)]

@@ -17,6 +17,8 @@ const REVIEWS_AT_ONCE: usize = 8;
 
 const BASE: (&str, &str) = ("manifests/base/rbac.yaml", include_str!("../../manifests/base/rbac.yaml"));
 
+const FOR_KUBE_SCHEDULERS_LEASE: &str = "manifests/overlays/replace-kube-scheduler/rbac.yaml";
+
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
 struct Target {
     file: &'static str,
@@ -32,7 +34,13 @@ impl Target {
     fn needed_by(self, config: &Config) -> Option<Self> {
         if (self.resource.as_str(), self.name.as_str()) == ("leases", "berth") {
             let election = config.election.as_ref()?;
-            return Some(Self { namespace: election.namespace.clone(), name: election.name.clone(), ..self });
+            let file = if election.name == "kube-scheduler" { FOR_KUBE_SCHEDULERS_LEASE } else { self.file };
+            return Some(Self {
+                file,
+                namespace: election.namespace.clone(),
+                name: election.name.clone(),
+                ..self
+            });
         }
         if self.name.is_empty() || self.file == BASE.0 || !self.is_watched {
             return Some(self);
@@ -108,6 +116,7 @@ pub(super) async fn check(
     config: &Config,
     connection: &Connection,
     user: Option<&str>,
+    is_before_the_switch: bool,
 ) -> Result<Vec<Finding>> {
     let needed = needed(config)?;
     let answers = stream::iter(&needed).map(|(target, verb)| is_allowed(connection, user, target, verb));
@@ -124,7 +133,15 @@ pub(super) async fn check(
             };
             let what =
                 format!("{resource}{}{}{}", part(".", group), part(" named ", name), part(" in ", namespace));
-            Finding(Severity::Problem, format!("{who} may not {} {what}; see {file}", verbs.join(", ")))
+            let lack = format!("{who} may not {} {what}", verbs.join(", "));
+            if is_before_the_switch && *file == FOR_KUBE_SCHEDULERS_LEASE {
+                Finding(
+                    Severity::Note,
+                    format!("{lack} yet; the switch grants that, with {file} or the chart's standInFor"),
+                )
+            } else {
+                Finding(Severity::Problem, format!("{lack}; see {file}"))
+            }
         });
     Ok(or_else_fine(findings.collect(), format!("{who} has all {} rights", needed.len())))
 }

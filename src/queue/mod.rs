@@ -122,7 +122,7 @@ impl Queue {
         self.entries.get(self.sequences.get(uid)?)
     }
 
-    pub(crate) fn entries(&self) -> impl Iterator<Item = &Entry> {
+    pub(crate) fn entries(&self) -> impl ExactSizeIterator<Item = &Entry> {
         self.entries.values()
     }
 

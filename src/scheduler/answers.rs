@@ -2,6 +2,7 @@
 //! figures and names, which other threads then format.
 
 use std::collections::VecDeque;
+use std::sync::Arc;
 
 use compact_str::CompactString;
 
@@ -58,13 +59,14 @@ impl Scheduler {
         Some(Explanation { namespace: inquiry.namespace.clone(), name: inquiry.name.clone(), ..answer })
     }
 
-    fn explain_pending(&mut self, queued: &QueuedPod, inquiry: &Inquiry) -> Explanation {
+    /// The pod, with those that it would be placed with.
+    pub(crate) fn unit_for(&self, queued: &QueuedPod) -> Unit {
         let gang = self
             .planner
             .caches
             .gang_of(&queued.pod)
             .filter(|gang| gang.has_topology || !gang.missing.is_met());
-        let unit = match gang.zip(self.planner.profiles[queued.profile].gang_policy()) {
+        match gang.zip(self.planner.profiles[queued.profile].gang_policy()) {
             Some((gang, (_, policy))) => {
                 let waiting = self.planner.caches.waiting_in(&gang.id);
                 self.planner.unit_of(
@@ -74,7 +76,11 @@ impl Scheduler {
                 )
             }
             None => Unit::alone(queued.clone()),
-        };
+        }
+    }
+
+    fn explain_pending(&mut self, queued: &QueuedPod, inquiry: &Inquiry) -> Explanation {
+        let unit = self.unit_for(queued);
         let mut answer = self.planner.explain(queued, &unit, inquiry);
         answer.last_message = self.last_message(&queued.pod).cloned();
         let snapshot = self.planner.snapshot();
@@ -152,6 +158,21 @@ impl Scheduler {
 
     pub(crate) fn planner(&self) -> &Planner {
         &self.planner
+    }
+
+    pub(crate) fn planner_mut(&mut self) -> &mut Planner {
+        &mut self.planner
+    }
+
+    /// By name.
+    pub(crate) fn pending_pods(&self) -> Vec<Arc<Pod>> {
+        let mut all: Vec<_> = self.queue.entries().map(|entry| Arc::clone(&entry.pod)).collect();
+        all.sort_by(|left, right| (left.namespace(), left.name()).cmp(&(right.namespace(), right.name())));
+        all
+    }
+
+    pub(crate) fn pending_count(&self) -> usize {
+        self.queue.entries().len()
     }
 
     /// What keeps the pod out of the queue, if the plugin that does can say.

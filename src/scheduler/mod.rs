@@ -93,6 +93,8 @@ pub(crate) struct Scheduler {
     binds_outstanding: usize,
     /// Set until this process first leads. Meanwhile the decisions are another's.
     pub is_standby: bool,
+    /// For a shadow: a pod that names no profile goes to the first.
+    pub takes_every_pod: bool,
 }
 
 impl Scheduler {
@@ -117,6 +119,7 @@ impl Scheduler {
             commands,
             binds_outstanding,
             is_standby,
+            takes_every_pod: false,
         }
     }
 

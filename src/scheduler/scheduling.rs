@@ -24,7 +24,7 @@ pub(super) fn waits_alone(planner: &Planner, pod: &Pod) -> bool {
 }
 
 impl Scheduler {
-    pub(super) fn queued(&self, uid: &Uid) -> Option<QueuedPod> {
+    pub(crate) fn queued(&self, uid: &Uid) -> Option<QueuedPod> {
         let (entry, nomination) = (self.queue.get(uid)?, self.planner.snapshot().nominations().get(uid));
         let since = entry.pod.created.unwrap_or(entry.first_queued);
         Some(QueuedPod {

@@ -176,6 +176,7 @@ impl Scheduler {
 
     fn pod_applied(&mut self, pod: Arc<Pod>) {
         let profile = self.planner.profiles.iter().position(|it| it.name == pod.spec.scheduler_name);
+        let profile = profile.or(self.takes_every_pod.then_some(0));
         self.review_gang_of(&pod.uid);
         self.with_effects(|planner, out| {
             planner

@@ -46,6 +46,26 @@ pub(crate) fn on_the_leader(routes: Router, fence: Arc<Fence>) -> Router {
     if routes.has_routes() { routes.route_layer(from_fn_with_state(fence, gate)) } else { routes }
 }
 
+fn probes(health: &Arc<Health>) -> Router {
+    let probe = |check: fn(&Health) -> Result<(), String>| {
+        let health = Arc::clone(health);
+        get(async move || check(&health).map(|()| "ok").map_err(|why| (StatusCode::SERVICE_UNAVAILABLE, why)))
+    };
+    Router::new()
+        .route("/healthz", probe(Health::live))
+        .route("/livez", probe(Health::live))
+        .route("/readyz", probe(Health::ready))
+}
+
+pub(crate) fn shadow_routes(health: &Arc<Health>, metrics: prometheus::Registry) -> Router {
+    let scrape = async move || {
+        let text = prometheus::TextEncoder::new().encode_to_string(&metrics.gather());
+        text.map(|text| ([(CONTENT_TYPE, prometheus::TEXT_FORMAT)], text))
+            .map_err(|error| (StatusCode::INTERNAL_SERVER_ERROR, error.to_string()))
+    };
+    probes(health).route("/metrics", get(scrape))
+}
+
 pub(crate) fn routes(
     health: Arc<Health>,
     metrics: Arc<Metrics>,
@@ -53,10 +73,6 @@ pub(crate) fn routes(
     handler: Handler,
     config: Value,
 ) -> Router {
-    let probe = |check: fn(&Health) -> Result<(), String>| {
-        let health = Arc::clone(&health);
-        get(async move || check(&health).map(|()| "ok").map_err(|why| (StatusCode::SERVICE_UNAVAILABLE, why)))
-    };
     let scrape = get(async move || {
         let samples =
             tokio::time::timeout(LONGEST_WAIT_FOR_SAMPLES, handle.samples()).await.unwrap_or_default();
@@ -68,10 +84,7 @@ pub(crate) fn routes(
         }
     });
     let config = Json(json!({"componentconfig": config}));
-    Router::new()
-        .route("/healthz", probe(Health::live))
-        .route("/livez", probe(Health::live))
-        .route("/readyz", probe(Health::ready))
+    probes(&health)
         .route("/metrics", scrape)
         .route("/configz", get(async move || config))
         .merge(handler.routes())

@@ -13,13 +13,14 @@ use super::inventory::{NODE, POD, WORKLOADS, core};
 use super::item::{Item, Key};
 use super::report::{MoreReplicas, Report, Tally};
 use super::{Inventory, Simulation};
-use crate::answers::{Explanation, Overview};
+use crate::answers::Explanation;
 use crate::config::Config;
 use crate::document::FieldError;
 use crate::document::json::{at, text};
 use crate::framework::WatchObjects;
 use crate::model::{Clock, CustomEvent, CustomObject, GangId, Object, Pod, Symbol, WatchEvent, wire};
 use crate::planner::Inquiry;
+use crate::scheduler::Scheduler;
 
 /// Everything is known from the start, so no pod need wait for an object that may be on its way.
 const HEAD_START: Duration = Duration::from_secs(5);
@@ -143,8 +144,8 @@ impl Inventory {
     }
 
     /// The same, but that pods keep to the scheduler that they name.
-    pub(crate) fn overview(mut self, config: Config) -> anyhow::Result<Overview> {
-        Ok(self.load(config, 0, |_, _, _| true)?.scheduler.overview())
+    pub(crate) fn into_core(mut self, config: Config) -> anyhow::Result<Scheduler> {
+        Ok(self.load(config, 0, |_, _, _| true)?.scheduler)
     }
 
     pub(super) fn warnings_for(&mut self, config: &Config) -> BTreeSet<String> {

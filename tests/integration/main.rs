@@ -2,10 +2,12 @@
 
 mod answers;
 mod assets;
+mod chart;
 mod command_line;
 mod connection;
 mod devices;
 mod differential;
+mod docs;
 mod drain;
 mod election;
 mod examples;
@@ -21,6 +23,7 @@ mod preflight;
 mod queues;
 mod scheduling;
 mod serving;
+mod shadow;
 mod sharing;
 mod static_pod;
 pub mod support;

@@ -5,8 +5,9 @@ use serde_json::{Value, json};
 use crate::support::cluster::{ACCOUNT, live_lease, project_file};
 use crate::support::command::berth;
 use crate::support::control_plane::ControlPlane;
-use crate::support::objects::{PODS, With, object_path, pod};
+use crate::support::objects::{PODS, With, loose_crd, object_path, pod};
 use crate::support::proxy::{Faults, Proxy};
+use crate::support::scheduler::{Scheduler, electing};
 
 #[tokio::test]
 async fn it_names_missing_rights_and_crds_rivals_and_unsupported_pods_and_stores_nothing() {
@@ -71,4 +72,91 @@ async fn it_names_missing_rights_and_crds_rivals_and_unsupported_pods_and_stores
         "{:?}",
         proxy.writes()
     );
+}
+
+#[tokio::test]
+async fn before_replacing_kube_scheduler_a_base_install_passes_and_afterwards_kube_scheduler_is_a_problem() {
+    let plane = ControlPlane::start().await;
+    plane.install_berth().await;
+    let _berth = Scheduler::berth(&plane, electing(15), &[]).await;
+    plane.api.create_all([live_lease("kube-scheduler")]).await;
+    let (config, kubeconfig) =
+        (project_file("manifests/overlays/replace-kube-scheduler/config.yaml"), plane.kubeconfig());
+    let check = async |context: &str| {
+        let flags = [
+            "--cluster",
+            "--as",
+            ACCOUNT,
+            "--kubeconfig",
+            kubeconfig.to_str().unwrap(),
+            "--context",
+            context,
+        ];
+        berth(&[&["check-config", &config], &flags[..]].concat()).await
+    };
+    let context = plane.kubectl(&["config", "current-context"]).await;
+    let (code, printed, _) = check(context.trim()).await;
+    assert_eq!(code, Some(0), "{printed}");
+    for line in [
+        "named kube-scheduler in kube-system yet; the switch grants that, with manifests/overlays/replace-kube-scheduler/rbac.yaml",
+        "note     the Lease kube-system/berth is live: berth itself holds it",
+        "note     the Lease kube-system/kube-scheduler is live: rival holds it",
+    ] {
+        assert!(printed.contains(line), "{line}\n{printed}");
+    }
+    let (code, _, complaint) = check("absent").await;
+    assert!(code == Some(1) && complaint.contains("absent"), "{complaint}");
+
+    plane.install_overlay("replace-kube-scheduler").await;
+    let (code, printed, _) = check(context.trim()).await;
+    assert!(
+        code == Some(1) && printed.contains("problem  the Lease kube-system/kube-scheduler"),
+        "{printed}"
+    );
+}
+
+#[tokio::test]
+async fn it_names_the_groups_and_queues_that_berth_would_refuse() {
+    let plane = ControlPlane::start().await;
+    plane.api.create_all([loose_crd("scheduling.volcano.sh/v1beta1", "PodGroup", "Namespaced")]).await;
+    plane.install_crds().await;
+    let of_volcano = |kind: &str, metadata: Value, spec: Value| json!({"apiVersion": "scheduling.volcano.sh/v1beta1", "kind": kind, "metadata": metadata, "spec": spec});
+    let group = |name: &str| {
+        of_volcano(
+            "PodGroup",
+            json!({"name": name, "namespace": "default"}),
+            json!({"minMember": 1, "queue": "team"}),
+        )
+    };
+    let member = |group: &str| {
+        pod(group, "1", "1Gi")
+            .with(json!({"metadata": {"annotations": {"scheduling.k8s.io/group-name": group}}}))
+    };
+    let rootless = of_volcano("Queue", json!({"name": "team"}), json!({"parent": "absent"}));
+    plane
+        .api
+        .create_all([group("ours"), member("ours"), group("unclaimed"), member("orphan"), rootless])
+        .await;
+    let kubeconfig = plane.kubeconfig();
+    let check = async |config: &str| {
+        berth(&[
+            "check-config",
+            "--cluster",
+            "--kubeconfig",
+            kubeconfig.to_str().unwrap(),
+            &project_file(config),
+        ])
+        .await
+    };
+    let (code, printed, _) = check("config/berth.yaml").await;
+    assert_eq!(code, Some(1));
+    for line in [
+        "problem  berth would refuse a group: PodGroup default/ours uses the queue \"team\"",
+        "problem  berth would refuse a group: PodGroup not found: default/orphan",
+        "note     berth would refuse a group whose pods do not name it yet: PodGroup default/unclaimed",
+    ] {
+        assert!(printed.contains(line), "{line}\n{printed}");
+    }
+    let (_, printed, _) = check("manifests/overlays/volcano/config.yaml").await;
+    assert!(printed.contains("problem  Queue team") && !printed.contains("uses the queue"), "{printed}");
 }

@@ -13,8 +13,9 @@ use super::rules::PodGroup;
 use super::{levels, pod_sets, status};
 use crate::{
     ApiKind, Change, Changes, CustomObject, DisruptionMode, Effects, Family, FieldError, FollowSnapshot,
-    Gang, GangId, GangOutcome, GangSummary, Gangs, Hooks, IoError, Moment, ObjectRef, Outcome, PluginCache,
-    Pod, PodSet, Reason, Report, Samples, Setup, Snapshot, Symbol, Task, Tick, Uid, WatchObjects, WatchPods,
+    Gang, GangDefect, GangId, GangOutcome, GangSummary, Gangs, Hooks, IoError, Moment, ObjectRef, Outcome,
+    PluginCache, Pod, PodSet, Reason, Report, Samples, Setup, Snapshot, Symbol, Task, Tick, Uid,
+    WatchObjects, WatchPods,
 };
 
 static PRIORITY_CLASSES: ApiKind =
@@ -163,6 +164,24 @@ impl Gangs for Groups {
             is_held: group.history.is_held,
             rests_until: group.history.rests_until,
         })
+    }
+
+    fn defect(&self, pod: &Pod) -> Option<String> {
+        let id = group_named_by(pod)?;
+        self.usable_rules(&id, self.groups.get(&id)?).err()
+    }
+
+    fn defects(&self) -> Vec<GangDefect> {
+        let defect = |(id, group): (&GangId, &Group)| {
+            // A Volcano group has no pods until it is admitted.
+            let awaits_admission = group.members.is_empty() && group.flavour == Flavour::Volcano;
+            let is_ours =
+                group.census[Are::Ours] > 0 || (awaits_admission && self.manages_volcano == Some(true));
+            let has_finished = !group.members.is_empty() && group.census[Are::Unfinished] == 0;
+            let message = self.usable_rules(id, group).err().filter(|_| !has_finished)?;
+            Some(GangDefect { message, is_ours })
+        };
+        self.groups.iter().filter_map(defect).collect()
     }
 
     fn waiting(&self, gang: &GangId) -> Vec<Uid> {

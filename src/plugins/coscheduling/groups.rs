@@ -113,6 +113,15 @@ impl Groups {
         }
     }
 
+    /// The error says why the group cannot be scheduled at all.
+    pub(super) fn usable_rules<'a>(&self, id: &GangId, group: &'a Group) -> Result<&'a Rules, String> {
+        if let Some(why) = self.listing_problem(group) {
+            return Err(format!("{id} cannot be read, nor can any of {}: {why}", id.kind.resource()));
+        }
+        self.flaw(id, group).map_or(Ok(()), Err)?;
+        group.rules().ok_or_else(|| format!("PodGroup not found: {}/{}", id.namespace, id.name))
+    }
+
     /// The group's own, where it has one.
     pub(super) fn priority(&self, group: &Group) -> Option<i32> {
         let rules = group.rules()?;
@@ -130,6 +139,7 @@ impl Groups {
         group.state().into_iter().for_each(|state| self.in_state[state] += 1);
         if group.object.is_none() && group.members.is_empty() {
             self.groups.remove(id);
+            self.work_queue.forget(id);
         }
         Some(result)
     }
@@ -159,7 +169,10 @@ impl Groups {
                 recount_in = Some(Duration::from_secs(1 + group.waiting.len() as u64 / RECOUNTS_PER_SECOND));
             }
         });
-        recount_in.into_iter().for_each(|delay| self.work_queue.plan(id, Work::Recount, out.now + delay));
+        recount_in
+            .into_iter()
+            .filter(|_| self.groups.contains_key(id))
+            .for_each(|delay| self.work_queue.plan(id, Work::Recount, out.now + delay));
         self.touch(id, out.now);
     }
 
@@ -259,6 +272,15 @@ impl WorkQueue {
             self.by_time.insert((at, id.clone(), work));
             at
         });
+    }
+
+    /// A standby does none of the work, so it would keep that of every group that has ever been.
+    fn forget(&mut self, id: &GangId) {
+        for work in [Work::Recount, Work::EndBackoff, Work::WriteStatus] {
+            if let Some(due) = self.due.remove(&(id.clone(), work)) {
+                self.by_time.remove(&(due, id.clone(), work));
+            }
+        }
     }
 
     pub(super) fn next_timer(&self) -> Option<Moment> {

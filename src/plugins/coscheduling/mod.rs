@@ -167,18 +167,12 @@ impl PreFilter for Coscheduling {
             cycle.skip();
             return Ok(());
         };
-        if let Some(why) = groups.listing_problem(group) {
-            return Err(refuse(format!("{id} cannot be read, nor can any of {}: {why}", id.kind.resource())));
-        }
-        if let Some(flaw) = groups.flaw(id, group) {
-            if group.rules().is_none() {
-                cycle.warn("InvalidPodGroup", flaw.clone());
+        let rules = groups.usable_rules(id, group).map_err(|defect| {
+            if matches!(group.terms, Some(Err(_))) {
+                cycle.warn("InvalidPodGroup", defect.clone());
             }
-            return Err(refuse(flaw));
-        }
-        let rules = group
-            .rules()
-            .ok_or_else(|| refuse(format!("PodGroup not found: {}/{}", id.namespace, id.name)))?;
+            refuse(defect)
+        })?;
         if cycle.now < group.history.backoff_until && !group.has_quorum() {
             let (id, until) = (id.clone(), group.history.backoff_until);
             groups.work_queue.plan(&id, Work::EndBackoff, until);

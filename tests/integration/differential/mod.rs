@@ -13,6 +13,7 @@ mod extenders;
 mod generate;
 mod offer;
 mod preemption;
+mod shadow;
 mod volumes;
 
 use std::env::{self, VarError};

@@ -134,6 +134,18 @@ impl ControlPlane {
         if path.exists() { path } else { self.install_berth().await }
     }
 
+    /// A program that finds this cluster and no other, with berth and kubectl on its `PATH`.
+    pub fn program(&self, name: &str) -> tokio::process::Command {
+        let own = [env!("CARGO_BIN_EXE_berth").into(), self.binary("kubectl")]
+            .map(|it: PathBuf| it.parent().unwrap().to_owned());
+        let inherited = std::env::var_os("PATH").unwrap();
+        let path = std::env::join_paths(own.into_iter().chain(std::env::split_paths(&inherited))).unwrap();
+        let mut command = tokio::process::Command::new(name);
+        command.env_clear().env("PATH", path).env("KUBECONFIG", self.kubeconfig()).env("HOME", self.dir());
+        command.current_dir(project_file("")).kill_on_drop(true);
+        command
+    }
+
     /// Applies a folder of `manifests/overlays`, and returns the file that its pods would be given.
     pub async fn install_overlay(&self, name: &str) -> PathBuf {
         let overlay = project_file(&format!("manifests/overlays/{name}"));
@@ -149,10 +161,17 @@ impl ControlPlane {
     }
 
     async fn write_berth_kubeconfig(&self) -> PathBuf {
-        let token = self.kubectl(&["create", "token", "berth", "--namespace", "berth-system"]).await;
+        let path = self.dir().join(BERTH_KUBECONFIG);
+        fs::rename(self.kubeconfig_of("berth-system", "berth").await, &path).unwrap();
+        path
+    }
+
+    /// A ServiceAccount's kubeconfig.
+    pub async fn kubeconfig_of(&self, namespace: &str, account: &str) -> PathBuf {
+        let token = self.kubectl(&["create", "token", account, "--namespace", namespace]).await;
         let mut kubeconfig: Value = serde_json::from_slice(&fs::read(self.kubeconfig()).unwrap()).unwrap();
         kubeconfig["users"][0]["user"]["token"] = token.trim().into();
-        let path = self.dir().join(BERTH_KUBECONFIG);
+        let path = self.dir().join(format!("{namespace}-{account}-kubeconfig"));
         fs::write(&path, kubeconfig.to_string()).unwrap();
         path
     }

@@ -12,6 +12,7 @@ pub mod objects;
 pub mod provider;
 pub mod proxy;
 pub mod scheduler;
+pub mod shadow;
 pub mod stand_ins;
 pub mod volumes;
 pub mod wait;
