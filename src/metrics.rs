@@ -5,8 +5,8 @@ use std::collections::btree_map::Entry;
 
 use prometheus::core::Collector;
 use prometheus::{
-    Histogram, HistogramOpts, HistogramVec, IntCounter, IntCounterVec, IntGauge, IntGaugeVec, Opts, Registry,
-    Result, TextEncoder, exponential_buckets,
+    Gauge, Histogram, HistogramOpts, HistogramVec, IntCounter, IntCounterVec, IntGauge, IntGaugeVec, Opts,
+    Registry, Result, TextEncoder, exponential_buckets,
 };
 
 use crate::model::Symbol;
@@ -77,6 +77,7 @@ pub(crate) struct Metrics {
     pub unreadable_objects: IntCounterVec,
     pub write_concurrency: IntGauge,
     pub answer_duration: HistogramVec,
+    pub longest_decision: Gauge,
 }
 
 struct Builder(Registry);
@@ -239,6 +240,10 @@ impl Metrics {
                 (0.00025, 10),
                 "Time for which an explanation or an overview held the scheduling thread.",
             )?,
+            longest_decision: new.add(Gauge::new(
+                "berth_longest_decision_seconds",
+                "The longest time for which one decision has held the scheduling thread.",
+            )?)?,
             registry: new.0,
         })
     }

@@ -1,4 +1,4 @@
-//! What topology rules, evicting gangs and holds cost the core.
+//! What topology rules and holds cost the core.
 
 use std::time::{Duration, Instant};
 
@@ -19,7 +19,7 @@ fn cluster(objects: impl Iterator<Item = Value>) -> Result<Simulation> {
     Ok(simulation)
 }
 
-fn member(index: usize, gang: &str, quorum: usize, millicores: usize) -> Value {
+pub fn member(index: usize, gang: &str, quorum: usize, millicores: usize) -> Value {
     let labels = json!({
         "pod-group.scheduling.sigs.k8s.io/name": gang,
         "pod-group.scheduling.sigs.k8s.io/min-available": quorum.to_string(),
@@ -27,7 +27,7 @@ fn member(index: usize, gang: &str, quorum: usize, millicores: usize) -> Value {
     pod(index, gang, millicores, 128).with(json!({"metadata": {"labels": labels}}))
 }
 
-fn on(index: usize) -> Value {
+pub fn on(index: usize) -> Value {
     json!({"spec": {"nodeName": node_name(index)}})
 }
 
@@ -35,15 +35,19 @@ fn bound(decisions: &[Decision]) -> usize {
     decisions.iter().filter(|decision| decision.node.is_some()).count()
 }
 
+/// Returns how many pods are placed. A gang that has evicted rests before it is tried again.
+pub fn settle_and_rest(simulation: &mut Simulation) -> usize {
+    let at_once = bound(&simulation.settle());
+    simulation.advance(Duration::from_secs(30));
+    at_once + bound(&simulation.settle())
+}
+
 /// The median milliseconds in which `size` pods are placed.
 fn time_to_place(objects: &[Value], size: usize) -> Result<f64> {
     let once = |_| {
         let mut simulation = cluster(objects.iter().cloned())?;
         let start = Instant::now();
-        let mut placed = bound(&simulation.settle());
-        // A gang that has evicted rests before it is tried again.
-        simulation.advance(Duration::from_secs(30));
-        placed += bound(&simulation.settle());
+        let placed = settle_and_rest(&mut simulation);
         ensure!(placed == size, "{placed} of {size} members were placed");
         Ok(start.elapsed().as_secs_f64() * 1e3)
     };
@@ -67,19 +71,16 @@ fn in_racks(nodes: usize, millicores: usize, rule: Option<(&str, &str)>) -> Resu
     time_to_place(&(0..nodes).map(racked).chain([topology]).chain(members).collect::<Vec<_>>(), nodes / 5)
 }
 
-/// The nodes are full of gangs of 16, and a gang needs half of them whole.
-fn evicting(nodes: usize, keeps_apart: bool) -> Result<f64> {
+/// The nodes are full of gangs of 16, and a gang needs `size` of them whole.
+pub fn evicting_pods(nodes: usize, size: usize, keeps_apart: bool) -> impl Iterator<Item = Value> {
     let low = (0..8 * nodes)
         .map(|index| member(index, &format!("low-{}", index / 16), 16, 4_000).with(on(index / 8)));
     let term =
         keeps_apart.then(|| json!({"topologyKey": HOSTNAME, "labelSelector": {"matchLabels": {"app": "g"}}}));
     let apart =
         json!({"podAntiAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": Vec::from_iter(term)}});
-    let high = (0..nodes / 2).map(|index| {
-        member(8 * nodes + index, "g", nodes / 2, 32_000)
-            .with(json!({"spec": {"priority": 100, "affinity": apart}}))
-    });
-    time_to_place(&(0..nodes).map(node).chain(low).chain(high).collect::<Vec<_>>(), nodes / 2)
+    let rules = json!({"spec": {"priority": 100, "affinity": apart}});
+    low.chain((0..size).map(move |index| member(8 * nodes + index, "g", size, 32_000).with(rules.clone())))
 }
 
 /// 220 gangs each wait for 4 of 800 busy nodes, while 120 small pods end. Returns milliseconds and new messages.
@@ -116,10 +117,6 @@ pub fn run(nodes: usize) -> Result<()> {
             let time = in_racks(nodes, millicores, Some(rule))?;
             println!("{millicores}m each, {} {}: {time:.1} ms ({:.2} times)", rule.0, rule.1, time / plain);
         }
-    }
-    for (keeps_apart, title) in [(false, "Evicting gangs"), (true, "The same with anti-affinity")] {
-        let (small, large) = (evicting(200, keeps_apart)?, evicting(2_000, keeps_apart)?);
-        println!("{title}: {small:.0} ms on 200 nodes, {large:.0} ms on 2,000 ({:.1} times)", large / small);
     }
     let (time, messages) = holding()?;
     println!("120 small pods ending beside 220 waiting gangs: {time:.0} ms, {messages} messages");

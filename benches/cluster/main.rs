@@ -12,7 +12,9 @@ mod control_plane;
 #[allow(dead_code, reason = "the tests use the rest")]
 #[path = "../../tests/integration/support/devices.rs"]
 mod devices;
+mod distance;
 mod gangs;
+mod growth;
 mod latency;
 mod measure;
 #[allow(dead_code, reason = "the tests use the rest")]
@@ -63,7 +65,7 @@ struct Options {
     /// Pods that wait when the scheduler starts
     #[arg(long, default_value_t = 10_000)]
     pods: usize,
-    /// Run this workload; may be repeated [default: all, and then `churn`, `gangs` and `scale`]
+    /// Run this workload; may be repeated [default: all, and then `churn`, `gangs`, `growth` and `scale`]
     #[arg(long)]
     workload: Vec<Workload>,
     /// Measure only this; may be repeated [default: all]
@@ -89,8 +91,13 @@ enum Other {
     Dumps,
     /// What idle plugins and hopeless pods add to the core's work
     Churn,
-    /// What topology rules, evicting gangs and holds cost the core
+    /// What topology rules and holds cost the core
     Gangs,
+    /// How awkward inputs' cost grows with ten times their size
+    Growth {
+        /// Run only this one, once, on --nodes nodes
+        case: Option<String>,
+    },
     /// The core on ten times the nodes, with 20 pods for each
     Scale,
     /// Weeks of a GPU trace, against greedy placement and EASY backfill
@@ -115,13 +122,17 @@ async fn main() -> Result<()> {
     }
     let options = Options::parse();
     ensure!(cfg!(target_os = "linux"), "the benchmark reads CPU time and memory from Linux's /proc");
-    workload::check_size(options.nodes, options.pods)?;
+    if !matches!(options.other, Some(Other::Growth { .. })) {
+        workload::check_size(options.nodes, options.pods)?;
+    }
     match &options.other {
         Some(Other::Trace { file, day }) => trace::run(file, day),
         Some(Other::Answers) => answers::time_explanations(options.nodes, options.pods).await,
         Some(Other::Dumps) => answers::time_dumps(options.nodes).await,
         Some(Other::Churn) => churn::run(options.nodes, options.pods),
         Some(Other::Gangs) => gangs::run(options.nodes),
+        Some(Other::Growth { case: None }) => growth::run(),
+        Some(Other::Growth { case: Some(case) }) => growth::measure(case, options.nodes),
         Some(Other::Scale) => scale::run(&chosen(&options.workload), options.nodes, options.pods),
         Some(Other::Soak { pods }) => soak::run(*pods as usize),
         None => compare(&options).await,
@@ -150,7 +161,7 @@ async fn compare(options: &Options) -> Result<()> {
     }
     if options.workload.is_empty() && options.only.is_empty() {
         // Each in a process of its own, whose peak memory is then its own.
-        for other in ["churn", "gangs", "scale"] {
+        for other in ["churn", "gangs", "growth", "scale"] {
             let status = Command::new(std::env::current_exe()?)
                 .args(std::env::args_os().skip(1))
                 .arg(other)

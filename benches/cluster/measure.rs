@@ -10,6 +10,7 @@ use serde_json::{Value, json};
 use tokio::time::{sleep, timeout};
 
 use crate::control_plane::{Api, ControlPlane};
+use crate::distance::Relay;
 use crate::latency::{self, Latency};
 use crate::observe::{self, pods_path};
 use crate::plugins::OBJECTS_PER_CLUSTER;
@@ -28,6 +29,8 @@ const EVENT_SILENCE: Duration = Duration::from_secs(3);
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, ValueEnum)]
 pub enum Subject {
     Berth,
+    /// berth with 50 ms added to each request, on the basic workload
+    Distant,
     /// A client that decides nothing and only posts Bindings
     Ceiling,
     KubeScheduler,
@@ -42,6 +45,7 @@ impl Subject {
     pub fn can_run(self, scenario: &Scenario) -> bool {
         match self {
             Self::Berth => true,
+            Self::Distant => scenario.is_basic,
             Self::Offline => !scenario.is_made_by_berth(),
             Self::KubeScheduler => scenario.plugin.is_none(),
             Self::Ceiling | Self::KubeScoringAll => {
@@ -82,7 +86,10 @@ pub async fn run(
     is_main_round: bool,
 ) -> Result<Measurement> {
     let mut scenario = scenario.clone();
-    if !is_main_round || scenario.plugin.is_some() || subject == Subject::KubeScoringAll {
+    if !is_main_round
+        || scenario.plugin.is_some()
+        || matches!(subject, Subject::KubeScoringAll | Subject::Distant)
+    {
         scenario.latecomers.clear();
     }
     let mut config = scenario.config();
@@ -98,9 +105,16 @@ pub async fn run(
         let cluster = stage.set(&scenario).await?;
         let (program, args): (_, &[&str]) = match subject {
             Subject::Ceiling => return bind_in_turn(&cluster.api, &scenario.nodes, &scenario.pods).await,
-            Subject::Berth => (env!("CARGO_BIN_EXE_berth").into(), &["--listen", "127.0.0.1:0"]),
+            Subject::Berth | Subject::Distant => {
+                (env!("CARGO_BIN_EXE_berth").into(), &["--listen", "127.0.0.1:0"])
+            }
             _ => (cluster.binary("kube-scheduler"), &[]),
         };
+        let relay = if subject == Subject::Distant { Some(Relay::start(cluster).await?) } else { None };
+        let kubeconfig =
+            relay.as_ref().map_or_else(|| cluster.kubeconfig(), |relay| relay.kubeconfig.clone());
+        // No rate limit to speak of.
+        config["clientConnection"] = json!({"kubeconfig": kubeconfig, "qps": 100_000, "burst": 100_000});
         let changing = if scenario.is_realistic { scenario.occupants.as_slice() } else { &[] };
         let restarts = 1 + observe::event_count(&cluster.api).await?;
         tokio::select! {

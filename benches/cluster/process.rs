@@ -6,7 +6,7 @@ use std::process::Stdio;
 use std::time::Duration;
 
 use anyhow::{Context, Error, Result, anyhow, ensure};
-use serde_json::{Value, json};
+use serde_json::Value;
 use tokio::process::{Child, Command};
 
 use crate::control_plane::ControlPlane;
@@ -29,10 +29,7 @@ pub struct Scheduler {
 }
 
 impl Scheduler {
-    /// Starts `program` with `config`, and a client that has no rate limit to speak of.
-    pub fn start(cluster: &ControlPlane, program: &Path, args: &[&str], mut config: Value) -> Result<Self> {
-        config["clientConnection"] =
-            json!({"kubeconfig": cluster.kubeconfig(), "qps": 100_000, "burst": 100_000});
+    pub fn start(cluster: &ControlPlane, program: &Path, args: &[&str], config: Value) -> Result<Self> {
         let config_path = cluster.dir().join("scheduler.json");
         fs::write(&config_path, config.to_string())?;
 

@@ -64,6 +64,7 @@ impl Workload {
             plugin: None,
             is_realistic: false,
             has_claims: false,
+            is_basic: self == Self::Basic,
         };
         match self {
             Self::Basic => plain(basic_pod),
@@ -122,6 +123,7 @@ pub struct Scenario {
     /// Whether the objects above are only outlines, which `in_full` completes.
     pub is_realistic: bool,
     pub has_claims: bool,
+    pub is_basic: bool,
 }
 
 impl Scenario {

@@ -5,7 +5,10 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-const MOST_IN_FLIGHT: f64 = 32.0;
+/// How many requests the API server gets to work on. Those that are merely on their way come on top.
+const MOST_AT_THE_SERVER: f64 = 32.0;
+/// Each has a connection, and a process may usually open 1,024 files.
+const MOST_IN_FLIGHT: f64 = 256.0;
 const FEWEST_IN_FLIGHT: f64 = 2.0;
 
 /// Replies count as slowing once they take this long and several times as long as usual.
@@ -14,6 +17,9 @@ const SLOWING_FACTOR: f64 = 3.0;
 
 /// The replies to one burst say the same thing, so they cut the limit once.
 const BETWEEN_CUTS: Duration = Duration::from_secs(1);
+
+/// After a cut, the limit stays at or under the usual one for this long.
+const CALM: Duration = Duration::from_secs(30);
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) struct RateLimit {
@@ -35,6 +41,10 @@ struct State {
     last_cut: Option<Instant>,
     /// Moving averages of the latency in seconds, over tens of replies and over thousands.
     latency: Option<(f64, f64)>,
+    /// The shortest of late, which is about the time on the network.
+    round_trip: f64,
+    /// Whether writes wait for the limit, so that a higher one would be used.
+    is_saturated: bool,
 }
 
 pub(crate) struct Throttle {
@@ -47,15 +57,21 @@ impl Throttle {
         let state = State {
             tokens: rate.map_or(0.0, |rate| rate.burst),
             refilled_at: Instant::now(),
-            in_flight_limit: MOST_IN_FLIGHT,
+            in_flight_limit: MOST_AT_THE_SERVER,
             last_cut: None,
             latency: None,
+            round_trip: f64::INFINITY,
+            is_saturated: false,
         };
         Self { rate, state: Mutex::new(state) }
     }
 
     fn state(&self) -> MutexGuard<'_, State> {
         self.state.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub(crate) fn set_saturated(&self, is_saturated: bool) {
+        self.state().is_saturated = is_saturated;
     }
 
     pub(crate) fn in_flight_limit(&self) -> usize {
@@ -88,13 +104,28 @@ impl Throttle {
     }
 
     /// Halves the limit when the API server pushes back or slows down, and otherwise lets it creep up.
+    /// It passes the usual one only for as long as the latency stays flat.
     pub(super) fn observe(&self, latency: Duration, pushed_back: bool) {
         let (mut state, now, seconds) = (self.state(), Instant::now(), latency.as_secs_f64());
         let (recent, usual) = state.latency.unwrap_or((seconds, seconds));
         let (recent, usual) = (recent + (seconds - recent) / 16.0, usual + (seconds - usual) / 1024.0);
         state.latency = Some((recent, usual));
+        state.round_trip = if seconds < state.round_trip {
+            seconds
+        } else {
+            state.round_trip + (seconds - state.round_trip) / 4096.0
+        };
         if !pushed_back && (recent < SLOW.as_secs_f64() || recent < SLOWING_FACTOR * usual) {
-            state.in_flight_limit = (state.in_flight_limit + 1.0 / state.in_flight_limit).min(MOST_IN_FLIGHT);
+            let limit = state.in_flight_limit;
+            let at_the_server = limit * (1.0 - state.round_trip / recent.max(f64::MIN_POSITIVE));
+            state.in_flight_limit = match () {
+                () if limit < MOST_AT_THE_SERVER => (limit + 1.0 / limit).min(MOST_AT_THE_SERVER),
+                () if at_the_server > MOST_AT_THE_SERVER => (limit - 0.25).max(MOST_AT_THE_SERVER),
+                () if state.is_saturated && state.last_cut.is_none_or(|last| now - last >= CALM) => {
+                    (limit + 0.5).min(MOST_IN_FLIGHT)
+                }
+                () => limit,
+            };
         } else if state.last_cut.is_none_or(|last| now - last >= BETWEEN_CUTS) {
             state.in_flight_limit = (state.in_flight_limit / 2.0).max(FEWEST_IN_FLIGHT);
             state.last_cut = Some(now);
@@ -132,6 +163,26 @@ mod tests {
         assert_eq!(throttle.in_flight_limit(), 8);
         (0..600).for_each(|_| throttle.observe(QUICK, false));
         assert_eq!(throttle.in_flight_limit(), 32);
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn the_limit_grows_by_what_is_on_the_network_and_only_when_it_is_used() {
+        // A server that answers 1,000 requests a second, and needs 2 ms for one.
+        let limit_at = |network_ms: u64, is_saturated| {
+            let throttle = Throttle::new(None);
+            throttle.observe(Duration::from_millis(network_ms + 2), false);
+            throttle.set_saturated(is_saturated);
+            for _ in 0..1_000 {
+                throttle.observe(
+                    Duration::from_millis((network_ms + 2).max(throttle.in_flight_limit() as u64)),
+                    false,
+                );
+            }
+            throttle.in_flight_limit()
+        };
+        let (near, distant) = (limit_at(0, true), limit_at(50, true));
+        assert!((32..48).contains(&near) && (80..100).contains(&distant), "{near} and {distant}");
+        assert_eq!((limit_at(50, false), limit_at(1_000, true)), (32, 256));
     }
 
     #[tokio::test(start_paused = true)]

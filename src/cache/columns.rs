@@ -1,8 +1,13 @@
 //! Each resource as integer columns indexed by node, and the blocks of 64 nodes in which they are read.
 
+use std::cell::{OnceCell, RefCell};
+
 use foldhash::HashMap;
+use slab::Slab;
 use smallvec::SmallVec;
 
+use super::NodeGroup;
+use super::nodes::Row;
 use crate::model::{CPU, MEMORY, NodeId, PODS, PodSpec, Resources, Symbol};
 
 /// One resource across the cluster. Values lie between 0 and the node's allocatable amount.
@@ -61,42 +66,84 @@ impl Usage {
     }
 }
 
+/// Nodes may each list resources of their own, and a column for each of those would take quadratic room.
+const MOST_RARE_COLUMNS: usize = 64;
+
+#[derive(Debug, Default)]
+struct Offered {
+    nodes: NodeGroup,
+    /// Built when first asked for.
+    column: OnceCell<Box<Column>>,
+}
+
 /// A column for each resource that some node offers.
 #[derive(Debug, Default)]
 pub(super) struct Columns {
-    by_resource: HashMap<Symbol, Column>,
+    by_resource: HashMap<Symbol, Offered>,
     not_offered: Column,
+    /// The resources with a column, of those that few nodes offer.
+    rare: RefCell<Vec<Symbol>>,
     /// By block. Each goes up with any change to its block, in any column.
     pub versions: Vec<u64>,
 }
 
+impl Column {
+    fn set(&mut self, node: NodeId, resource: &Symbol, amount: i64, usage: &Usage) {
+        if node.index() >= self.allocatable.len() {
+            for values in [&mut self.allocatable, &mut self.free, &mut self.scoring_free] {
+                values.resize((node.index() + 1).next_multiple_of(BLOCK), 0);
+            }
+        }
+        let left = |used: i128| i64::try_from(used).map_or(0, |used| (amount - used).max(0));
+        let earlier = std::mem::replace(&mut self.allocatable[node.index()], amount);
+        self.nodes_offering = self.nodes_offering + usize::from(amount > 0) - usize::from(earlier > 0);
+        self.free[node.index()] = left(usage.requested(resource));
+        self.scoring_free[node.index()] = left(usage.scoring(resource));
+    }
+}
+
 impl Columns {
-    pub(super) fn get(&self, resource: &Symbol) -> &Column {
-        self.by_resource.get(resource).unwrap_or(&self.not_offered)
+    pub(super) fn get(&self, resource: &Symbol, rows: &Slab<Row>) -> &Column {
+        let Some(Offered { nodes, column }) = self.by_resource.get(resource) else {
+            return &self.not_offered;
+        };
+        column.get_or_init(|| {
+            let mut column = Box::<Column>::default();
+            nodes.for_each(|id| {
+                let Row { node, usage, .. } = &rows[id.index()];
+                column.set(id, resource, node.as_ref().map_or(0, |it| it.allocatable.get(resource)), usage);
+            });
+            self.rare.borrow_mut().extend(matches!(nodes, NodeGroup::Few(_)).then(|| resource.clone()));
+            column
+        })
+    }
+
+    pub(super) fn trim(&mut self) {
+        if self.rare.get_mut().len() > MOST_RARE_COLUMNS {
+            for resource in self.rare.take() {
+                self.by_resource.entry(resource).and_modify(|offered| drop(offered.column.take()));
+            }
+        }
     }
 
     pub(super) fn add_node(&mut self, node: NodeId, allocatable: &Resources, usage: &Usage) {
-        for (name, amount) in allocatable.iter() {
-            let column = self.by_resource.entry(name.clone()).or_default();
-            let width = column.allocatable.len().max((node.index() + 1).next_multiple_of(BLOCK));
-            for values in [&mut column.allocatable, &mut column.free, &mut column.scoring_free] {
-                values.resize(width, 0);
-            }
-            column.allocatable[node.index()] = amount;
-            column.nodes_offering += 1;
-        }
+        allocatable
+            .iter()
+            .for_each(|(name, _)| self.by_resource.entry(name.clone()).or_default().nodes.insert(node));
         self.refresh(node, allocatable, usage);
+        self.trim();
     }
 
     pub(super) fn remove_node(&mut self, node: NodeId, allocatable: &Resources) {
         self.touch(node);
         for (name, _) in allocatable.iter() {
-            let Some(column) = self.by_resource.get_mut(name) else { continue };
-            for values in [&mut column.allocatable, &mut column.free, &mut column.scoring_free] {
-                values[node.index()] = 0;
-            }
-            column.nodes_offering -= 1;
-            if column.nodes_offering == 0 {
+            let Some(offered) = self.by_resource.get_mut(name) else { continue };
+            offered
+                .column
+                .get_mut()
+                .into_iter()
+                .for_each(|column| column.set(node, name, 0, &Usage::default()));
+            if offered.nodes.remove(node) {
                 self.by_resource.remove(name);
             }
         }
@@ -111,10 +158,9 @@ impl Columns {
     pub(super) fn refresh(&mut self, node: NodeId, allocatable: &Resources, usage: &Usage) {
         self.touch(node);
         for (name, amount) in allocatable.iter() {
-            let Some(column) = self.by_resource.get_mut(name) else { continue };
-            let left = |used: i128| i64::try_from(used).map_or(0, |used| (amount - used).max(0));
-            column.free[node.index()] = left(usage.requested(name));
-            column.scoring_free[node.index()] = left(usage.scoring(name));
+            if let Some(column) = self.by_resource.get_mut(name).and_then(|it| it.column.get_mut()) {
+                column.set(node, name, amount, usage);
+            }
         }
     }
 

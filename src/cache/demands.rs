@@ -3,16 +3,15 @@
 use foldhash::HashMap;
 
 use super::pods::Placed;
-use super::selector_index::SelectorIndex;
+use super::terms::Terms;
 use super::{NodeCounts, NodeSet};
-use crate::model::{AffinityTerm, HostPort, Labels, Pod, Shared, Symbol};
+use crate::model::{HostPort, Symbol};
 
 #[derive(Debug, Default)]
 pub(super) struct Demands {
     /// By protocol and port, then by address.
     pub ports: HashMap<(Symbol, i32), HashMap<Option<Symbol>, NodeCounts>>,
-    pub terms: HashMap<Shared<AffinityTerm>, NodeCounts>,
-    pub term_index: SelectorIndex<Shared<AffinityTerm>>,
+    pub terms: Terms,
 }
 
 impl Demands {
@@ -30,17 +29,7 @@ impl Demands {
                 self.ports.remove(&key);
             }
         }
-        for term in &pod.spec.affinity_terms {
-            let carriers = self.terms.entry(term.clone()).or_insert_with(|| {
-                self.term_index.insert(&term.pods.selector, term.clone());
-                NodeCounts::default()
-            });
-            carriers.add(*node, sign);
-            if carriers.is_empty() {
-                self.terms.remove(term);
-                self.term_index.remove(&term.pods.selector, |other| other == term);
-            }
-        }
+        pod.spec.affinity_terms.iter().for_each(|term| self.terms.count(term, *node, sign));
     }
 
     pub(super) fn nodes_using(&self, port: &HostPort) -> impl Iterator<Item = NodeSet> {
@@ -48,15 +37,5 @@ impl Demands {
         addresses
             .filter(|(address, _)| address.is_none() || port.address.is_none() || **address == port.address)
             .map(|(_, users)| users.occupied())
-    }
-
-    pub(super) fn terms_about<'a>(
-        &'a self,
-        pod: &'a Pod,
-        namespace_labels: &'a Labels,
-    ) -> impl Iterator<Item = (&'a AffinityTerm, &'a NodeCounts)> {
-        let matching =
-            self.term_index.candidates(&pod.labels).filter(|term| term.pods.matches(pod, namespace_labels));
-        matching.filter_map(|term| Some((&**term, self.terms.get(term)?)))
     }
 }

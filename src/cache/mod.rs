@@ -17,6 +17,7 @@ mod selector_index;
 mod snapshot;
 mod supply;
 mod tallies;
+mod terms;
 #[cfg(test)]
 mod tests;
 
@@ -131,6 +132,11 @@ impl Cache {
 
     pub(crate) fn tell(&self, mut tell: impl FnMut(&mut dyn FollowSnapshot)) {
         self.followers.iter().for_each(|follower| tell(&mut *follower.borrow_mut()));
+    }
+
+    /// Frees what earlier questions have left behind, if it has piled up.
+    pub(crate) fn trim(&mut self) {
+        self.state.nodes.columns.trim();
     }
 
     pub(crate) fn nominations(&mut self) -> &mut Nominations {

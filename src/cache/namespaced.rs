@@ -1,5 +1,6 @@
 //! Namespaces, and the Services and controllers inside them.
 
+use std::slice::from_ref;
 use std::sync::Arc;
 
 use foldhash::HashMap;
@@ -39,7 +40,7 @@ impl Workloads {
         old.iter().for_each(|old| self.unindex(old));
         let changed = old.is_none_or(|old| old != new);
         if new.kind == Kind::Service && !new.selector.is_empty() {
-            self.services.insert(&new.selector, Arc::clone(&new));
+            self.services.insert(Some(from_ref(&new.namespace)), &new.selector, Arc::clone(&new));
         }
         changed
     }
@@ -55,7 +56,9 @@ impl Workloads {
     }
 
     fn unindex(&mut self, workload: &Arc<Workload>) {
-        self.services.remove(&workload.selector, |other| Arc::ptr_eq(other, workload));
+        self.services.remove(Some(from_ref(&workload.namespace)), &workload.selector, |other| {
+            Arc::ptr_eq(other, workload)
+        });
     }
 
     pub(super) fn named_as_owner_by(&self, pod: &Pod) -> Option<&Arc<Workload>> {
@@ -64,9 +67,8 @@ impl Workloads {
     }
 
     pub(super) fn selector_for(&self, pod: &Pod) -> Selector {
-        let services = self.services.candidates(&pod.labels);
-        let services = services
-            .filter(|service| service.namespace == pod.namespace && service.selector.matches(&pod.labels));
+        let services = self.services.candidates(pod);
+        let services = services.filter(|service| service.selector.matches(&pod.labels));
         let owner = self.named_as_owner_by(pod);
         let of_owner = owner.map_or(&[][..], |owner| owner.selector.requirements());
         // A ReplicationController's value for a key replaces a Service's; other owners only add to it.

@@ -30,6 +30,22 @@ impl NodeCounts {
         }
     }
 
+    /// `part` must count only pods that this does. It is long subtraction, on all nodes at once.
+    pub(super) fn less(&self, part: &Self) -> Self {
+        let (mut rest, mut borrow) = (Self::default(), NodeSet::default());
+        for (place, digit) in self.0.iter().enumerate() {
+            let theirs = part.0.get(place).map(NodeGroup::as_set).unwrap_or_default();
+            let (own, taken) = (digit.as_set(), borrow.clone().xor(&theirs));
+            borrow = borrow.and(&theirs);
+            borrow.add_all(&taken.clone().without(&own));
+            rest.0.push(NodeGroup::Many(taken.xor(&own)));
+        }
+        while rest.0.last().is_some_and(NodeGroup::is_empty) {
+            rest.0.pop();
+        }
+        rest
+    }
+
     /// A node's count is the sum of the amounts whose groups hold it.
     pub(crate) fn digits(&self) -> impl Iterator<Item = (i64, &NodeGroup)> {
         self.0.iter().enumerate().map(|(place, group)| (1 << place, group))
@@ -88,6 +104,17 @@ mod tests {
                 assert_eq!((counts.on(NodeId::at(at)), counts.total()), (plain[at], plain.iter().sum()));
                 assert_eq!(counts.occupied().len(), plain.iter().filter(|count| **count > 0).count());
                 assert_eq!(counts.is_empty(), counts.total() == 0);
+                if step % 100 == 0 {
+                    let part: Vec<i64> =
+                        plain.iter().map(|count| random.below(*count as usize + 1) as i64).collect();
+                    let each = part
+                        .iter()
+                        .enumerate()
+                        .flat_map(|(at, count)| (0..*count).map(move |_| NodeId::at(at)));
+                    let rest = counts.less(&each.collect());
+                    assert!((0..nodes).all(|at| rest.on(NodeId::at(at)) == plain[at] - part[at]));
+                    assert_eq!(rest.is_empty(), part == plain);
+                }
             }
         }
     }

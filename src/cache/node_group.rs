@@ -23,7 +23,7 @@ impl Default for NodeGroup {
 impl NodeGroup {
     const MOST_LISTED: usize = 32;
 
-    pub(super) fn insert(&mut self, node: NodeId) {
+    pub(crate) fn insert(&mut self, node: NodeId) {
         match self {
             Self::Few(nodes) if nodes.len() < Self::MOST_LISTED => nodes.push(node),
             Self::Few(nodes) => *self = Self::Many(nodes.iter().copied().chain([node]).collect()),
@@ -58,6 +58,13 @@ impl NodeGroup {
         match self {
             Self::Few(nodes) => nodes.iter().filter(|node| set.contains(**node)).count(),
             Self::Many(nodes) => nodes.count_shared(set),
+        }
+    }
+
+    pub(crate) fn for_each_in(&self, set: &NodeSet, visit: impl FnMut(NodeId)) {
+        match self {
+            Self::Few(nodes) => nodes.iter().copied().filter(|node| set.contains(*node)).for_each(visit),
+            Self::Many(nodes) => nodes.clone().and(set).iter().for_each(visit),
         }
     }
 

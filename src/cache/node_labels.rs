@@ -126,11 +126,13 @@ struct Key {
 pub(super) struct LabelIndex {
     keys: HashMap<Symbol, Key>,
     unused_key: Topology,
+    pub version: u64,
 }
 
 impl LabelIndex {
     /// Moves a node from one set of labels to another, touching only the keys that differ.
     pub(super) fn relabel(&mut self, node: NodeId, old: Option<&Labels>, new: Option<&Labels>) {
+        self.version += u64::from(old != new);
         for (key, value) in only_in(old, new) {
             let Some(entry) = self.keys.get_mut(key) else { continue };
             entry.topology.take();

@@ -73,6 +73,11 @@ impl NodeSet {
         self
     }
 
+    pub(super) fn xor(mut self, other: &Self) -> Self {
+        self.0.symmetric_difference_with(&other.0);
+        self
+    }
+
     /// One past the highest id that the set has room for: a whole number of blocks.
     pub fn width(&self) -> usize {
         self.0.len()

@@ -1,12 +1,13 @@
-//! The pods that take room on a node, found by UID or by label.
+//! The pods that take room on a node, found by UID, by label or by namespace.
 
-use std::collections::hash_map::Entry;
+use std::collections::BTreeSet;
+use std::hash::Hash;
 use std::sync::Arc;
 
 use foldhash::{HashMap, HashSet};
 use slab::Slab;
 
-use crate::model::{NodeId, Pod, Selector, Symbol, Uid};
+use crate::model::{NodeId, Pod, PodQuery, Symbol, Uid};
 
 pub(super) type PodSlot = u32;
 
@@ -55,11 +56,25 @@ impl Holders {
     }
 }
 
+fn enter<K: Clone + Eq + Hash>(index: &mut HashMap<K, Holders>, key: &K, slot: PodSlot) {
+    match index.get_mut(key) {
+        Some(holders) => holders.insert(slot),
+        None => drop(index.insert(key.clone(), Holders::One(slot))),
+    }
+}
+
+fn take_out<K: Eq + Hash>(index: &mut HashMap<K, Holders>, key: &K, slot: PodSlot) {
+    if index.get_mut(key).is_some_and(|holders| holders.remove(slot)) {
+        index.remove(key);
+    }
+}
+
 #[derive(Debug, Default)]
 pub(super) struct PodTable {
     placed: Slab<Placed>,
     slots: HashMap<Uid, PodSlot>,
     by_label: HashMap<(Symbol, Symbol), Holders>,
+    by_namespace: HashMap<Symbol, Holders>,
 }
 
 impl PodTable {
@@ -91,12 +106,8 @@ impl PodTable {
     pub(super) fn insert(&mut self, placed: Placed) -> PodSlot {
         let slot = self.placed.vacant_key() as PodSlot;
         self.slots.insert(placed.pod.uid.clone(), slot);
-        for label in placed.pod.labels.iter() {
-            match self.by_label.entry(label.clone()) {
-                Entry::Occupied(holders) => holders.into_mut().insert(slot),
-                Entry::Vacant(vacant) => drop(vacant.insert(Holders::One(slot))),
-            }
-        }
+        placed.pod.labels.iter().for_each(|label| enter(&mut self.by_label, label, slot));
+        enter(&mut self.by_namespace, &placed.pod.namespace, slot);
         self.placed.insert(placed);
         slot
     }
@@ -104,21 +115,21 @@ impl PodTable {
     pub(super) fn remove(&mut self, uid: &Uid) -> Option<(PodSlot, Placed)> {
         let slot = self.slots.remove(uid)?;
         let placed = self.placed.remove(slot as usize);
-        for label in placed.pod.labels.iter() {
-            if self.by_label.get_mut(label).is_some_and(|holders| holders.remove(slot)) {
-                self.by_label.remove(label);
-            }
-        }
+        placed.pod.labels.iter().for_each(|label| take_out(&mut self.by_label, label, slot));
+        take_out(&mut self.by_namespace, &placed.pod.namespace, slot);
         Some((slot, placed))
     }
 
-    /// A superset of the selector's matches: the holders of its rarest label, or failing that all pods.
-    pub(super) fn candidates(&self, selector: &Selector) -> Vec<&Placed> {
+    /// A superset of the query's matches: the pods with its rarest label or in its namespaces, or else all.
+    pub(super) fn candidates(&self, query: &PodQuery) -> Vec<&Placed> {
         let holders_of = |(key, values): (&Symbol, &[Symbol])| -> Vec<&Holders> {
             values.iter().filter_map(|value| self.by_label.get(&(key.clone(), value.clone()))).collect()
         };
         let size = |lists: &Vec<&Holders>| lists.iter().map(|holders| holders.len()).sum::<usize>();
-        match selector.anchors().map(holders_of).min_by_key(size) {
+        let in_namespaces = query.namespaces().map(|names| {
+            BTreeSet::from_iter(names).into_iter().filter_map(|name| self.by_namespace.get(name)).collect()
+        });
+        match query.selector.anchors().map(holders_of).chain(in_namespaces).min_by_key(size) {
             Some(lists) => lists.into_iter().flat_map(Holders::iter).map(|slot| self.at(slot)).collect(),
             None => self.iter().collect(),
         }

@@ -1,5 +1,6 @@
 //! The read side of the cache: every question that a plugin can ask.
 
+use std::borrow::Cow;
 use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::rc::Rc;
@@ -17,7 +18,7 @@ use super::tallies::Tallies;
 use super::{Block, Column, NodeCounts, NodeGroup, NodeSet, Nominations, Topology};
 use crate::model::{
     AffinityTerm, HostPort, Kind, NamespaceScope, Node, NodeId, NodeSelector, NodeTerm, Pod, PodQuery,
-    PodSpec, Selector, Shared, Symbol, Taint, Test, Uid, Workload,
+    PodSpec, Requirement, Selector, Shared, Symbol, Taint, Test, Uid, Workload,
 };
 
 /// The cluster as the scheduler knows it, including pods whose binding is still under way.
@@ -86,6 +87,16 @@ impl Snapshot {
         self.priorities.range(..priority).next().is_some()
     }
 
+    /// The highest that a placed pod has under this one.
+    pub(crate) fn priority_below(&self, priority: i32) -> Option<i32> {
+        self.priorities.range(..priority).next_back().map(|(priority, _)| *priority)
+    }
+
+    /// While this stays the same, so do the nodes, their ids and their labels.
+    pub(crate) fn node_labels_version(&self) -> u64 {
+        self.nodes.labels.version
+    }
+
     /// What the placed pods under some priority request in all.
     pub fn taken_below(&self, priority: i32, resource: &Symbol) -> i128 {
         self.priorities.range(..priority).map(|(_, usage)| usage.requested(resource)).sum()
@@ -149,7 +160,7 @@ impl Snapshot {
     }
 
     pub(crate) fn column(&self, resource: &Symbol) -> &Column {
-        self.nodes.columns.get(resource)
+        self.nodes.columns.get(resource, &self.nodes.rows)
     }
 
     /// While this stays the same, so does every column's part for the block.
@@ -245,6 +256,17 @@ impl Snapshot {
 
     /// How many placed pods match `query` on each node. The count is kept up while `asker` exists.
     pub(crate) fn tally(&self, asker: &Pod, query: &Shared<PodQuery>) -> Rc<NodeCounts> {
+        // With `job NotIn (its own)`, every job would count nearly all pods afresh. These two counts are cheap.
+        if let Some((wider, key, values)) = query.exemption() {
+            let is_exempt = Requirement { key: key.clone(), test: Test::In(values.to_vec()) };
+            let exempt = wider
+                .with_selector(wider.selector.requirements().iter().cloned().chain([is_exempt]).collect());
+            return Rc::new(self.kept_tally(asker, &wider).less(&self.kept_tally(asker, &exempt)));
+        }
+        self.kept_tally(asker, query)
+    }
+
+    fn kept_tally(&self, asker: &Pod, query: &Shared<PodQuery>) -> Rc<NodeCounts> {
         self.tallies.borrow_mut().get(&asker.uid, query, || self.count_afresh(query))
     }
 
@@ -260,16 +282,17 @@ impl Snapshot {
 
     pub(super) fn count_afresh(&self, query: &PodQuery) -> NodeCounts {
         let matching =
-            self.pods.candidates(&query.selector).into_iter().filter(|placed| self.is_in(&placed.pod, query));
+            self.pods.candidates(query).into_iter().filter(|placed| self.is_in(&placed.pod, query));
         matching.map(|placed| placed.node).collect()
     }
 
-    /// The affinity terms of placed pods that match `pod`, each with its carriers per node.
+    /// The affinity terms of placed pods that match `pod`, each with its carriers per node. Terms that
+    /// differ only in which other pods they exempt come as one.
     pub(crate) fn terms_about<'a>(
         &'a self,
         pod: &'a Pod,
-    ) -> impl Iterator<Item = (&'a AffinityTerm, &'a NodeCounts)> {
-        self.demands.terms_about(pod, self.namespaces.labels(&pod.namespace))
+    ) -> impl Iterator<Item = (&'a AffinityTerm, Cow<'a, NodeCounts>)> {
+        self.demands.terms.about(pod, self.namespaces.labels(&pod.namespace))
     }
 
     /// The selectors of the Services that match the pod and of its controller, combined.

@@ -40,7 +40,7 @@ impl Tallies {
         count: impl FnOnce() -> NodeCounts,
     ) -> Rc<NodeCounts> {
         let tally = self.by_query.entry(query.clone()).or_insert_with(|| {
-            self.index.insert(&query.selector, query.clone());
+            self.index.insert(query.namespaces(), &query.selector, query.clone());
             Tally { counts: Rc::new(count()), users: 0 }
         });
         let asked = self.asked_by.entry(user.clone()).or_default();
@@ -61,14 +61,14 @@ impl Tallies {
             tally.users -= 1;
             if tally.users == 0 {
                 self.by_query.remove(&query);
-                self.index.remove(&query.selector, |other| *other == query);
+                self.index.remove(query.namespaces(), &query.selector, |other| *other == query);
             }
         }
     }
 
     /// Counts a pod in, or with a `sign` of -1 out.
     pub(super) fn count(&mut self, placed: &Placed, namespace_labels: &Labels, sign: i64) {
-        for query in self.index.candidates(&placed.pod.labels) {
+        for query in self.index.candidates(&placed.pod) {
             if query.matches(&placed.pod, namespace_labels)
                 && let Some(tally) = self.by_query.get_mut(query)
             {

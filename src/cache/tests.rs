@@ -73,7 +73,12 @@ fn describe(cache: &Cache, askers: &[Arc<Pod>]) -> BTreeSet<String> {
     );
     facts.extend(state.pods.labels().map(|entry| format!("pod label {entry:?}")));
     facts.extend(
-        state.demands.terms.iter().map(|(term, carriers)| format!("{term:?} {:?}", counted(carriers))),
+        state
+            .demands
+            .terms
+            .families
+            .iter()
+            .map(|(term, carriers)| format!("{term:?} {:?}", counted(&carriers.all))),
     );
     for (port, addresses) in &state.demands.ports {
         let users: BTreeMap<_, _> =
@@ -87,7 +92,18 @@ fn describe(cache: &Cache, askers: &[Arc<Pod>]) -> BTreeSet<String> {
     facts.extend(state.namespaces.by_name.values().map(|it| format!("{} {:?}", it.name, it.uid)));
     facts.extend(state.workloads.by_name.values().map(|workload| format!("{:?}", workload.id())));
     for asker in askers {
-        let about: BTreeSet<_> = state.terms_about(asker).map(|(term, _)| format!("{term:?}")).collect();
+        let about: BTreeSet<_> =
+            state.terms_about(asker).map(|(term, on)| format!("{term:?} {:?}", counted(&on))).collect();
+        let carried = state
+            .all_placed()
+            .flat_map(|it| &it.pod.spec.affinity_terms)
+            .filter(|it| state.is_in(asker, &it.pods));
+        assert_eq!(state.terms_about(asker).map(|(_, on)| on.total()).sum::<i64>(), carried.count() as i64);
+        for query in queries(asker) {
+            let matching =
+                state.all_placed().filter(|it| state.is_in(&it.pod, query)).map(|it| it.node).collect();
+            assert_eq!(counted(&state.tally(asker, query)), counted(&matching));
+        }
         facts.push(format!("{asker} is selected by {:?} and {about:?}", state.workload_selector(asker)));
         facts.extend(
             queries(asker)
@@ -148,7 +164,11 @@ fn after_any_events_the_cache_equals_one_built_from_scratch() {
         let askers = askers.iter().map(|asker| ObjectId::pod(asker.uid()));
         truth.values().map(|object| decode(object).id()).chain(askers).for_each(|id| drop(cache.remove(&id)));
         assert_eq!(describe(&cache, &[]), BTreeSet::new(), "seed {seed} leaked");
-        assert!(cache.state.tallies.borrow().is_empty() && cache.state.demands.term_index.is_empty());
+        assert!(
+            cache.state.tallies.borrow().is_empty()
+                && cache.state.demands.terms.families.is_empty()
+                && cache.state.demands.terms.index.is_empty()
+        );
     }
 }
 

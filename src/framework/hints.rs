@@ -92,6 +92,8 @@ impl Run<'_> {
             let rules = (&spec.host_ports, &spec.tolerations, &spec.node_selector, &spec.node_affinity);
             hasher.hash_one((refusers, spec.priority, spec.requests.at_most(&CPU, 0), rules))
         };
-        Some(PodSignature { hash, size: spec.requests.get(&CPU) })
+        let plugin = &self.profile.plugins[plugin];
+        let counted = plugin.counted.as_ref().map(|counted| counted(&self.cycle(plugin)).into());
+        Some(PodSignature { hash, size: spec.requests.get(&CPU), counted })
     }
 }

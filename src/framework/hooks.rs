@@ -10,7 +10,7 @@ use super::{
     Preemption, Prerequisites, QueueSort, Rejection, Reserve, Score, Scores, Task,
 };
 use crate::cache::NodeSet;
-use crate::model::{Change, Node, NodeId, Pod, Rank, Symbol};
+use crate::model::{Change, Node, NodeId, Pod, PodQuery, Rank, Shared, Symbol};
 
 /// The extension points of a configuration file, in running order.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -76,6 +76,7 @@ pub(crate) struct Instance {
     pub prerequisites: Prerequisites,
     pub(super) may_help: OnChange,
     pub(super) hint_basis: HintBasis,
+    pub(super) counted: OnPod<Vec<Shared<PodQuery>>>,
     /// Whether the changed node could take the pod if it were empty.
     pub(super) fixed_rule: OnChange,
     /// Whether the plugin may have refused the changed node before the change.
@@ -288,8 +289,12 @@ impl<P: Plugin> Stages<P> {
         self.reading_other_pods_if(|_, _| false)
     }
 
-    pub(crate) fn hinting_by_template(self) -> Self {
-        self.hook(|hooks, _| hooks.hint_basis = HintBasis::Template)
+    /// `counted` gives the pods that the plugin's hard rules for this pod are about.
+    pub(crate) fn hinting_by_template(self, counted: fn(&P, &Cycle) -> Vec<Shared<PodQuery>>) -> Self {
+        self.hook(|hooks, plugin| {
+            hooks.hint_basis = HintBasis::Template;
+            hooks.counted = Some(Box::new(move |cycle| counted(&plugin, cycle)));
+        })
     }
 
     pub(crate) fn hinting_by_node(self) -> Self {

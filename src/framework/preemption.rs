@@ -109,6 +109,8 @@ pub(crate) trait DryRun {
     fn has_possible_victims(&self) -> bool;
     /// What the pod finds free on a node, less the room that is kept for others.
     fn free(&self, node: NodeId, resource: &Symbol) -> i128;
+    /// The pod's needs, if other pods matter to it only by their requests.
+    fn needs(&self) -> Option<Vec<Need>>;
     /// Whether the candidates have to go through `review`.
     fn needs_review(&self) -> bool;
     fn review(&self, proposals: Vec<Proposal>) -> Result<Vec<Proposal>, Rejected>;

@@ -11,7 +11,7 @@ use tokio::time::{Instant, sleep_until, timeout};
 use super::MOST_INPUTS_WAITING;
 use super::dispatch::Batch;
 use super::pace::Pace;
-use crate::api::Fence;
+use crate::api::{Fence, Throttle};
 use crate::model::Clock;
 use crate::scheduler::{Input, Scheduler};
 use crate::server::Health;
@@ -33,6 +33,7 @@ pub(super) struct CoreLoop {
     pub stopping: watch::Receiver<bool>,
     pub fence: Arc<Fence>,
     pub health: Arc<Health>,
+    pub throttle: Arc<Throttle>,
 }
 
 impl CoreLoop {
@@ -82,6 +83,7 @@ impl CoreLoop {
     /// Returns whether there may be more to decide at once.
     fn work(&mut self) -> bool {
         self.scheduler.is_standby = false;
+        self.scheduler.set_writes_in_flight(self.throttle.in_flight_limit());
         self.scheduler.fire_timers();
         let has_more = (0..CYCLES_IN_A_ROW).all(|_| self.scheduler.decide());
         self.send_commands();

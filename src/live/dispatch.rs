@@ -170,6 +170,7 @@ impl Dispatcher {
             self.traffic.in_flight[lane as usize] += 1;
             self.traffic.turn += 1;
         }
+        self.throttle.set_saturated(self.traffic.in_flight.iter().sum::<usize>() >= limit);
         None
     }
 

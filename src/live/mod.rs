@@ -83,12 +83,13 @@ async fn serve_and_schedule(mut config: Config, serving: Serving, pace: Arc<Pace
 
     let (metrics, health) = (Arc::new(Metrics::new()?), Arc::new(Health::new()));
     let (input_sender, inputs) = mpsc::channel(MOST_INPUTS_WAITING);
+    let throttle = Arc::new(Throttle::new(config.rate_limit));
     let transport = LiveTransport {
         connection: connection.clone(),
         fence: Arc::clone(&fence),
         grpc: Arc::default(),
         http: Arc::default(),
-        throttle: Arc::new(Throttle::new(config.rate_limit)),
+        throttle: Arc::clone(&throttle),
         metrics: Arc::clone(&metrics),
         prepaid: false,
     };
@@ -140,7 +141,7 @@ async fn serve_and_schedule(mut config: Config, serving: Serving, pace: Arc<Pace
 
     let clock: Rc<dyn Clock> = Rc::new(SystemClock::new());
     let scheduler = Scheduler::new(config, Rc::clone(&clock), rand::random(), metrics);
-    CoreLoop { scheduler, clock, inputs, commands, stopping, fence, health }.run().await;
+    CoreLoop { scheduler, clock, inputs, commands, stopping, fence, health, throttle }.run().await;
     supervisor.await??;
     tracing::info!("stopped");
     Ok(())

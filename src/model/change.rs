@@ -1,10 +1,11 @@
 //! What happened in the cluster, in the terms that decide which refused pods to try again.
 
+use std::rc::Rc;
 use std::sync::Arc;
 
 use smallvec::SmallVec;
 
-use super::{Node, NodeId, ObjectRef, Pod};
+use super::{AffinityRole, Node, NodeId, ObjectRef, Pod, PodQuery, Shared};
 
 bitflags::bitflags! {
     /// Kinds of change to the cluster.
@@ -80,10 +81,12 @@ impl Changes {
 }
 
 /// Unschedulable pods with one hash differ, as far as one plugin is concerned, only in size.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Debug)]
 pub(crate) struct PodSignature {
     pub hash: u64,
     pub size: i64,
+    /// If given, a change to a pod that none of these matches is no news, unless that pod's own rule was in the way.
+    pub counted: Option<Rc<[Shared<PodQuery>]>>,
 }
 
 /// Whether a change is a reason to try an unschedulable pod again. It holds for all pods of its signature.
@@ -143,6 +146,13 @@ impl Change {
             matches!(&self.pods[..], [old, new] if new.spec.requests.exceeds_any_of(&old.spec.requests));
         undone.kinds.set(Changes::POD_SHRUNK, has_grown);
         undone
+    }
+
+    /// Whether it can matter to a rule only if the rule counts one of its pods.
+    pub(crate) fn is_only_about_its_pods(&self) -> bool {
+        let shuns_others =
+            |pod: &Pod| pod.spec.affinity_terms.iter().any(|it| it.role == AffinityRole::Forbidden);
+        !self.pods.is_empty() && (self.kinds == Changes::POD_PLACED || !self.pods().any(shuns_others))
     }
 
     pub(crate) fn is_about_a_pod_whose_node_is_gone(&self) -> bool {

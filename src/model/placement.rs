@@ -80,6 +80,27 @@ impl PodQuery {
             && self.selector.matches(&pod.labels)
     }
 
+    /// The only namespaces that it can match in, if they are named.
+    pub(crate) fn namespaces(&self) -> Option<&[Symbol]> {
+        self.scopes.iter().find(|scope| scope.selector.is_none()).map(|scope| &scope.names[..])
+    }
+
+    /// If it has a `NotIn` requirement: the query without that, and the label and values that it exempts.
+    pub(crate) fn exemption(&self) -> Option<(Shared<Self>, &Symbol, &[Symbol])> {
+        let requirements = self.selector.requirements().iter();
+        let (position, key, values) =
+            requirements.clone().enumerate().rev().find_map(|(at, it)| match &it.test {
+                Test::NotIn(values) => Some((at, &it.key, &values[..])),
+                _ => None,
+            })?;
+        let rest = requirements.enumerate().filter(|(at, _)| *at != position).map(|(_, it)| it.clone());
+        Some((self.with_selector(rest.collect()), key, values))
+    }
+
+    pub(crate) fn with_selector(&self, selector: Selector) -> Shared<Self> {
+        Self { selector, scopes: self.scopes.clone(), owner: self.owner.clone(), ..*self }.share()
+    }
+
     pub(crate) fn reads_namespace_labels(&self) -> bool {
         self.scopes.iter().any(|scope| scope.selector.as_ref().is_some_and(|selector| !selector.is_empty()))
     }
@@ -102,7 +123,7 @@ pub(crate) struct AffinityTerm {
 }
 
 impl AffinityTerm {
-    pub(super) fn share(self) -> Shared<Self> {
+    pub(crate) fn share(self) -> Shared<Self> {
         static TERMS: LazyLock<Interner<AffinityTerm>> = LazyLock::new(Interner::new);
         TERMS.intern(self)
     }

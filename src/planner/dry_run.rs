@@ -120,6 +120,10 @@ impl DryRun for Search<'_> {
         self.snapshot().headroom(node, resource) - kept.sum::<i128>()
     }
 
+    fn needs(&self) -> Option<Vec<Need>> {
+        self.txn.cycle(self.queued).needs().map(|(_, needs)| needs)
+    }
+
     fn needs_review(&self) -> bool {
         self.txn.may_consult && self.txn.cycle(self.queued).has_victims_reviewed()
     }

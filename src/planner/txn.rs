@@ -56,6 +56,7 @@ impl Planner {
         (self.steps_left, self.overbooked) = (self.budget, NodeSet::default());
         self.profiles.iter().for_each(|profile| profile.steps_spent.set(0));
         self.plugin_steps = 0;
+        self.cache.trim();
         Txn { start: self.undo_log.len(), planner: self }
     }
 

@@ -3,15 +3,17 @@
 mod entry;
 #[cfg(test)]
 mod tests;
+mod waiters;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use foldhash::HashMap;
 
-use crate::model::{Backoff, Changes, Moment, Pod, PodSignature, QueueingHint, Rank, Symbol, Uid};
+use crate::model::{Backoff, Change, Moment, Pod, QueueingHint, Rank, Symbol, Uid};
 pub(crate) use entry::{Entry, Wait, Waiting};
 use entry::{State, Trigger};
+use waiters::Waiters;
 
 /// After this many retries fail in a row, every other pop is of an untried pod, whatever its rank.
 const HOPELESS_STREAK: u32 = 1024;
@@ -82,9 +84,9 @@ impl Lines {
                 for (wait, signature) in &waiting.waits {
                     let waiters = self.waiting_for.entry(*wait).or_default();
                     if present {
-                        waiters.insert(sequence, *signature)
+                        waiters.insert(sequence, signature.as_ref())
                     } else {
-                        waiters.remove(sequence, *signature)
+                        waiters.remove(sequence, signature.as_ref())
                     }
                 }
             }
@@ -225,14 +227,17 @@ impl Queue {
     /// do those that an answer about a like pod covers. `cause` is for the metrics.
     pub(crate) fn wake(
         &mut self,
-        kinds: Changes,
+        change: &Change,
         cause: &'static str,
         now: Moment,
         mut hint: impl FnMut(Wait, &Entry) -> QueueingHint,
     ) {
         let mut woken = Vec::new();
-        for (wait, waiters) in self.lines.waiting_for.iter().filter(|(wait, _)| wait.on.intersects(kinds)) {
+        for (wait, waiters) in
+            self.lines.waiting_for.iter().filter(|(wait, _)| wait.on.intersects(change.kinds))
+        {
             waiters.pick(
+                change,
                 |at| self.entries.get(&at).map_or(QueueingHint::Skip, |it| hint(*wait, it)),
                 &mut woken,
             );
@@ -306,86 +311,5 @@ impl Queue {
         self.lines.set(self.next_sequence, &entry, true);
         self.sequences.insert(entry.pod.uid.clone(), self.next_sequence);
         self.entries.insert(self.next_sequence, entry);
-    }
-}
-
-#[derive(Default)]
-struct Waiters {
-    unlike_any: BTreeSet<Sequence>,
-    /// By hash, and then by size.
-    alike: BTreeMap<u64, BTreeMap<i64, BTreeSet<Sequence>>>,
-    len: usize,
-}
-
-impl Waiters {
-    fn len(&self) -> usize {
-        self.len
-    }
-
-    fn insert(&mut self, sequence: Sequence, signature: Option<PodSignature>) {
-        let sequences = match signature {
-            Some(PodSignature { hash, size }) => self.alike.entry(hash).or_default().entry(size).or_default(),
-            None => &mut self.unlike_any,
-        };
-        self.len += usize::from(sequences.insert(sequence));
-    }
-
-    fn remove(&mut self, sequence: Sequence, signature: Option<PodSignature>) {
-        let Some(PodSignature { hash, size }) = signature else {
-            return self.len -= usize::from(self.unlike_any.remove(&sequence));
-        };
-        let Some(sizes) = self.alike.get_mut(&hash) else { return };
-        let Some(sequences) = sizes.get_mut(&size) else { return };
-        self.len -= usize::from(sequences.remove(&sequence));
-        if sequences.is_empty() {
-            sizes.remove(&size);
-        }
-        if sizes.is_empty() {
-            self.alike.remove(&hash);
-        }
-    }
-
-    /// Adds those that a change may help to `woken`.
-    fn pick(&self, mut hint: impl FnMut(Sequence) -> QueueingHint, woken: &mut Vec<Sequence>) {
-        woken.extend(
-            self.unlike_any.iter().filter(|sequence| matches!(hint(**sequence), QueueingHint::Queue)),
-        );
-        for sizes in self.alike.values() {
-            for sequences in sizes.values() {
-                match sequences.first().copied().map(&mut hint) {
-                    Some(QueueingHint::Queue) => woken.extend(sequences),
-                    Some(QueueingHint::Skip) => {}
-                    Some(QueueingHint::SkipLargerToo) | None => break,
-                }
-            }
-        }
-    }
-}
-
-#[cfg(test)]
-mod waiters_tests {
-    use super::*;
-
-    #[test]
-    fn one_answer_covers_a_size_and_no_help_covers_the_larger_ones() {
-        let like = |hash, size| Some(PodSignature { hash, size });
-        let pods =
-            [like(1, 1), like(1, 1), like(1, 2), like(1, 2), like(1, 3), like(1, 4), like(2, 9), None, None];
-        let mut waiters = Waiters::default();
-        (0..).zip(pods).for_each(|(sequence, signature)| waiters.insert(sequence, signature));
-        let (mut asked, mut woken) = (Vec::new(), Vec::new());
-        let answer = |sequence| {
-            asked.push(sequence);
-            match sequence {
-                0 => QueueingHint::Skip,
-                4 | 7 => QueueingHint::SkipLargerToo,
-                _ => QueueingHint::Queue,
-            }
-        };
-        waiters.pick(answer, &mut woken);
-        assert_eq!((asked, woken, waiters.len()), (vec![7, 8, 0, 2, 4, 6], vec![8, 2, 3, 6], 9));
-
-        (0..).zip(pods).for_each(|(sequence, signature)| waiters.remove(sequence, signature));
-        assert_eq!((waiters.len(), waiters.alike.len()), (0, 0));
     }
 }

@@ -3,6 +3,7 @@ use std::time::Duration;
 use serde_json::json;
 
 use super::*;
+use crate::model::Changes;
 use crate::model::Object;
 use crate::testing::{With, decode, labels, pod};
 
@@ -67,10 +68,10 @@ fn a_parked_pod_waits_for_its_kind_of_change_or_five_minutes() {
     let mut queue = queue();
     add(&mut queue, "p", 0);
     pop_and_refuse(&mut queue, 0, at(0));
-    queue.wake(Changes::NODE_LABELS, "", at(5), |_, _| {
+    queue.wake(&Change::of(Changes::NODE_LABELS), "", at(5), |_, _| {
         panic!("asked about a change that it does not wait for")
     });
-    queue.wake(Changes::POD_REMOVED, "", at(5), |_, _| QueueingHint::SkipLargerToo);
+    queue.wake(&Change::of(Changes::POD_REMOVED), "", at(5), |_, _| QueueingHint::SkipLargerToo);
     queue.fire_timers(at(299));
     assert_eq!(pop(&mut queue), None);
     queue.fire_timers(at(300));
@@ -82,7 +83,7 @@ fn a_pod_woken_during_its_back_off_goes_early_only_when_nothing_else_is_ready() 
     let mut queue = queue();
     add(&mut queue, "woken", 9);
     pop_and_refuse(&mut queue, 9, at(0));
-    queue.wake(Changes::POD_REMOVED, "", at(0), |_, _| QueueingHint::Queue);
+    queue.wake(&Change::of(Changes::POD_REMOVED), "", at(0), |_, _| QueueingHint::Queue);
     add(&mut queue, "new", 0);
     assert_eq!(queue.lengths(), Lengths { active: 1, backoff: 1, unschedulable: 0, gated: 0 });
     assert_eq!(std::iter::from_fn(|| pop(&mut queue)).collect::<Vec<_>>(), ["new", "woken"]);
@@ -104,7 +105,7 @@ fn only_an_edit_that_a_plugin_could_see_wakes_a_pod() {
 fn a_gated_pod_ignores_changes_and_timers() {
     let mut queue = queue();
     add_as(&mut queue, &pod("p", "1"), 0, true);
-    queue.wake(Changes::all(), "", at(1), |_, _| QueueingHint::Queue);
+    queue.wake(&Change::of(Changes::all()), "", at(1), |_, _| QueueingHint::Queue);
     queue.fire_timers(at(9_999));
     assert_eq!((pop(&mut queue), queue.lengths().gated), (None, 1));
     add(&mut queue, "p", 0);
@@ -128,7 +129,7 @@ fn hopeless_urgent_pods_that_are_always_ready_do_not_starve_the_rest() {
             queue.remove(&uid);
         } else {
             queue.requeue(&uid, Rank::by_priority(9), Some(until_freed()), at(20 * turn));
-            queue.wake(Changes::POD_REMOVED, "", at(20 * turn + 10), |_, _| QueueingHint::Queue);
+            queue.wake(&Change::of(Changes::POD_REMOVED), "", at(20 * turn + 10), |_, _| QueueingHint::Queue);
         }
     }
     assert_eq!(lowly_tried, 100);

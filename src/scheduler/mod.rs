@@ -16,6 +16,7 @@ mod watches;
 use std::collections::BTreeMap;
 use std::rc::Rc;
 use std::sync::Arc;
+use std::time::Instant;
 
 use foldhash::HashMap;
 
@@ -36,7 +37,7 @@ use crate::queue::Queue;
 
 /// With this many prebinds, binds and evictions outstanding the core stops deciding, so that a pod that
 /// arrives later and ranks higher never waits behind a long backlog. One gang may exceed it.
-const MOST_BINDS_OUTSTANDING: usize = 64;
+const USUAL_MOST_BINDS_OUTSTANDING: usize = 64;
 
 /// What a task is for.
 #[derive(Debug)]
@@ -91,6 +92,7 @@ pub(crate) struct Scheduler {
     history: History,
     commands: Vec<Command>,
     binds_outstanding: usize,
+    most_binds_outstanding: usize,
     /// Set until this process first leads. Meanwhile the decisions are another's.
     pub is_standby: bool,
     /// For a shadow: a pod that names no profile goes to the first.
@@ -120,6 +122,7 @@ impl Scheduler {
             binds_outstanding,
             is_standby,
             takes_every_pod: false,
+            most_binds_outstanding: USUAL_MOST_BINDS_OUTSTANDING,
         }
     }
 
@@ -190,7 +193,7 @@ impl Scheduler {
 
     /// Runs one scheduling cycle. Returns false if there is nothing to do until the next input or timer.
     pub(crate) fn decide(&mut self) -> bool {
-        if !self.is_synced() || self.binds_outstanding >= MOST_BINDS_OUTSTANDING {
+        if !self.is_synced() || self.binds_outstanding >= self.most_binds_outstanding {
             return false;
         }
         let queue = self.planner.caches.queueing().and_then(|queueing| {
@@ -201,8 +204,12 @@ impl Scheduler {
         let Some(popped) = self.queue.pop(queue.as_ref()).and_then(|uid| self.queued(&uid)) else {
             return false;
         };
+        // Not the core's own clock, which may be a simulated one.
+        let started = Instant::now();
         self.schedule(popped);
         self.follow_through();
+        let longest = &self.planner.metrics.longest_decision;
+        longest.set(longest.get().max(started.elapsed().as_secs_f64()));
         true
     }
 
@@ -214,6 +221,11 @@ impl Scheduler {
     /// Whether pods are ready to be tried, so that more binds are on their way.
     pub(crate) fn has_backlog(&self) -> bool {
         self.is_synced() && self.queue.lengths().active > 0
+    }
+
+    /// With more writes in flight, more binds have to be ready.
+    pub(crate) fn set_writes_in_flight(&mut self, limit: usize) {
+        self.most_binds_outstanding = USUAL_MOST_BINDS_OUTSTANDING.max(2 * limit);
     }
 
     pub(crate) fn binds_outstanding(&self) -> usize {
@@ -303,29 +315,22 @@ impl Scheduler {
             self.planner.others.follow(&change, self.planner.cache.snapshot(), now);
         }
         let (planner, room_hints) = (&self.planner, &self.room_hints);
-        self.queue.wake(
-            change.kinds,
-            change.plugin.unwrap_or(change.kinds.event_name()),
-            now,
-            |wait, entry| {
-                let run = planner.run(wait.profile, &entry.pod, now);
-                match wait.plugin {
-                    None => match room_hints.get(&entry.pod.uid) {
-                        Some(hint) if !planner.is_worth_a_look(hint, &change) => QueueingHint::Skip,
-                        _ => QueueingHint::Queue,
-                    },
-                    Some(plugin)
-                        if change.plugin.is_some_and(|it| it != run.profile.plugins[plugin].name) =>
-                    {
-                        QueueingHint::SkipLargerToo
-                    }
-                    Some(plugin) if scheduling::waits_alone(planner, &entry.pod) => {
-                        run.hint(plugin, entry.refusers(), &change)
-                    }
-                    Some(plugin) => run.hint_with_others(plugin, &change),
+        self.queue.wake(&change, change.plugin.unwrap_or(change.kinds.event_name()), now, |wait, entry| {
+            let run = planner.run(wait.profile, &entry.pod, now);
+            match wait.plugin {
+                None => match room_hints.get(&entry.pod.uid) {
+                    Some(hint) if !planner.is_worth_a_look(hint, &change) => QueueingHint::Skip,
+                    _ => QueueingHint::Queue,
+                },
+                Some(plugin) if change.plugin.is_some_and(|it| it != run.profile.plugins[plugin].name) => {
+                    QueueingHint::SkipLargerToo
                 }
-            },
-        );
+                Some(plugin) if scheduling::waits_alone(planner, &entry.pod) => {
+                    run.hint(plugin, entry.refusers(), &change)
+                }
+                Some(plugin) => run.hint_with_others(plugin, &change),
+            }
+        });
     }
 
     /// Brings the metrics that describe the queue and the cache up to date.

@@ -147,6 +147,11 @@ impl Simulation {
         decisions
     }
 
+    /// The longest that one decision has taken so far, in real time.
+    pub fn longest_decision(&self) -> Duration {
+        Duration::from_secs_f64(self.scheduler.planner().metrics.longest_decision.get())
+    }
+
     pub(super) fn settle_with(&mut self, mut on_event: impl FnMut(PodEvent)) {
         loop {
             self.scheduler.fire_timers();

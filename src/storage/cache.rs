@@ -10,6 +10,14 @@ use crate::{
 };
 
 impl Storage {
+    pub(super) fn set_free(&mut self, volume: &Arc<PersistentVolume>, is_free: bool) {
+        if is_free {
+            self.free.entry(volume.terms.class.clone()).or_default().insert(volume);
+        } else if let Some(free) = self.free.get_mut(&volume.terms.class) {
+            free.remove(volume);
+        }
+    }
+
     fn set_volume(&mut self, id: &ObjectRef, object: Option<&CustomObject>, out: &mut Effects) {
         let read = |object: &CustomObject| PersistentVolume::read(object).map(Arc::new);
         let old = self.volumes.set(id.name.clone(), id, object, read);
@@ -17,7 +25,10 @@ impl Storage {
         for (volume, is_there) in [(old, false), (new, true)] {
             let Some(volume) = volume else { continue };
             if volume.is_free() {
-                self.free.set(&volume.terms.class, (volume.capacity, id.name.clone()), is_there);
+                self.set_free(&volume, is_there && !self.is_promised(&volume));
+                if self.free.get_mut(&volume.terms.class).is_some_and(FreeVolumes::tidy) {
+                    self.free.remove(&volume.terms.class);
+                }
             }
             if let Some(claim_ref) = &volume.claim_ref {
                 self.spoken_for.set(&claim_ref.key, id.name.clone(), is_there);

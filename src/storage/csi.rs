@@ -1,9 +1,13 @@
 //! StorageClasses and what CSI drivers publish, in the parts that scheduling reads.
 
+use std::cell::Ref;
+
 use compact_str::CompactString;
 use serde::Deserialize;
 
+use super::free::ByNodeLabels;
 use super::objects::Wire;
+use crate::cache::{NodeGroup, Snapshot};
 use crate::model::quantity::Quantity;
 use crate::model::wire::LabelSelector;
 use crate::model::{CustomObject, DiskKind, Labels, NodeTerm, Requirement, Selector, Symbol, Test};
@@ -58,11 +62,23 @@ impl Class {
 #[derive(PartialEq)]
 pub(crate) struct Capacity {
     pub class: Symbol,
-    pub nodes: Selector,
+    selector: Selector,
+    nodes: ByNodeLabels<NodeGroup>,
     pub largest_volume: i64,
 }
 
 impl Capacity {
+    pub(crate) fn nodes(&self, snapshot: &Snapshot) -> Ref<'_, NodeGroup> {
+        self.nodes.get(snapshot, || {
+            let mut nodes = NodeGroup::default();
+            snapshot
+                .selected(snapshot.nodes().clone(), &self.selector)
+                .iter()
+                .for_each(|node| nodes.insert(node));
+            nodes
+        })
+    }
+
     pub(super) fn read(object: &CustomObject) -> serde_json::Result<Self> {
         #[derive(Default, Deserialize)]
         #[serde(default, rename_all = "camelCase")]
@@ -75,7 +91,8 @@ impl Capacity {
         let wire: WireCapacity = serde_json::from_str(&object.json)?;
         Ok(Self {
             class: wire.storage_class_name,
-            nodes: wire.node_topology.map_or_else(Selector::nothing, Into::into),
+            nodes: ByNodeLabels::default(),
+            selector: wire.node_topology.map_or_else(Selector::nothing, Into::into),
             largest_volume: wire.maximum_volume_size.or(wire.capacity).map_or(0, Quantity::units),
         })
     }

@@ -2,11 +2,12 @@
 
 use std::sync::Arc;
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 
+use super::free::{FreeVolumes, order};
 use super::{Claim, PersistentVolume, Storage};
-use crate::cache::{NodeSet, Snapshot};
-use crate::model::{NodeId, Symbol, Uid};
+use crate::cache::{NodeGroup, NodeSet, Snapshot};
+use crate::model::{NodeId, Uid};
 
 #[derive(Default)]
 struct Match {
@@ -17,10 +18,12 @@ struct Match {
 }
 
 impl Match {
-    fn add(&mut self, volume: &Arc<PersistentVolume>, nodes: &NodeSet) {
-        self.nodes.add_all(nodes);
-        self.volume_on.resize(self.nodes.width(), 0);
-        nodes.iter().for_each(|node| self.volume_on[node.index()] = self.volumes.len() as u32);
+    fn add(&mut self, volume: &Arc<PersistentVolume>, nodes: &NodeGroup, among: &NodeSet) {
+        self.volume_on.resize(among.width(), 0);
+        nodes.for_each_in(among, |node| {
+            self.nodes.insert(node);
+            self.volume_on[node.index()] = self.volumes.len() as u32;
+        });
         self.volumes.push(Arc::clone(volume));
     }
 }
@@ -56,62 +59,57 @@ fn suits(volume: &PersistentVolume, claim: &Claim) -> bool {
         && claim.terms.access_modes.iter().all(|mode| volume.terms.access_modes.contains(mode))
 }
 
-/// One class's free volumes, smallest first, each with the nodes where no claim of the pod has taken it.
-/// They are read only as far as some claim needs, and each one's affinity is evaluated once.
-struct FreeVolumes<'a, I> {
-    read: Vec<(&'a Arc<PersistentVolume>, NodeSet)>,
-    unread: I,
-}
-
-impl<'a, I: Iterator<Item = (&'a Arc<PersistentVolume>, NodeSet)>> FreeVolumes<'a, I> {
-    fn take_for(&mut self, claim: &Claim, mut unmatched: NodeSet) -> Match {
-        let (mut found, mut position) = (Match::default(), 0);
-        while !unmatched.is_empty() {
-            if position == self.read.len() {
-                let Some(next) = self.unread.next() else { break };
-                self.read.push(next);
-            }
-            let (volume, left) = &mut self.read[position];
-            if suits(volume, claim) && left.meets(&unmatched) {
-                let taken = left.clone().and(&unmatched);
-                found.add(volume, &taken);
-                (*left, unmatched) = (std::mem::take(left).without(&taken), unmatched.without(&taken));
-            }
-            position += 1;
-        }
-        self.read.retain(|(_, left)| !left.is_empty());
-        found
-    }
-}
-
 impl Storage {
     /// Each claim in turn takes the smallest volume that suits it and that no earlier one took there.
-    pub(crate) fn match_volumes<'a>(
+    pub(crate) fn match_volumes(
         &self,
-        claims: impl IntoIterator<Item = &'a Arc<Claim>>,
+        claims: &[Arc<Claim>],
         among: &NodeSet,
         snapshot: &Snapshot,
     ) -> Matches {
-        let reach =
-            |volume: &PersistentVolume| snapshot.matching_any(among.clone(), volume.affinity.as_deref());
-        let (mut matches, mut by_class) = (Matches::default(), HashMap::<Symbol, _>::default());
-        for claim in claims.into_iter().filter(|claim| self.selected_node(claim).is_none()) {
+        let (mut matches, mut by_class) = (Vec::new(), HashMap::<_, Vec<_>>::default());
+        for claim in claims.iter().filter(|claim| self.selected_node(claim).is_none()) {
             // A volume that is meant for the claim is its only choice, and no other claim's.
             let set_aside = || self.volumes_for(&claim.id).find(|volume| could_hold(volume, claim));
             let mut found = Match::default();
             if let Some(volume) = self.promised_volume(claim).or_else(set_aside) {
-                found.add(volume, &reach(volume));
+                let reach = snapshot.matching_any(among.clone(), volume.affinity.as_deref());
+                found.add(volume, &NodeGroup::Many(reach), among);
+                matches.push((&**claim, found));
             } else {
-                let free = by_class.entry(claim.terms.class.clone()).or_insert_with(|| {
-                    let free =
-                        self.free.under(&claim.terms.class).filter_map(|(_, name)| self.volumes.get(name));
-                    let unread = free.filter(|it| !self.is_promised(it)).map(|it| (it, reach(it)));
-                    FreeVolumes { read: Vec::new(), unread: unread.filter(|(_, nodes)| !nodes.is_empty()) }
-                });
-                found = free.take_for(claim, among.clone());
+                by_class.entry(&claim.terms.class).or_default().push((&**claim, found));
             }
-            matches.0.extend((!found.nodes.is_empty()).then(|| (claim.id.uid.clone(), found)));
         }
-        matches
+        for (class, mut claims) in by_class {
+            self.free.get(class).into_iter().for_each(|free| share_out(free, &mut claims, among, snapshot));
+            matches.append(&mut claims);
+        }
+        let matched = matches.into_iter().filter(|(_, found)| !found.nodes.is_empty());
+        Matches(matched.map(|(claim, found)| (claim.id.uid.clone(), found)).collect())
+    }
+}
+
+fn share_out(free: &FreeVolumes, claims: &mut [(&Claim, Match)], among: &NodeSet, snapshot: &Snapshot) {
+    let mut taken = HashSet::default();
+    for area in free.areas(snapshot).iter().filter(|area| area.nodes.meets(among)) {
+        taken.clear();
+        let has_several_claims = claims.len() > 1;
+        for (claim, found) in &mut *claims {
+            let first_to_suit = |key: &usize| {
+                let list = &free.alike[*key];
+                let is_too_small = |volume: &Arc<PersistentVolume>| volume.capacity < claim.request;
+                let start = if list.first().is_some_and(is_too_small) {
+                    list.partition_point(is_too_small)
+                } else {
+                    0
+                };
+                let mut large_enough = list[start..].iter();
+                large_enough.find(|it| !taken.contains(&Arc::as_ptr(it)) && suits(it, claim))
+            };
+            if let Some(volume) = area.reaches.iter().filter_map(first_to_suit).min_by_key(|it| order(it)) {
+                found.add(volume, &area.nodes, among);
+                taken.extend(has_several_claims.then_some(Arc::as_ptr(volume)));
+            }
+        }
     }
 }

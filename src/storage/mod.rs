@@ -5,6 +5,7 @@
 
 mod cache;
 mod csi;
+mod free;
 mod matching;
 mod objects;
 mod pairing;
@@ -29,6 +30,7 @@ use crate::cache::{NodeSet, Snapshot};
 use crate::framework::Listings;
 use crate::model::{ApiKind, Change, Node, NodeId, ObjectRef, Pod, Symbol, Table, Uid, Volume, VolumeSource};
 use csi::Translation;
+use free::FreeVolumes;
 use promises::Promises;
 
 const GROUP: &str = "storage.k8s.io";
@@ -88,8 +90,8 @@ pub struct Storage {
     pub(crate) disk_users: Index<Symbol, Uid>,
     /// How many volumes the pods on each node have in all, shared ones counted for each.
     pub(crate) mounts: HashMap<Symbol, usize>,
-    /// Each class's free volumes, smallest first.
-    free: Index<Symbol, (i64, Symbol)>,
+    /// By class.
+    free: HashMap<Symbol, FreeVolumes>,
     /// The volumes whose `claimRef` has each name.
     pub spoken_for: Index<ClaimKey, Symbol>,
     promises: Promises,

@@ -93,6 +93,14 @@ impl Storage {
             }
         });
         promise.holders.insert(pod.clone());
+        volume.into_iter().for_each(|volume| self.review_freedom(&volume.id));
+    }
+
+    /// A promise of the volume has been made or dropped.
+    fn review_freedom(&mut self, id: &ObjectRef) {
+        if let Some(volume) = self.volumes.get(&id.name).filter(|it| it.id == *id && it.is_free()).cloned() {
+            self.set_free(&volume, !self.is_promised(&volume));
+        }
     }
 
     pub(crate) fn let_go(&mut self, pod: &Uid, claim: &Uid) {
@@ -107,7 +115,9 @@ impl Storage {
             return None;
         }
         self.promises.claim_by_volume.remove(&promise.target().uid);
-        self.promises.by_claim.remove(claim)
+        let promise = self.promises.by_claim.remove(claim)?;
+        promise.volume.iter().for_each(|volume| self.review_freedom(volume));
+        Some(promise)
     }
 
     /// There is news of this claim or volume.

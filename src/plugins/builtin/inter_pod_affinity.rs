@@ -47,7 +47,16 @@ impl Plugin for InterPodAffinity {
     }
 
     fn stages(stages: Stages<Self>) -> Stages<Self> {
-        stages.filter().explain().score().hinting_by_template().reading_other_pods_if(|_, cycle| {
+        let counted = |_: &Self, cycle: &Cycle| {
+            let hard = cycle
+                .pod()
+                .spec
+                .affinity_terms
+                .iter()
+                .filter(|it| !matches!(it.role, AffinityRole::Preferred(_)));
+            hard.map(|term| term.pods.clone()).collect()
+        };
+        stages.filter().explain().score().hinting_by_template(counted).reading_other_pods_if(|_, cycle| {
             let is_hard = |term: &AffinityTerm| !matches!(term.role, AffinityRole::Preferred(_));
             let is_shunned = || {
                 cycle
@@ -92,7 +101,7 @@ fn any_shunned(cycle: &Cycle, test: impl Fn(&Symbol, &NodeCounts) -> bool) -> bo
     let (pod, snapshot) = (cycle.pod(), cycle.snapshot());
     let mut theirs = snapshot.terms_about(pod).filter(|(term, _)| term.role == AffinityRole::Forbidden);
     terms(pod, AffinityRole::Forbidden).any(|term| test(&term.topology_key, &snapshot.tally(pod, &term.pods)))
-        || theirs.any(|(term, carriers)| test(&term.topology_key, carriers))
+        || theirs.any(|(term, carriers)| test(&term.topology_key, &carriers))
 }
 
 /// The nodes that satisfy the pod's required affinity, if it has any.
@@ -130,7 +139,7 @@ impl Filter for InterPodAffinity {
             snapshot.terms_about(pod).filter(|(term, _)| term.role == AffinityRole::Forbidden)
         {
             let reason = Reason::new("node(s) didn't satisfy existing pods anti-affinity rules", retry_on);
-            nodes.reject(&snapshot.topology(&term.topology_key).neighbours(carriers), reason.curable());
+            nodes.reject(&snapshot.topology(&term.topology_key).neighbours(&carriers), reason.curable());
         }
     }
 }
@@ -177,8 +186,11 @@ impl Explain for InterPodAffinity {
         for (term, carriers) in
             snapshot.terms_about(pod).filter(|(term, _)| term.role == AffinityRole::Forbidden)
         {
-            let carries_it = |other: &Pod| terms(other, AffinityRole::Forbidden).any(|own| own == term);
-            all.extend(in_the_way("others avoid the pod", &term.topology_key, carriers, &carries_it));
+            let carries_it = |other: &Pod| {
+                terms(other, AffinityRole::Forbidden)
+                    .any(|own| own.topology_key == term.topology_key && snapshot.is_in(pod, &own.pods))
+            };
+            all.extend(in_the_way("others avoid the pod", &term.topology_key, &carriers, &carries_it));
         }
         all
     }
@@ -213,7 +225,7 @@ impl Score for InterPodAffinity {
                 AffinityRole::Preferred(weight) => weight.into(),
                 AffinityRole::Forbidden => 0,
             };
-            credit(&term.topology_key, weight, carriers);
+            credit(&term.topology_key, weight, &carriers);
         }
         for (key, sums) in by_key {
             snapshot.topology(key).spread_over(&sums, scores.column());

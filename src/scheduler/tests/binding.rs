@@ -3,7 +3,7 @@ use serde_json::json;
 use super::NOTHING;
 use crate::io::IoError;
 use crate::model::EventKind;
-use crate::scheduler::MOST_BINDS_OUTSTANDING;
+use crate::scheduler::USUAL_MOST_BINDS_OUTSTANDING;
 use crate::testing::{Harness, With, node, on, pod};
 
 /// Room for one pod. The bind of `first` is under way and `second` is unschedulable.
@@ -76,9 +76,9 @@ fn a_pod_that_someone_else_bound_elsewhere_gives_its_room_back() {
 fn an_urgent_pod_does_not_wait_behind_a_backlog() {
     let mut harness = Harness::new();
     harness.apply([node("n", "1")]).apply((0..100).map(|number| pod(&format!("p{number}"), "0"))).run();
-    assert_eq!(harness.binds.len(), MOST_BINDS_OUTSTANDING);
+    assert_eq!(harness.binds.len(), USUAL_MOST_BINDS_OUTSTANDING);
     harness.apply([pod("urgent", "0").with(json!({"spec": {"priority": 1}}))]);
-    assert_eq!(harness.settle()[MOST_BINDS_OUTSTANDING], "urgent@n");
+    assert_eq!(harness.settle()[USUAL_MOST_BINDS_OUTSTANDING], "urgent@n");
 }
 
 #[test]

@@ -123,5 +123,5 @@ fn no_bind_goes_to_a_node_that_was_deleted_during_prebind() {
 fn an_outside_plugins_prebinds_count_against_the_limit_on_outstanding_binds() {
     let mut harness = theatre();
     harness.apply((0..100).map(|number| told(&format!("p{number}"), "0", json!({"prebind": "yes"})))).run();
-    assert_eq!(harness.pre_binds.len(), crate::scheduler::MOST_BINDS_OUTSTANDING);
+    assert_eq!(harness.pre_binds.len(), crate::scheduler::USUAL_MOST_BINDS_OUTSTANDING);
 }

@@ -5,6 +5,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
+use std::slice::from_ref;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -67,6 +68,8 @@ pub(crate) struct Budgets {
     debits: HashMap<Uid, Debit>,
     victims_by_budget: HashMap<Uid, HashSet<Uid>>,
     expiries: BTreeSet<(Moment, Uid)>,
+    /// It goes up whenever `protects` may have changed its answer.
+    pub(super) version: u64,
 }
 
 impl Budgets {
@@ -77,10 +80,8 @@ impl Budgets {
 
     /// The budgets that evicting the pod would draw on.
     pub(super) fn covering<'a>(&'a self, pod: &'a Pod) -> impl Iterator<Item = &'a Rc<Budget>> {
-        self.index.candidates(&pod.labels).filter(|budget| {
-            budget.id.namespace == pod.namespace
-                && budget.selector.matches(&pod.labels)
-                && !budget.status.disrupted_pods.contains_key(pod.name())
+        self.index.candidates(pod).filter(|budget| {
+            budget.selector.matches(&pod.labels) && !budget.status.disrupted_pods.contains_key(pod.name())
         })
     }
 
@@ -89,20 +90,35 @@ impl Budgets {
         budget.status.disruptions_allowed.saturating_sub(spent as i64)
     }
 
+    /// Whether evicting the pod would break a budget.
+    pub(super) fn protects(&self, pod: &Pod) -> bool {
+        self.covering(pod).any(|budget| self.allowance(budget) <= 0)
+    }
+
+    /// Adds a victim to a budget's debits, or takes it out.
+    fn charge(&mut self, budget: &Uid, victim: &Uid, is_charged: bool) {
+        let is_spent = |this: &Self| this.by_uid.get(budget).map(|it| this.allowance(it) <= 0);
+        let was_spent = is_spent(self);
+        if is_charged {
+            self.victims_by_budget.entry(budget.clone()).or_default().insert(victim.clone());
+        } else if let Some(victims) = self.victims_by_budget.get_mut(budget) {
+            victims.remove(victim);
+        }
+        self.version += u64::from(is_spent(self) != was_spent);
+    }
+
     fn unindex(&mut self, uid: &Uid) {
         if let Some(budget) = self.by_uid.remove(uid) {
-            self.index.remove(&budget.selector, |other| Rc::ptr_eq(other, &budget));
+            self.index.remove(Some(from_ref(&budget.id.namespace)), &budget.selector, |other| {
+                Rc::ptr_eq(other, &budget)
+            });
         }
     }
 
     fn cancel_debit(&mut self, victim: &Uid) {
         let Some(debit) = self.debits.remove(victim) else { return };
         self.expiries.remove(&(debit.until, victim.clone()));
-        for budget in &debit.budgets {
-            if let Some(victims) = self.victims_by_budget.get_mut(budget) {
-                victims.remove(victim);
-            }
-        }
+        debit.budgets.iter().for_each(|budget| self.charge(budget, victim, false));
     }
 
     fn see_leave(&mut self, victim: &Uid) {
@@ -129,6 +145,7 @@ impl WatchObjects for Budgets {
 
     fn set(&mut self, id: &ObjectRef, object: Option<&CustomObject>, _: &mut Effects) {
         self.unindex(&id.uid);
+        self.version += 1;
         let Some(object) = object else { return drop(self.victims_by_budget.remove(&id.uid)) };
         if let Some(victims) = self.victims_by_budget.get_mut(&object.id.uid) {
             victims.retain(|victim| self.debits.get(victim).is_some_and(|debit| !debit.is_leaving));
@@ -140,7 +157,7 @@ impl WatchObjects for Budgets {
         // No selector covers no pod, and the empty one covers the whole namespace.
         if let Some(selector) = spec.selector.map(Selector::from) {
             let budget = Rc::new(Budget { id: object.id.clone(), selector, status });
-            self.index.insert(&budget.selector, Rc::clone(&budget));
+            self.index.insert(Some(from_ref(&budget.id.namespace)), &budget.selector, Rc::clone(&budget));
             self.by_uid.insert(object.id.uid.clone(), budget);
         }
     }
@@ -163,9 +180,7 @@ impl FollowSnapshot for Budgets {
         self.cancel_debit(&pod.uid);
         let budgets: Vec<Uid> =
             self.covering(pod).filter(|_| is_evicting).map(|it| it.id.uid.clone()).collect();
-        for budget in &budgets {
-            self.victims_by_budget.entry(budget.clone()).or_default().insert(pod.uid.clone());
-        }
+        budgets.iter().for_each(|budget| self.charge(budget, &pod.uid, true));
         if !budgets.is_empty() {
             self.expiries.insert((now + LONGEST_DEBIT, pod.uid.clone()));
             self.debits

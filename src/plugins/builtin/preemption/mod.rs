@@ -1,6 +1,7 @@
 //! DefaultPreemption: which pods of lower priority to evict, and from which node.
 
 mod budgets;
+mod headroom;
 mod victims;
 
 use std::cell::RefCell;
@@ -15,6 +16,7 @@ use crate::framework::{
 };
 use crate::model::{Change, Changes, NodeId};
 use budgets::Budgets;
+use headroom::Headroom;
 use victims::Finder;
 
 #[derive(Default, Deserialize)]
@@ -28,6 +30,7 @@ pub(crate) struct DefaultPreemption {
     percentage: usize,
     at_least: usize,
     budgets: Rc<RefCell<Budgets>>,
+    headroom: RefCell<Headroom>,
 }
 
 impl Plugin for DefaultPreemption {
@@ -51,7 +54,12 @@ impl Plugin for DefaultPreemption {
             "manifests/components/preemption/rbac.yaml",
             include_str!("../../../../manifests/components/preemption/rbac.yaml"),
         );
-        Ok(Self { percentage: percentage as usize, at_least: at_least as usize, budgets: setup.cache()? })
+        Ok(Self {
+            percentage: percentage as usize,
+            at_least: at_least as usize,
+            budgets: setup.cache()?,
+            headroom: RefCell::default(),
+        })
     }
 
     fn stages(stages: Stages<Self>) -> Stages<Self> {
@@ -116,12 +124,37 @@ impl Preempt for DefaultPreemption {
         }
 
         let enough = (curable_count * self.percentage / 100).max(self.at_least);
+        // A gang's shortlist does the same for its members, and a queue's victims are not a matter of priority.
+        let needs =
+            (!is_queued && dry_run.caches().gang_id_of(pod).is_none()).then(|| dry_run.needs()).flatten();
+        let rule_out = |dry_run: &dyn DryRun, budgets: Option<&Budgets>, nodes: &mut NodeSet| {
+            let ask = |needs: &Vec<_>| {
+                self.headroom.borrow_mut().rule_out(
+                    dry_run.snapshot(),
+                    (dry_run.pod(), needs),
+                    budgets,
+                    nodes,
+                )
+            };
+            needs.as_ref().map(ask).unwrap_or_default()
+        };
+        let mut possible = curable.clone();
+        obstacles.extend(rule_out(dry_run, None, &mut possible));
+        let within_budgets = |dry_run: &dyn DryRun| {
+            let mut nodes = possible.clone();
+            rule_out(dry_run, Some(&self.budgets.borrow()), &mut nodes);
+            nodes
+        };
+        // The search starts where it would with no node ruled out, so that ties end the same.
+        let hopeless_before =
+            curable.iter().take(random % curable_count).filter(|node| !possible.contains(*node));
+        let start = random % curable_count - hopeless_before.count();
         let mut finder = Finder::new(dry_run, &self.budgets);
         loop {
             // What ruled a node out for an earlier member may be gone, so the last look is a fresh one.
             let is_afresh = finder.dry_run.shortlist().visited.is_empty();
             let mut obstacles = obstacles.clone();
-            match cheapest(&mut finder, curable, (random % curable_count, enough), &mut obstacles) {
+            match cheapest(&mut finder, &possible, (start, enough), &within_budgets, &mut obstacles) {
                 Some(found) => return found,
                 None if is_afresh => return hopeless(&obstacles),
                 None => *finder.dry_run.shortlist() = Shortlist::default(),
@@ -131,21 +164,27 @@ impl Preempt for DefaultPreemption {
 }
 
 /// Visits nodes from the one at `start` until the shortlist has `enough`, and takes the best from it.
+/// If all of those break a budget, it goes on among the nodes that `within_budgets` gives.
 fn cheapest(
     finder: &mut Finder,
     curable: &NodeSet,
     (start, enough): (usize, usize),
+    within_budgets: &dyn Fn(&dyn DryRun) -> NodeSet,
     obstacles: &mut Vec<(Reason, usize)>,
 ) -> Option<Preemption> {
     let list = finder.dry_run.shortlist();
     let changed: NodeSet = list.changed.drain(..).filter(|node| curable.contains(*node)).collect();
     let (changed, unvisited) = (changed.and(&list.visited), curable.clone().without(&list.visited));
-    let start = start % unvisited.len().max(1);
+    let (start, mut harmless) = (start % unvisited.len().max(1), None);
     for node in changed.iter().chain(unvisited.iter().skip(start)).chain(unvisited.iter().take(start)) {
         let candidates = &finder.dry_run.shortlist().candidates;
         let (count, best) = (candidates.len(), candidates.keys().next());
         if count >= enough && best.is_some_and(|(cost, _)| cost.breaks_nothing()) && !changed.contains(node) {
             break;
+        }
+        let seeks_no_breach = count >= enough && best.is_some_and(|(cost, _)| cost.budgets_broken > 0);
+        if seeks_no_breach && !harmless.get_or_insert_with(|| within_budgets(finder.dry_run)).contains(node) {
+            continue;
         }
         if !finder.dry_run.may_visit(node, count > 0) {
             if count > 0 {

@@ -69,7 +69,9 @@ impl Plugin for PodTopologySpread {
             .filter()
             .explain()
             .score()
-            .hinting_by_template()
+            .hinting_by_template(|plugin, cycle| {
+                plugin.constraints(cycle, true).iter().map(|it| it.pods.clone()).collect()
+            })
             .reading_other_pods_if(|plugin, cycle| !plugin.constraints(cycle, true).is_empty())
     }
 

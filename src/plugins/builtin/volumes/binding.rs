@@ -201,9 +201,9 @@ fn largest_volumes(
     storage.reports_capacity.get(&storage.classes.get(class)?.provisioner).filter(|reports| **reports)?;
     let mut largest = vec![None; among.width()];
     for (_, capacity) in storage.capacities.iter().filter(|(_, capacity)| capacity.class == *class) {
-        for node in snapshot.selected(among.clone(), &capacity.nodes).iter() {
+        capacity.nodes(snapshot).for_each_in(among, |node| {
             largest[node.index()] = largest[node.index()].max(Some(capacity.largest_volume));
-        }
+        });
     }
     Some(largest)
 }

@@ -1,0 +1,121 @@
+//! The pods that wait for one thing, arranged so that a change asks about few of them.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::rc::Rc;
+
+use super::Sequence;
+use crate::cache::SelectorIndex;
+use crate::model::{Change, PodQuery, PodSignature, QueueingHint, Shared};
+
+/// The pods with one hash.
+struct Alike {
+    by_size: BTreeMap<i64, BTreeSet<Sequence>>,
+    counted: Option<Rc<[Shared<PodQuery>]>>,
+}
+
+#[derive(Default)]
+pub(super) struct Waiters {
+    unlike_any: BTreeSet<Sequence>,
+    alike: BTreeMap<u64, Alike>,
+    /// Each hash is in one of these two: by the pods that its rules count, or as caring about any pod.
+    by_counted: SelectorIndex<u64>,
+    undiscerning: BTreeSet<u64>,
+    len: usize,
+}
+
+impl Waiters {
+    pub(super) fn len(&self) -> usize {
+        self.len
+    }
+
+    pub(super) fn insert(&mut self, sequence: Sequence, signature: Option<&PodSignature>) {
+        let Some(PodSignature { hash, size, counted }) = signature else {
+            return self.len += usize::from(self.unlike_any.insert(sequence));
+        };
+        let alike = self.alike.entry(*hash).or_insert_with(|| {
+            match counted {
+                Some(all) => {
+                    all.iter().for_each(|it| self.by_counted.insert(it.namespaces(), &it.selector, *hash))
+                }
+                None => drop(self.undiscerning.insert(*hash)),
+            }
+            Alike { by_size: BTreeMap::new(), counted: counted.clone() }
+        });
+        self.len += usize::from(alike.by_size.entry(*size).or_default().insert(sequence));
+    }
+
+    pub(super) fn remove(&mut self, sequence: Sequence, signature: Option<&PodSignature>) {
+        let Some(PodSignature { hash, size, .. }) = signature else {
+            return self.len -= usize::from(self.unlike_any.remove(&sequence));
+        };
+        let Some(Alike { by_size, counted }) = self.alike.get_mut(hash) else { return };
+        let Some(sequences) = by_size.get_mut(size) else { return };
+        self.len -= usize::from(sequences.remove(&sequence));
+        if sequences.is_empty() {
+            by_size.remove(size);
+        }
+        if by_size.is_empty() {
+            for query in counted.iter().flat_map(|all| all.iter()) {
+                self.by_counted.remove(query.namespaces(), &query.selector, |other| other == hash);
+            }
+            self.undiscerning.remove(hash);
+            self.alike.remove(hash);
+        }
+    }
+
+    /// Adds those that the change may help to `woken`.
+    pub(super) fn pick(
+        &self,
+        change: &Change,
+        mut hint: impl FnMut(Sequence) -> QueueingHint,
+        woken: &mut Vec<Sequence>,
+    ) {
+        woken.extend(
+            self.unlike_any.iter().filter(|sequence| matches!(hint(**sequence), QueueingHint::Queue)),
+        );
+        let ask = |alike: &Alike| {
+            for sequences in alike.by_size.values() {
+                match sequences.first().copied().map(&mut hint) {
+                    Some(QueueingHint::Queue) => woken.extend(sequences),
+                    Some(QueueingHint::Skip) => {}
+                    Some(QueueingHint::SkipLargerToo) | None => break,
+                }
+            }
+        };
+        if self.undiscerning.len() == self.alike.len() || !change.is_only_about_its_pods() {
+            return self.alike.values().for_each(ask);
+        }
+        let concerned: BTreeSet<u64> =
+            change.pods().flat_map(|pod| self.by_counted.candidates(pod)).copied().collect();
+        concerned.union(&self.undiscerning).filter_map(|hash| self.alike.get(hash)).for_each(ask);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::model::Changes;
+
+    #[test]
+    fn one_answer_covers_a_size_and_no_help_covers_the_larger_ones() {
+        let like = |hash, size| Some(PodSignature { hash, size, counted: None });
+        let pods =
+            [like(1, 1), like(1, 1), like(1, 2), like(1, 2), like(1, 3), like(1, 4), like(2, 9), None, None];
+        let mut waiters = Waiters::default();
+        (0..).zip(&pods).for_each(|(sequence, signature)| waiters.insert(sequence, signature.as_ref()));
+        let (mut asked, mut woken) = (Vec::new(), Vec::new());
+        let answer = |sequence| {
+            asked.push(sequence);
+            match sequence {
+                0 => QueueingHint::Skip,
+                4 | 7 => QueueingHint::SkipLargerToo,
+                _ => QueueingHint::Queue,
+            }
+        };
+        waiters.pick(&Change::of(Changes::NODE_ADDED), answer, &mut woken);
+        assert_eq!((asked, woken, waiters.len()), (vec![7, 8, 0, 2, 4, 6], vec![8, 2, 3, 6], 9));
+
+        (0..).zip(&pods).for_each(|(sequence, signature)| waiters.remove(sequence, signature.as_ref()));
+        assert_eq!((waiters.len(), waiters.alike.len()), (0, 0));
+    }
+}
