@@ -46,7 +46,7 @@ slurm: toolchain ## Start real Slurm from a KubeCluster's generated files (needs
 	$(call require,unshare --net --mount true,run this as root)
 	cargo test --locked --test integration real_slurm -- --ignored --nocapture
 
-fuzz: toolchain ## Fuzz what simulate reads, for FUZZ_SECONDS (default 300)
+fuzz: toolchain ## Fuzz manifests, CEL and extenders' replies, for FUZZ_SECONDS (default 300)
 	scripts/fuzz.sh $(FUZZ_SECONDS)
 
 crds: toolchain ## Generate manifests/crds from the Rust types

@@ -1,5 +1,7 @@
-//! Any bytes as a configuration and as the input of `berth simulate`, which reaches every plugin's parsers.
+//! The inputs are described in `src/simulate/fuzzing.rs`.
 
 #![no_main]
 
-libfuzzer_sys::fuzz_target!(|bytes: &[u8]| berth_scheduler::fuzz(bytes));
+libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
+    berth_scheduler::fuzz(bytes);
+});

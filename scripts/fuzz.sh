@@ -1,11 +1,12 @@
 #!/usr/bin/env bash
-# Runs libFuzzer on what `berth simulate` reads, for $1 seconds. It needs a C++ compiler.
+# Runs libFuzzer on configurations, manifests, CEL and extenders' replies, for $1 seconds. It needs a C++ compiler.
 set -euo pipefail
 
 root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." >/dev/null && pwd)
 cache=${BERTH_CACHE:-${XDG_CACHE_HOME:-$HOME/.cache}/berth}/fuzz
 mkdir -p "$cache/corpus"
 cp "$root/src/simulate/tests/everything.yaml" "$root"/config/*.yaml "$cache/corpus"
+split -l 1 "$root/src/simulate/tests/seeds.txt" "$cache/corpus/seed-"
 cp "$root/Cargo.lock" "$root/fuzz"
 
 RUSTFLAGS="--cfg fuzzing -Cpasses=sancov-module"

@@ -17,7 +17,7 @@ pub(super) struct Demands {
 impl Demands {
     /// Counts a pod in, or with a `sign` of -1 out.
     pub(super) fn count(&mut self, Placed { pod, node }: &Placed, sign: i64) {
-        for port in &pod.spec.host_ports {
+        for port in &pod.spec.rules.host_ports {
             let key = (port.protocol.clone(), port.port);
             let addresses = self.ports.entry(key.clone()).or_default();
             let users = addresses.entry(port.address.clone()).or_default();
@@ -29,7 +29,7 @@ impl Demands {
                 self.ports.remove(&key);
             }
         }
-        pod.spec.affinity_terms.iter().for_each(|term| self.terms.count(term, *node, sign));
+        pod.spec.rules.affinity_terms.iter().for_each(|term| self.terms.count(term, *node, sign));
     }
 
     pub(super) fn nodes_using(&self, port: &HostPort) -> impl Iterator<Item = NodeSet> {

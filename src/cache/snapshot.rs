@@ -241,7 +241,10 @@ impl Snapshot {
 
     /// The nodes of `among` that the pod's node selector and required node affinity allow.
     pub fn wanted_by(&self, among: NodeSet, spec: &PodSpec) -> NodeSet {
-        self.matching_any(self.selected(among, &spec.node_selector), spec.node_affinity.required.as_deref())
+        self.matching_any(
+            self.selected(among, &spec.rules.node_selector),
+            spec.rules.node_affinity.required.as_deref(),
+        )
     }
 
     pub(crate) fn nodes_using(&self, ports: &[HostPort]) -> NodeSet {

@@ -13,8 +13,10 @@ fn as_pod(object: &Value) -> Arc<Pod> {
 }
 
 fn queries(pod: &Pod) -> impl Iterator<Item = &Shared<PodQuery>> {
-    let of_terms = pod.spec.affinity_terms.iter().map(|term| &term.pods);
-    of_terms.chain(&pod.spec.required_partners).chain(pod.spec.spread.iter().map(|spread| &spread.pods))
+    let of_terms = pod.spec.rules.affinity_terms.iter().map(|term| &term.pods);
+    of_terms
+        .chain(&pod.spec.rules.required_partners)
+        .chain(pod.spec.rules.spread.iter().map(|spread| &spread.pods))
 }
 
 /// Every index and every answer for `askers`, by node name, since ids depend on history.
@@ -96,7 +98,7 @@ fn describe(cache: &Cache, askers: &[Arc<Pod>]) -> BTreeSet<String> {
             state.terms_about(asker).map(|(term, on)| format!("{term:?} {:?}", counted(&on))).collect();
         let carried = state
             .all_placed()
-            .flat_map(|it| &it.pod.spec.affinity_terms)
+            .flat_map(|it| &it.pod.spec.rules.affinity_terms)
             .filter(|it| state.is_in(asker, &it.pods));
         assert_eq!(state.terms_about(asker).map(|(_, on)| on.total()).sum::<i64>(), carried.count() as i64);
         for query in queries(asker) {

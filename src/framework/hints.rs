@@ -89,7 +89,12 @@ impl Run<'_> {
         let hash = if refusers.iter().any(|refuser| basis(refuser) == HintBasis::Template) {
             hasher.hash_one((refusers, &pod.spec, &pod.labels, &pod.namespace, &pod.owner))
         } else {
-            let rules = (&spec.host_ports, &spec.tolerations, &spec.node_selector, &spec.node_affinity);
+            let rules = (
+                &spec.rules.host_ports,
+                &spec.rules.tolerations,
+                &spec.rules.node_selector,
+                &spec.rules.node_affinity,
+            );
             hasher.hash_one((refusers, spec.priority, spec.requests.at_most(&CPU, 0), rules))
         };
         let plugin = &self.profile.plugins[plugin];

@@ -151,7 +151,7 @@ impl Change {
     /// Whether it can matter to a rule only if the rule counts one of its pods.
     pub(crate) fn is_only_about_its_pods(&self) -> bool {
         let shuns_others =
-            |pod: &Pod| pod.spec.affinity_terms.iter().any(|it| it.role == AffinityRole::Forbidden);
+            |pod: &Pod| pod.spec.rules.affinity_terms.iter().any(|it| it.role == AffinityRole::Forbidden);
         !self.pods.is_empty() && (self.kinds == Changes::POD_PLACED || !self.pods().any(shuns_others))
     }
 

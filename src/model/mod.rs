@@ -35,7 +35,7 @@ pub(crate) use placement::{
     AffinityRole, AffinityTerm, NamespaceScope, NodeAffinity, NodeTerm, PodQuery, Spread, SpreadRule,
 };
 pub use pod::{FirstOwner, Phase, Pod, PodSpec, Uid};
-pub(crate) use pod::{HostPort, Owner};
+pub(crate) use pod::{HostPort, Owner, PodRules};
 pub use quantity::Quantity;
 pub use report::Event;
 pub(crate) use report::{Condition, ConditionWrite, EventKind, PendingStatus, PodEvent};

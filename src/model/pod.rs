@@ -253,17 +253,36 @@ pub struct PodSpec {
     pub(crate) scoring_placed: ScoringRequests,
     /// How it counts in that score while it is the pod being scheduled.
     pub(crate) scoring_incoming: Resources,
-    pub(crate) tolerations: Vec<Toleration>,
-    pub(crate) node_selector: Selector,
-    pub(crate) node_affinity: NodeAffinity,
-    pub(crate) host_ports: Vec<HostPort>,
-    pub(crate) required_features: Features,
+    pub(crate) rules: Shared<PodRules>,
+}
+
+/// The part of a spec that pods still share when each has a size of its own.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub(crate) struct PodRules {
+    pub tolerations: Vec<Toleration>,
+    pub node_selector: Selector,
+    pub node_affinity: NodeAffinity,
+    pub host_ports: Vec<HostPort>,
+    pub required_features: Features,
     /// One for each container, tagged.
-    pub(crate) images: Vec<Symbol>,
-    pub(crate) spread: Vec<Spread>,
-    pub(crate) affinity_terms: Vec<Shared<AffinityTerm>>,
+    pub images: Vec<Symbol>,
+    pub spread: Vec<Spread>,
+    pub affinity_terms: Vec<Shared<AffinityTerm>>,
     /// The pods that match every required affinity term at once.
-    pub(crate) required_partners: Option<Shared<PodQuery>>,
+    pub required_partners: Option<Shared<PodQuery>>,
+}
+
+impl PodRules {
+    pub(crate) fn share(self) -> Shared<Self> {
+        static RULES: LazyLock<Interner<PodRules>> = LazyLock::new(Interner::new);
+        RULES.intern(self)
+    }
+}
+
+impl Default for Shared<PodRules> {
+    fn default() -> Self {
+        PodRules::default().share()
+    }
 }
 
 impl PodSpec {
@@ -278,7 +297,7 @@ impl PodSpec {
     }
 
     pub(crate) fn tolerates(&self, taint: &Taint) -> bool {
-        self.tolerations.iter().any(|toleration| toleration.tolerates(taint))
+        self.rules.tolerations.iter().any(|toleration| toleration.tolerates(taint))
     }
 
     /// Whether it tolerates a `NoSchedule` taint with this key and no value.
@@ -287,7 +306,7 @@ impl PodSpec {
     }
 
     pub(crate) fn is_repelled_by(&self, taint: &Taint) -> bool {
-        taint.repels(&self.tolerations)
+        taint.repels(&self.rules.tolerations)
     }
 }
 

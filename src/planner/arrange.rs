@@ -132,10 +132,15 @@ impl Txn<'_> {
     /// Members that all have required affinity to each other are as good as a gang with a hard rule.
     fn together_by_affinity(&self, Batch { unit, members, within, .. }: &Batch) -> Option<PodSet> {
         let (snapshot, pods) = (self.snapshot(), || unit.members.iter().map(|member| &member.pod));
-        let terms =
-            pods().next()?.spec.affinity_terms.iter().filter(|term| term.role == AffinityRole::Required);
+        let terms = pods()
+            .next()?
+            .spec
+            .rules
+            .affinity_terms
+            .iter()
+            .filter(|term| term.role == AffinityRole::Required);
         let shared = terms.filter(|term| {
-            pods().all(|pod| pod.spec.affinity_terms.contains(term) && snapshot.is_in(pod, &term.pods))
+            pods().all(|pod| pod.spec.rules.affinity_terms.contains(term) && snapshot.is_in(pod, &term.pods))
         });
         let path: Vec<_> = shared.map(|term| term.topology_key.clone()).collect();
         let levels = (!path.is_empty()).then(|| Rc::from([Level::by_labels(snapshot, within, &path)]))?;

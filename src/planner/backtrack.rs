@@ -53,7 +53,7 @@ struct Step {
 
 /// Whether it can matter to the pod if another is placed before it or after.
 fn minds_the_order(spec: &PodSpec) -> bool {
-    spec.required_partners.is_some() || spec.spread.iter().any(|it| it.rule.hard)
+    spec.rules.required_partners.is_some() || spec.rules.spread.iter().any(|it| it.rule.hard)
 }
 
 impl Txn<'_> {
@@ -63,8 +63,9 @@ impl Txn<'_> {
         let (pod, snapshot) = (&unit.members[*first].pod, self.snapshot());
         let spans_nodes = |key: &&Symbol| !snapshot.topology(key).is_by_node();
         let rules = self_avoiding(pod, snapshot).filter(spans_nodes).count()
-            + pod.spec.spread.iter().filter(|it| it.rule.hard).count();
-        let has_own_partners = pod.spec.required_partners.as_ref().is_some_and(|it| snapshot.is_in(pod, it));
+            + pod.spec.rules.spread.iter().filter(|it| it.rule.hard).count();
+        let has_own_partners =
+            pod.spec.rules.required_partners.as_ref().is_some_and(|it| snapshot.is_in(pod, it));
         rest.is_empty()
             || (rules <= 1
                 && !has_own_partners
@@ -171,7 +172,7 @@ impl Txn<'_> {
             counts.push((options, room.min(kind.left())));
             let open = untried.and(&options.passing);
             // The first of a group that stays together may go anywhere, but only while it is the first.
-            let order = (kind.example.pod.spec.required_partners.is_none(), room * 64 / kind.left());
+            let order = (kind.example.pod.spec.rules.required_partners.is_none(), room * 64 / kind.left());
             if !open.is_empty()
                 && owed.has_place_for(&kind.role)
                 && best.as_ref().is_none_or(|(it, ..)| order < *it)
@@ -250,8 +251,11 @@ impl Txn<'_> {
         let (mut topologies, mut columns) = (Vec::new(), Vec::new());
         for (kind, options) in kinds.iter().zip(options) {
             let spec = &kind.example.pod.spec;
-            for term in
-                spec.affinity_terms.iter().filter(|term| !matches!(term.role, AffinityRole::Preferred(_)))
+            for term in spec
+                .rules
+                .affinity_terms
+                .iter()
+                .filter(|term| !matches!(term.role, AffinityRole::Preferred(_)))
             {
                 let topology = snapshot.topology(&term.topology_key);
                 if term.role == AffinityRole::Required || !topology.is_by_node() {
@@ -259,7 +263,8 @@ impl Txn<'_> {
                 }
             }
             topologies.extend(
-                spec.spread
+                spec.rules
+                    .spread
                     .iter()
                     .filter(|it| it.rule.hard)
                     .map(|it| snapshot.topology(&it.rule.topology_key)),

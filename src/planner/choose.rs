@@ -207,7 +207,7 @@ impl Txn<'_> {
             return;
         }
         if let Some((fit, needs)) = self.cycle(queued).needs()
-            && all.iter().all(|(_, pod)| pod.spec.affinity_terms.is_empty())
+            && all.iter().all(|(_, pod)| pod.spec.rules.affinity_terms.is_empty())
         {
             let short_of = |need: &Need| -> NodeSet {
                 let left = |on: &[(NodeId, &Arc<Pod>)]| {

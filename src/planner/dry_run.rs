@@ -54,7 +54,7 @@ impl<'a> Search<'a> {
             Some((needs, others))
         });
         let (needs, others) =
-            sums.as_ref().filter(|_| rivals().all(|pod| pod.spec.affinity_terms.is_empty()))?;
+            sums.as_ref().filter(|_| rivals().all(|pod| pod.spec.rules.affinity_terms.is_empty()))?;
         let spare_of = |need: &Need| {
             let freed = total(removable.iter(), need) - total(rivals(), need);
             run.snapshot.headroom(node, &need.resource) + freed - i128::from(need.amount)
@@ -147,7 +147,8 @@ impl Txn<'_> {
     pub(super) fn reasons_against(&mut self, queued: &QueuedPod, node: NodeId) -> Vec<Reason> {
         let Pod { volumes, spec, .. } = &*queued.pod;
         self.spend(
-            STEPS_TO_FILTER * (1 + volumes.iter().count() + spec.affinity_terms.len() + spec.spread.len()),
+            STEPS_TO_FILTER
+                * (1 + volumes.iter().count() + spec.rules.affinity_terms.len() + spec.rules.spread.len()),
         );
         let (mut state, mut nodes) = (CycleState::default(), Candidates::new([node].into_iter().collect()));
         if let Err(rejected) = self.cycle(queued).pre_filter(&mut state, &mut nodes) {

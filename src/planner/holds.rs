@@ -54,7 +54,7 @@ impl Txn<'_> {
         blocked: &mut Blocked,
     ) -> Option<(NodeId, Victims)> {
         // Placing its siblings can open a node to a pod that spreads.
-        if !queued.pod.spec.spread.is_empty() {
+        if !queued.pod.spec.rules.spread.is_empty() {
             *blocked = Blocked::default();
         }
         let nodes = diagnosis.curable().without(&blocked.for_good);

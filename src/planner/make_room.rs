@@ -158,7 +158,7 @@ impl Txn<'_> {
     /// A later member's victims can leave enough over for an earlier member's victim to stay after all.
     fn reprieve(&mut self, unit: &Unit, mut placements: Vec<Placement>, start: Savepoint) -> Vec<Placement> {
         let reaches_other_nodes =
-            |pod: &Pod| !pod.spec.affinity_terms.is_empty() || !pod.spec.spread.is_empty();
+            |pod: &Pod| !pod.spec.rules.affinity_terms.is_empty() || !pod.spec.rules.spread.is_empty();
         // The check below could not take back what plugins have booked for a member.
         let books = |member: &QueuedPod| {
             !member.pod.volumes.is_empty() || self.cycle(member).bookers().next().is_some()

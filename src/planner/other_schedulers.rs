@@ -266,8 +266,11 @@ impl OtherSchedulers {
             let theirs: Vec<_> =
                 needs(spec, snapshot).map(|(name, amount)| (name, snapshot.column(name), amount)).collect();
             let amounts: Vec<i64> = own.iter().map(|(name, ..)| spec.takes(name)).collect();
-            let wants_a_port =
-                spec.host_ports.iter().any(|port| pod.spec.host_ports.iter().any(|it| it.clashes_with(port)));
+            let wants_a_port = spec
+                .rules
+                .host_ports
+                .iter()
+                .any(|port| pod.spec.rules.host_ports.iter().any(|it| it.clashes_with(port)));
             // There is no telling which devices its scheduler would pick.
             let wants_devices = snapshot.needs_devices(spec) && snapshot.needs_devices(&pod.spec);
             for node in allowed(spec, among.clone().without(&overfilled), snapshot).iter() {

@@ -17,12 +17,12 @@ pub(super) fn steps_to_filter(nodes: usize) -> usize {
 
 /// The keys by which the pod keeps away from its like.
 pub(super) fn self_avoiding<'a>(pod: &'a Pod, snapshot: &'a Snapshot) -> impl Iterator<Item = &'a Symbol> {
-    let terms = pod.spec.affinity_terms.iter().filter(|term| term.role == AffinityRole::Forbidden);
+    let terms = pod.spec.rules.affinity_terms.iter().filter(|term| term.role == AffinityRole::Forbidden);
     terms.filter(|term| snapshot.is_in(pod, &term.pods)).map(|term| &term.topology_key)
 }
 
 pub(super) fn is_one_to_a_node(pod: &Pod, snapshot: &Snapshot) -> bool {
-    !pod.spec.host_ports.is_empty() || self_avoiding(pod, snapshot).next().is_some()
+    !pod.spec.rules.host_ports.is_empty() || self_avoiding(pod, snapshot).next().is_some()
 }
 
 /// Where one kind of member can go.
@@ -74,13 +74,14 @@ impl Txn<'_> {
         }
         let (snapshot, spec) = (self.snapshot(), &queued.pod.spec);
         // A pod that is its own partner can already go wherever a partner under the same rules could.
-        let may_gain_a_partner = spec.required_partners.as_ref().is_some_and(|partners| {
+        let may_gain_a_partner = spec.rules.required_partners.as_ref().is_some_and(|partners| {
             let is_its_own = snapshot.is_in(&queued.pod, partners);
             others.any(|it| {
-                (!is_its_own || it.spec.affinity_terms != spec.affinity_terms) && snapshot.is_in(it, partners)
+                (!is_its_own || it.spec.rules.affinity_terms != spec.rules.affinity_terms)
+                    && snapshot.is_in(it, partners)
             })
         });
-        let others_may_help = may_gain_a_partner || spec.spread.iter().any(|it| it.rule.hard);
+        let others_may_help = may_gain_a_partner || spec.rules.spread.iter().any(|it| it.rule.hard);
         let (mut possible, mut ruled_out) = (nodes.left.clone(), NodeSet::default());
         for refusal in &nodes.refusals {
             let may_lift = (others_may_help && refusal.reason.retry_on.contains(Changes::POD_PLACED))
@@ -88,7 +89,7 @@ impl Txn<'_> {
             if may_lift { &mut possible } else { &mut ruled_out }.add_all(&refusal.nodes);
             retry_on |= refusal.reason.retry_on;
         }
-        let mut one_each = if spec.host_ports.is_empty() { NodeSet::default() } else { within.clone() };
+        let mut one_each = if spec.rules.host_ports.is_empty() { NodeSet::default() } else { within.clone() };
         self_avoiding(&queued.pod, snapshot)
             .for_each(|key| one_each.add_all(snapshot.topology(key).labelled()));
         let (possible, needs) = (possible.without(&ruled_out), self.cycle(queued).requests());

@@ -87,8 +87,9 @@ impl Unit {
 
 /// The pods that a pod's hard rules are about.
 fn queries(spec: &PodSpec) -> impl Iterator<Item = &Shared<PodQuery>> {
-    let terms = spec.affinity_terms.iter().filter(|term| !matches!(term.role, AffinityRole::Preferred(_)));
-    terms.map(|term| &term.pods).chain(spec.spread.iter().filter(|it| it.rule.hard).map(|it| &it.pods))
+    let terms =
+        spec.rules.affinity_terms.iter().filter(|term| !matches!(term.role, AffinityRole::Preferred(_)));
+    terms.map(|term| &term.pods).chain(spec.rules.spread.iter().filter(|it| it.rule.hard).map(|it| &it.pods))
 }
 
 impl Planner {
@@ -121,7 +122,7 @@ impl Planner {
         let constraint = |member: QueuedPod| {
             let pod = &member.pod;
             let needs_others =
-                pod.spec.required_partners.as_ref().is_some_and(|it| !self.snapshot().is_in(pod, it));
+                pod.spec.rules.required_partners.as_ref().is_some_and(|it| !self.snapshot().is_in(pod, it));
             let room =
                 is_mixed.then(|| *rooms.entry(pod.spec.clone()).or_insert_with(|| self.room_if_empty(pod)));
             ((Reverse(pod.priority()), needs_others, room.unwrap_or(0)), member)

@@ -3,7 +3,7 @@
 mod builtin;
 mod coscheduling;
 mod dynamic_resources;
-mod extenders;
+pub(crate) mod extenders;
 mod floating_ip;
 mod kube_cluster;
 mod open_local;

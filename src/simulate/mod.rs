@@ -12,7 +12,7 @@ mod checks;
 mod creation;
 mod devices;
 mod files;
-#[cfg(fuzzing)]
+#[cfg(any(test, fuzzing))]
 pub(crate) mod fuzzing;
 mod inventory;
 mod item;

@@ -27,4 +27,5 @@ mod shadow;
 mod sharing;
 mod static_pod;
 pub mod support;
+mod upgrade;
 mod volumes;

@@ -15,7 +15,8 @@ use super::volume::WireVolume;
 use crate::model::quantity::Quantity;
 use crate::model::{
     AffinityRole, AffinityTerm, ClaimStatuses, Condition, ContainerRequest, Features, HostPort, Labels,
-    Moment, Object, Phase, Pod, PodQuery, PodResourceClaim, PodSpec, Shared, Symbol, Toleration, Volumes,
+    Moment, Object, Phase, Pod, PodQuery, PodResourceClaim, PodRules, PodSpec, Shared, Symbol, Toleration,
+    Volumes,
 };
 
 #[derive(Default, Deserialize)]
@@ -269,18 +270,7 @@ impl Spec {
             .chain(pod_anti_affinity.compile(false, namespace))
             .collect();
         let constraints = self.topology_spread_constraints.into_iter();
-        PodSpec {
-            scheduler_name: self.scheduler_name.unwrap_or_else(|| Symbol::new("default-scheduler")),
-            priority: self.priority.unwrap_or(0),
-            never_preempts: self.preemption_policy.as_deref() == Some("Never"),
-            gated: !self.scheduling_gates.is_empty(),
-            scheduling_group: self.scheduling_group.map(|it| it.pod_group_name),
-            unsupported,
-            requests: requests.actual,
-            container_requests,
-            resource_claims: self.resource_claims,
-            scoring_placed: requests.scoring_placed,
-            scoring_incoming: requests.scoring_incoming,
+        let rules = PodRules {
             tolerations: self.tolerations,
             node_selector: self.node_selector.requirements().collect(),
             node_affinity: node_affinity.compile(),
@@ -295,6 +285,20 @@ impl Spec {
             spread: constraints.map(|constraint| constraint.compile(namespace, labels)).collect(),
             required_partners: required_partners(&affinity_terms),
             affinity_terms,
+        };
+        PodSpec {
+            scheduler_name: self.scheduler_name.unwrap_or_else(|| Symbol::new("default-scheduler")),
+            priority: self.priority.unwrap_or(0),
+            never_preempts: self.preemption_policy.as_deref() == Some("Never"),
+            gated: !self.scheduling_gates.is_empty(),
+            scheduling_group: self.scheduling_group.map(|it| it.pod_group_name),
+            unsupported,
+            requests: requests.actual,
+            container_requests,
+            resource_claims: self.resource_claims,
+            scoring_placed: requests.scoring_placed,
+            scoring_incoming: requests.scoring_incoming,
+            rules: rules.share(),
         }
     }
 }

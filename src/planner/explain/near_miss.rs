@@ -7,7 +7,9 @@ use serde_json::{Value, json};
 use super::{Effort, Group};
 use crate::answers::NearMiss;
 use crate::framework::{Fix, Obstacle};
-use crate::model::{AffinityRole, CORDON, Node, NodeId, Pod, PodSpec, Symbol, format_amount, is_extended};
+use crate::model::{
+    AffinityRole, CORDON, Node, NodeId, Pod, PodRules, PodSpec, Symbol, format_amount, is_extended,
+};
 use crate::planner::{QueuedPod, Txn};
 
 /// One change can bring the next obstacle to light.
@@ -164,6 +166,7 @@ fn uncordoned(node: &Node) -> Node {
 }
 
 fn edit(spec: &mut PodSpec, fix: &Fix) {
+    let mut rules = PodRules::clone(&spec.rules);
     match fix {
         Fix::LowerRequest { resource, to } => {
             spec.requests = spec.requests.at_most(resource, *to);
@@ -174,29 +177,30 @@ fn edit(spec: &mut PodSpec, fix: &Fix) {
             }
             spec.container_requests.retain(|it| *to > 0 || it.resource != *resource);
         }
-        Fix::Tolerate(taint) => spec.tolerations.push(taint.into()),
+        Fix::Tolerate(taint) => rules.tolerations.push(taint.into()),
         Fix::DropNodeRequirement(key) => {
-            spec.node_selector = spec.node_selector.without(key);
-            let required = &mut spec.node_affinity.required;
+            rules.node_selector = rules.node_selector.without(key);
+            let required = &mut rules.node_affinity.required;
             required.iter_mut().for_each(|terms| terms.retain(|term| !term.is_empty()));
             required.iter_mut().flatten().for_each(|term| term.labels = term.labels.without(key));
             required.take_if(|terms| terms.iter().any(|term| term.is_empty()));
         }
         Fix::RaiseMaxSkew { topology_key, to } => {
-            let rules = spec.spread.iter_mut().map(|spread| &mut spread.rule);
-            rules
+            let spreads = rules.spread.iter_mut().map(|spread| &mut spread.rule);
+            spreads
                 .filter(|rule| rule.hard && rule.topology_key == *topology_key)
                 .for_each(|rule| rule.max_skew = *to);
         }
         Fix::DropAffinity => {
-            spec.affinity_terms.retain(|term| term.role != AffinityRole::Required);
-            spec.required_partners = None;
+            rules.affinity_terms.retain(|term| term.role != AffinityRole::Required);
+            rules.required_partners = None;
         }
-        Fix::DropAntiAffinity(key) => spec
+        Fix::DropAntiAffinity(key) => rules
             .affinity_terms
             .retain(|term| term.role != AffinityRole::Forbidden || term.topology_key != *key),
         Fix::Uncordon | Fix::Delete(_) | Fix::Advice(_) => {}
     }
+    spec.rules = rules.share();
 }
 
 fn describe(fix: &Fix, node: &Symbol) -> Value {

@@ -10,13 +10,13 @@ const MOST_PER_CONTAINER: i64 = 1000 * MIB;
 plain_plugin!(ImageLocality: score);
 
 fn most_that_counts(cycle: &Cycle) -> i64 {
-    MOST_PER_CONTAINER * cycle.pod().spec.images.len().max(1) as i64
+    MOST_PER_CONTAINER * cycle.pod().spec.rules.images.len().max(1) as i64
 }
 
 impl Score for ImageLocality {
     fn score(&self, cycle: &Cycle, (): &mut (), scores: &mut Scores) {
         let (snapshot, most) = (cycle.snapshot(), most_that_counts(cycle));
-        for by_size in cycle.pod().spec.images.iter().map(|image| snapshot.image(image)) {
+        for by_size in cycle.pod().spec.rules.images.iter().map(|image| snapshot.image(image)) {
             let holders: usize = by_size.iter().map(|(_, holders)| holders.len()).sum();
             for (size, group) in by_size {
                 let share = holders as f64 / snapshot.nodes().len() as f64;

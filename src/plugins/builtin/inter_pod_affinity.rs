@@ -51,6 +51,7 @@ impl Plugin for InterPodAffinity {
             let hard = cycle
                 .pod()
                 .spec
+                .rules
                 .affinity_terms
                 .iter()
                 .filter(|it| !matches!(it.role, AffinityRole::Preferred(_)));
@@ -64,7 +65,7 @@ impl Plugin for InterPodAffinity {
                     .terms_about(cycle.pod())
                     .any(|(term, _)| term.role == AffinityRole::Forbidden)
             };
-            cycle.pod().spec.affinity_terms.iter().any(|term| is_hard(term)) || is_shunned()
+            cycle.pod().spec.rules.affinity_terms.iter().any(|term| is_hard(term)) || is_shunned()
         })
     }
 
@@ -73,7 +74,7 @@ impl Plugin for InterPodAffinity {
             terms(owner, role).any(|term| cycle.snapshot().is_in(other, &term.pods))
         };
         let (pod, snapshot) = (cycle.pod(), cycle.snapshot());
-        if pod.spec.required_partners.is_none() {
+        if pod.spec.rules.required_partners.is_none() {
             if let Some((id, _)) = change.node.as_ref().filter(|_| change.kinds == Changes::NODE_ADDED) {
                 return !any_shunned(cycle, |key, pods| {
                     snapshot.topology(key).neighbours(pods).contains(*id)
@@ -93,7 +94,7 @@ impl Plugin for InterPodAffinity {
 }
 
 fn terms(pod: &Pod, role: AffinityRole) -> impl Iterator<Item = &AffinityTerm> {
-    pod.spec.affinity_terms.iter().map(|term| &**term).filter(move |term| term.role == role)
+    pod.spec.rules.affinity_terms.iter().map(|term| &**term).filter(move |term| term.role == role)
 }
 
 /// Tests each set of pods that the pod may not share a domain with, by its own terms or by theirs.
@@ -107,7 +108,7 @@ fn any_shunned(cycle: &Cycle, test: impl Fn(&Symbol, &NodeCounts) -> bool) -> bo
 /// The nodes that satisfy the pod's required affinity, if it has any.
 fn beside_partners(cycle: &Cycle) -> Option<NodeSet> {
     let (pod, snapshot) = (cycle.pod(), cycle.snapshot());
-    let query = pod.spec.required_partners.as_ref()?;
+    let query = pod.spec.rules.required_partners.as_ref()?;
     let partners = snapshot.tally(pod, query);
     let topologies = || terms(pod, AffinityRole::Required).map(|term| snapshot.topology(&term.topology_key));
     let none_placed = !topologies().any(|topology| topology.labelled().meets(&partners.occupied()));
@@ -156,7 +157,7 @@ impl Explain for InterPodAffinity {
             Obstacle::of_pods(&format!("{what} in {}", domain(key)?), pods)
         };
         let mut all = Vec::new();
-        if let Some(query) = pod.spec.required_partners.as_ref()
+        if let Some(query) = pod.spec.rules.required_partners.as_ref()
             && beside_partners(cycle).is_some_and(|allowed| !allowed.contains(node))
         {
             let partners = snapshot.tally(pod, query);
@@ -199,7 +200,7 @@ impl Explain for InterPodAffinity {
 impl Score for InterPodAffinity {
     fn score(&self, cycle: &Cycle, (): &mut (), scores: &mut Scores) {
         let (pod, snapshot) = (cycle.pod(), cycle.snapshot());
-        let preferences = pod.spec.affinity_terms.iter().filter_map(|term| match term.role {
+        let preferences = pod.spec.rules.affinity_terms.iter().filter_map(|term| match term.role {
             AffinityRole::Preferred(weight) => Some((term, i64::from(weight))),
             _ => None,
         });

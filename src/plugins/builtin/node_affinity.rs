@@ -56,7 +56,7 @@ fn names_allowed(term: &NodeTerm) -> Option<Vec<Symbol>> {
 impl PreFilter for NodeAffinity {
     /// A DaemonSet's pod names its node, and the other nodes should not clutter its message.
     fn pre_filter(&self, cycle: &Cycle, nodes: &mut Candidates) -> Result<(), Rejection> {
-        let terms = cycle.pod().spec.node_affinity.required.as_ref().filter(|terms| !terms.is_empty());
+        let terms = cycle.pod().spec.rules.node_affinity.required.as_ref().filter(|terms| !terms.is_empty());
         let Some(names) = terms.and_then(|terms| terms.iter().map(names_allowed).collect::<Option<Vec<_>>>())
         else {
             return Ok(());
@@ -102,8 +102,8 @@ impl Explain for NodeAffinity {
     fn explain(&self, cycle: &Cycle, (): &(), node: NodeId) -> Vec<Obstacle> {
         let (spec, Some(node)) = (&cycle.pod().spec, cycle.snapshot().node(node)) else { return Vec::new() };
         let sources = [
-            ("the pod", Some(unmet(&spec.node_selector, node).collect())),
-            ("the pod", unmet_in_nearest(spec.node_affinity.required.as_deref(), node)),
+            ("the pod", Some(unmet(&spec.rules.node_selector, node).collect())),
+            ("the pod", unmet_in_nearest(spec.rules.node_affinity.required.as_deref(), node)),
             ("the profile", unmet_in_nearest(self.added.required.as_deref(), node)),
         ];
         let mut all = Vec::new();
@@ -127,7 +127,9 @@ impl Explain for NodeAffinity {
 
 impl Score for NodeAffinity {
     fn score(&self, cycle: &Cycle, (): &mut (), scores: &mut Scores) {
-        for (weight, term) in self.added.preferred.iter().chain(&cycle.pod().spec.node_affinity.preferred) {
+        for (weight, term) in
+            self.added.preferred.iter().chain(&cycle.pod().spec.rules.node_affinity.preferred)
+        {
             let matching = cycle.snapshot().matching_term(scores.nodes(), term);
             scores.add_to_all(&matching, (*weight).into());
         }

@@ -42,16 +42,16 @@ impl Filter for NodeName {
 
 plain_plugin! {
     NodePorts: filter, explain, hinting_by_node,
-        reading_other_pods_if(|_, cycle| !cycle.pod().spec.host_ports.is_empty());
+        reading_other_pods_if(|_, cycle| !cycle.pod().spec.rules.host_ports.is_empty());
 
     fn may_help(&self, _: &Cycle, change: &Change) -> bool {
-        change.pods.is_empty() || change.pods().any(|pod| !pod.spec.host_ports.is_empty())
+        change.pods.is_empty() || change.pods().any(|pod| !pod.spec.rules.host_ports.is_empty())
     }
 }
 
 impl Filter for NodePorts {
     fn filter(&self, cycle: &Cycle, (): &(), nodes: &mut Candidates) {
-        let taken = cycle.snapshot().nodes_using(&cycle.pod().spec.host_ports);
+        let taken = cycle.snapshot().nodes_using(&cycle.pod().spec.rules.host_ports);
         let reason =
             Reason::new("node(s) didn't have free ports for the requested pod ports", Changes::POD_REMOVED);
         nodes.reject(&taken, reason.curable());
@@ -62,10 +62,11 @@ impl Explain for NodePorts {
     fn explain(&self, cycle: &Cycle, (): &(), node: NodeId) -> Vec<Obstacle> {
         let obstacle = |port: &HostPort| {
             let pods = cycle.snapshot().shared_pods_on(node);
-            let users = pods.filter(|pod| pod.spec.host_ports.iter().any(|other| other.clashes_with(port)));
+            let users =
+                pods.filter(|pod| pod.spec.rules.host_ports.iter().any(|other| other.clashes_with(port)));
             Obstacle::of_pods(&format!("host port {}/{} is taken", port.port, port.protocol), users)
         };
-        cycle.pod().spec.host_ports.iter().filter_map(obstacle).collect()
+        cycle.pod().spec.rules.host_ports.iter().filter_map(obstacle).collect()
     }
 }
 
@@ -73,7 +74,7 @@ plain_plugin!(NodeDeclaredFeatures: filter, explain, blind_to_other_pods);
 
 impl Filter for NodeDeclaredFeatures {
     fn filter(&self, cycle: &Cycle, (): &(), nodes: &mut Candidates) {
-        let required = cycle.pod().spec.required_features;
+        let required = cycle.pod().spec.rules.required_features;
         if !required.is_empty() {
             let reason = Reason::new("node(s) didn't match Pod's required features", Changes::NODE_FEATURES);
             nodes.check_each(cycle, |_, node| {
@@ -86,7 +87,7 @@ impl Filter for NodeDeclaredFeatures {
 impl Explain for NodeDeclaredFeatures {
     fn explain(&self, cycle: &Cycle, (): &(), node: NodeId) -> Vec<Obstacle> {
         let declared = cycle.snapshot().node(node).map(|node| node.features).unwrap_or_default();
-        let missing = cycle.pod().spec.required_features - declared;
+        let missing = cycle.pod().spec.rules.required_features - declared;
         missing
             .iter_names()
             .map(|(name, _)| Obstacle::new(format!("does not declare the feature {name}")))

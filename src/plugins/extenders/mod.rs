@@ -2,6 +2,8 @@
 
 mod bind;
 mod calls;
+#[cfg(any(test, fuzzing))]
+pub(crate) mod fuzzing;
 mod settings;
 #[cfg(test)]
 mod tests;

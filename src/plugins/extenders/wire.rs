@@ -141,11 +141,14 @@ impl Extender {
             Question::Filter(nodes) | Question::Prioritize(nodes) => self.offer(&pod, nodes),
             Question::Preempt(proposals) => self.propose(io, pod, proposals).await?,
         };
-        let reply = self.post(io, question.verb(), body).await?;
+        self.read_answer(&self.post(io, question.verb(), body).await?, question)
+    }
+
+    pub(super) fn read_answer(&self, reply: &[u8], question: &Question) -> Result<Answer, IoError> {
         match question {
-            Question::Filter(nodes) => self.read_verdicts(&read(&reply, "the reply")?, nodes),
-            Question::Prioritize(nodes) => self.read_scores(read(&reply, "the reply")?, nodes),
-            Question::Preempt(proposals) => self.read_victims(&read(&reply, "the reply")?, proposals),
+            Question::Filter(nodes) => self.read_verdicts(&read(reply, "the reply")?, nodes),
+            Question::Prioritize(nodes) => self.read_scores(read(reply, "the reply")?, nodes),
+            Question::Preempt(proposals) => self.read_victims(&read(reply, "the reply")?, proposals),
         }
     }
 

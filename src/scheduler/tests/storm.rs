@@ -1,4 +1,4 @@
-//! The whole core with all five plugins and devices, under every fault at once. Names are reused throughout.
+//! The whole core with every plugin, under every fault at once. Names are reused throughout.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -213,6 +213,10 @@ fn start(seed: u64) -> World {
         .put(local_classes())
         .put([device_class("gpu").with(spec(json!({"extendedResourceName": GPU})))])
         .put([object("v1", "ConfigMap", "kube-system", "floatingip-config").with(data)]);
+    // With no limit it keeps nobody waiting, so the checks stay the same, but every pod goes through its ledger.
+    if seed % 2 == 1 {
+        world.put([json!({"apiVersion": "scheduling.volcano.sh/v1beta1", "kind": "Queue", "metadata": {"name": "default"}})]);
+    }
     world.faults = Faults::STORMY;
     world
 }
@@ -298,7 +302,8 @@ fn check_all_that_fits_is_bound(world: &World) -> usize {
                 fits
             })
         };
-        // A pod keeps the IP that a leader gave it just before dying.
+        // A leader can die between writing an IP's record and binding the pod. The next one must keep the record:
+        // that Binding may still land, with the IP in it. So the IP is not free for others, but its pod needs none.
         let kept = pending.iter().map(|name| world.pod(name)).filter(holds_an_ip).count();
         let ips = if job.has_ip() { IPS - holders.len() + kept } else { usize::MAX };
         let places = pins.iter().filter(&mut take_a_place).count().min(ips);

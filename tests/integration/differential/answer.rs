@@ -73,8 +73,8 @@ pub fn difference_even_in_errors(reference: &Answer, berth: &Answer) -> Option<S
                 nominated: berth_nominated,
             },
         ) => {
-            let agree = (reason, sentence, nominated) == (berth_reason, berth_sentence, berth_nominated)
-                && (on_preemption.is_none() || on_preemption == berth_on_preemption);
+            let agree = (reason, sentence, on_preemption, nominated)
+                == (berth_reason, berth_sentence, berth_on_preemption, berth_nominated);
             (!agree).then(|| "the refusals differ".into())
         }
         (Answer::Placed { node, scores }, Answer::Placed { node: berth_node, scores: berth_scores }) => {
@@ -145,6 +145,7 @@ fn each_kind_of_disagreement_is_a_difference() {
             &Answer::refused("Unschedulable", "0/1: x. preemption: 0/1: y.", None),
             Answer::refused("Unschedulable", "0/1: x. preemption: 0/1: z.", None),
         ),
+        (&refused, Answer::refused("Unschedulable", "0/1: 1 Insufficient a.b/c. preemption: 0/1: y.", None)),
         (&refused, Answer::refused("Unschedulable", "0/1: 1 Insufficient a.b/d.", None)),
         (&refused, Answer::refused("SchedulerError", "0/1: 1 Insufficient a.b/c.", None)),
     ] {

@@ -68,8 +68,10 @@ impl Residents {
     }
 }
 
-async fn add_budgets(api: &Api, dice: &Dice, cluster: &mut Cluster<'_>) {
-    for (number, app) in dice.some_of(0..=3, &generate::APPS).into_iter().enumerate() {
+/// Returns the apps that they may cover.
+async fn add_budgets(api: &Api, dice: &Dice, cluster: &mut Cluster<'_>) -> Vec<&'static str> {
+    let apps = dice.some_of(0..=3, &generate::APPS);
+    for (number, app) in apps.iter().enumerate() {
         let selector = if dice.chance(10) { Value::Null } else { json!({"matchLabels": {"app": app}}) };
         let budget = json!({
             "apiVersion": "policy/v1",
@@ -86,6 +88,7 @@ async fn add_budgets(api: &Api, dice: &Dice, cluster: &mut Cluster<'_>) {
         )
         .await;
     }
+    apps
 }
 
 #[tokio::test]
@@ -105,7 +108,12 @@ async fn berth_evicts_the_pods_that_kube_scheduler_does() {
         let dice = Dice::new(seed, 1_000 + number);
         let mut cluster = Cluster::without_pods(api, &dice, dice.roll(3..=7)).await;
         let residents = Residents::move_in(api, &dice, &mut cluster).await;
-        add_budgets(api, &dice, &mut cluster).await;
+        let budgeted_apps = add_budgets(api, &dice, &mut cluster).await;
+        let is_under_a_budget = |pod: &Value| {
+            pod["metadata"]["namespace"] == generate::NAMESPACES[0]
+                && budgeted_apps.iter().any(|app| pod["metadata"]["labels"]["app"] == *app)
+        };
+        let mut evicted_so_far = 0;
         let (defaults, mut offers) = (json!({}), Offers::new(api).await);
         let (mut reference, mut berth) =
             tokio::join!(KubeScheduler::start(&plane, &defaults), Berth::start(&plane, &defaults));
@@ -119,10 +127,14 @@ async fn berth_evicts_the_pods_that_kube_scheduler_does() {
                 if is_nominated { residents.restore_victims(api, 1).await } else { BTreeSet::new() };
             let actual = offers.offer(&mut berth, &name, &pod).await;
             let mut victims = BTreeSet::new();
-            if berth.evictions() > 0 {
-                victims = residents.restore_victims(api, berth.evictions()).await;
-                // berth would hold these evictions against the budgets, whose status never moves here.
-                berth = Berth::start(&plane, &defaults).await;
+            if berth.evictions() > evicted_so_far {
+                victims = residents.restore_victims(api, berth.evictions() - evicted_so_far).await;
+                // berth rightly holds an eviction against its budget until the status shows it. Here the victim
+                // is put back and no controller moves the status, so only a new process sees what kube-scheduler does.
+                if victims.iter().any(|name| is_under_a_budget(&residents.0[name].0)) {
+                    berth = Berth::start(&plane, &defaults).await;
+                }
+                evicted_so_far = berth.evictions();
             }
             *by_victim_count.entry(expected_victims.len()).or_insert(0) += 1;
             if answer::difference(&expected, &actual).is_some() || victims != expected_victims {

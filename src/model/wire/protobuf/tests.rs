@@ -130,7 +130,7 @@ fn the_features_of_later_releases_are_read() {
         (b"\x58\x01\xa8\x02\x00", Features::UserNamespacesHostNetworkSupport),
         (b"\x12\x0a\x4a\x08\x42\x06noexec", Features::VolumeBindMountOptions),
     ] {
-        assert_eq!(pod_with(spec).required_features, feature);
+        assert_eq!(pod_with(spec).rules.required_features, feature);
     }
 }
 

@@ -77,7 +77,7 @@ impl Plugin for PodTopologySpread {
 
     fn may_help(&self, cycle: &Cycle, change: &Change) -> bool {
         if change.kinds == Changes::WORKLOAD {
-            return cycle.pod().spec.spread.is_empty();
+            return cycle.pod().spec.rules.spread.is_empty();
         }
         let (snapshot, all) = (cycle.snapshot(), self.constraints(cycle, true));
         match (&change.node, &change.departed) {
@@ -148,9 +148,10 @@ impl PodTopologySpread {
     /// The pod's own hard or soft constraints. A pod with none of either gets the defaults.
     fn constraints<'a>(&self, cycle: &Cycle<'a>, hard: bool) -> Constraints<'a> {
         let pod = cycle.pod();
-        if !pod.spec.spread.is_empty() {
+        if !pod.spec.rules.spread.is_empty() {
             return pod
                 .spec
+                .rules
                 .spread
                 .iter()
                 .filter(|spread| spread.rule.hard == hard)

@@ -107,7 +107,8 @@ impl Score for PodTopologySpread {
             return;
         }
         // The system defaults still spread by hostname in a cluster that has no zones.
-        let keys_are_optional = self.defaulting == Defaulting::System && cycle.pod().spec.spread.is_empty();
+        let keys_are_optional =
+            self.defaulting == Defaulting::System && cycle.pod().spec.rules.spread.is_empty();
         let counted = with_every_key(cycle, if keys_are_optional { &[] } else { &constraints });
         let feasible = scores.nodes();
         let scored = feasible.clone().and(&counted);
