@@ -7,7 +7,7 @@ use foldhash::quality::FixedState;
 use super::cycle::Slot;
 use super::hooks::OnChange;
 use super::{Candidates, Instance, Run};
-use crate::model::{CPU, Change, Changes, NodeId, PodSignature, QueueingHint};
+use crate::model::{CPU, Change, Changes, NodeId, PodRules, PodSignature, QueueingHint};
 
 /// What a plugin's `may_help` reads of the unschedulable pod. Pods that agree in it share one answer.
 #[derive(Clone, Copy, Default, PartialEq)]
@@ -63,7 +63,7 @@ impl Run<'_> {
             QueueingHint::Skip
         } else if refusers.any(|it| it.hint_basis == HintBasis::Template && self.refuses_for_good(it, *node))
         {
-            QueueingHint::SkipLargerToo
+            QueueingHint::SkipTemplate
         } else {
             QueueingHint::Queue
         }
@@ -86,19 +86,20 @@ impl Run<'_> {
         if basis(&plugin) == HintBasis::Anything {
             return None;
         }
-        let hash = if refusers.iter().any(|refuser| basis(refuser) == HintBasis::Template) {
+        let template = if refusers.iter().any(|refuser| basis(refuser) == HintBasis::Template) {
             hasher.hash_one((refusers, &pod.spec, &pod.labels, &pod.namespace, &pod.owner))
         } else {
-            let rules = (
-                &spec.rules.host_ports,
-                &spec.rules.tolerations,
-                &spec.rules.node_selector,
-                &spec.rules.node_affinity,
-            );
+            0
+        };
+        let hash = if basis(&plugin) == HintBasis::Template {
+            template
+        } else {
+            let PodRules { host_ports, tolerations, node_selector, node_affinity, .. } = &*spec.rules;
+            let rules = (host_ports, tolerations, node_selector, node_affinity);
             hasher.hash_one((refusers, spec.priority, spec.requests.at_most(&CPU, 0), rules))
         };
         let plugin = &self.profile.plugins[plugin];
         let counted = plugin.counted.as_ref().map(|counted| counted(&self.cycle(plugin)).into());
-        Some(PodSignature { hash, size: spec.requests.get(&CPU), counted })
+        Some(PodSignature { hash, size: spec.requests.get(&CPU), template, counted })
     }
 }

@@ -64,7 +64,7 @@ impl Profile {
 
     /// Why the profile must not bind the pod at all.
     pub(crate) fn cannot_honour(&self, pod: &Pod, caches: &PluginCaches) -> Option<String> {
-        pod.spec.unsupported.clone().or_else(|| {
+        pod.spec.unsupported.as_ref().map(Symbol::to_string).or_else(|| {
             let (plugin, _) = self.lacks.iter().find(|(_, is_needed)| is_needed(pod, caches))?;
             Some(format!(
                 "the pod needs the plugin {plugin}, which is off in the profile {}; enable it under multiPoint, \

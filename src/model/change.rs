@@ -85,6 +85,8 @@ impl Changes {
 pub(crate) struct PodSignature {
     pub hash: u64,
     pub size: i64,
+    /// Tells apart those that another of their refusing plugins may judge differently.
+    pub template: u64,
     /// If given, a change to a pod that none of these matches is no news, unless that pod's own rule was in the way.
     pub counted: Option<Rc<[Shared<PodQuery>]>>,
 }
@@ -93,6 +95,9 @@ pub(crate) struct PodSignature {
 #[derive(Clone, Copy)]
 pub(crate) enum QueueingHint {
     Queue,
+    /// It is not for this template.
+    SkipTemplate,
+    /// It is not for any pod with the same hash and size.
     Skip,
     /// Nor is it for any larger pod with the same hash.
     SkipLargerToo,

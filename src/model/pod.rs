@@ -50,6 +50,13 @@ pub(crate) struct Owner {
     pub uid: Symbol,
 }
 
+impl Owner {
+    pub(super) fn share(self) -> Shared<Self> {
+        static OWNERS: LazyLock<Interner<Owner>> = LazyLock::new(Interner::new);
+        OWNERS.intern(self)
+    }
+}
+
 /// A pod's first owner reference, of whatever kind.
 #[derive(Debug, PartialEq, Eq, Hash)]
 #[allow(missing_docs, reason = "they are an OwnerReference's fields")]
@@ -97,7 +104,7 @@ pub struct Pod {
     /// Its annotations.
     pub annotations: Labels,
     /// The workload that controls the pod, if it is of a kind that berth watches.
-    pub(crate) owner: Option<Owner>,
+    pub(crate) owner: Option<Shared<Owner>>,
     /// Its first owner reference.
     pub first_owner: Option<Shared<FirstOwner>>,
     /// The names of all its owners, sorted and joined by commas.
@@ -242,13 +249,13 @@ pub struct PodSpec {
     /// The PodGroup of Kubernetes' own API that it names.
     pub scheduling_group: Option<Symbol>,
     /// Why berth must not bind this pod, if it needs something that berth lacks.
-    pub(crate) unsupported: Option<String>,
+    pub(crate) unsupported: Option<Symbol>,
     /// What the whole pod asks of a node.
     pub requests: Resources,
     /// Its containers' requests for the resources that devices and extenders can serve.
     pub container_requests: Vec<ContainerRequest>,
     /// Its `resourceClaims`.
-    pub resource_claims: Vec<PodResourceClaim>,
+    pub resource_claims: Box<[PodResourceClaim]>,
     /// How the pod counts in NodeResourcesFit's score once it is on a node.
     pub(crate) scoring_placed: ScoringRequests,
     /// How it counts in that score while it is the pod being scheduled.
@@ -324,4 +331,15 @@ impl HostPort {
             self.address.as_ref().zip(other.address.as_ref()).is_none_or(|(own, other)| own == other);
         (&self.protocol, self.port) == (&other.protocol, other.port) && on_one_address
     }
+}
+
+/// A million pods that all differ have to fit in 1 GiB, and the allocator's next sizes are a quarter larger.
+#[test]
+fn a_pod_and_its_spec_stay_small() {
+    assert!(
+        size_of::<Pod>() <= 240 && size_of::<PodSpec>() <= 176,
+        "{} and {}",
+        size_of::<Pod>(),
+        size_of::<PodSpec>()
+    );
 }

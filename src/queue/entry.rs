@@ -38,6 +38,7 @@ pub(crate) struct Waiting {
     /// The longest that the pod waits, if that is less than usual.
     pub patience: Option<Duration>,
     pub skips_backoff: bool,
+    pub is_in_a_gang: bool,
 }
 
 #[derive(Debug)]
@@ -150,6 +151,10 @@ impl Entry {
             _ => return false,
         };
         true
+    }
+
+    pub(crate) fn waits_with_a_gang(&self) -> bool {
+        matches!(&self.state, State::Unschedulable { waiting, .. } if waiting.is_in_a_gang)
     }
 
     /// The plugins that it waits for.

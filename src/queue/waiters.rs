@@ -9,7 +9,8 @@ use crate::model::{Change, PodQuery, PodSignature, QueueingHint, Shared};
 
 /// The pods with one hash.
 struct Alike {
-    by_size: BTreeMap<i64, BTreeSet<Sequence>>,
+    /// By size, and then by template.
+    by_size: BTreeMap<i64, BTreeMap<u64, BTreeSet<Sequence>>>,
     counted: Option<Rc<[Shared<PodQuery>]>>,
 }
 
@@ -29,7 +30,7 @@ impl Waiters {
     }
 
     pub(super) fn insert(&mut self, sequence: Sequence, signature: Option<&PodSignature>) {
-        let Some(PodSignature { hash, size, counted }) = signature else {
+        let Some(PodSignature { hash, size, template, counted }) = signature else {
             return self.len += usize::from(self.unlike_any.insert(sequence));
         };
         let alike = self.alike.entry(*hash).or_insert_with(|| {
@@ -41,17 +42,23 @@ impl Waiters {
             }
             Alike { by_size: BTreeMap::new(), counted: counted.clone() }
         });
-        self.len += usize::from(alike.by_size.entry(*size).or_default().insert(sequence));
+        self.len += usize::from(
+            alike.by_size.entry(*size).or_default().entry(*template).or_default().insert(sequence),
+        );
     }
 
     pub(super) fn remove(&mut self, sequence: Sequence, signature: Option<&PodSignature>) {
-        let Some(PodSignature { hash, size, .. }) = signature else {
+        let Some(PodSignature { hash, size, template, .. }) = signature else {
             return self.len -= usize::from(self.unlike_any.remove(&sequence));
         };
         let Some(Alike { by_size, counted }) = self.alike.get_mut(hash) else { return };
-        let Some(sequences) = by_size.get_mut(size) else { return };
+        let Some(templates) = by_size.get_mut(size) else { return };
+        let Some(sequences) = templates.get_mut(template) else { return };
         self.len -= usize::from(sequences.remove(&sequence));
         if sequences.is_empty() {
+            templates.remove(template);
+        }
+        if templates.is_empty() {
             by_size.remove(size);
         }
         if by_size.is_empty() {
@@ -74,11 +81,14 @@ impl Waiters {
             self.unlike_any.iter().filter(|sequence| matches!(hint(**sequence), QueueingHint::Queue)),
         );
         let ask = |alike: &Alike| {
-            for sequences in alike.by_size.values() {
-                match sequences.first().copied().map(&mut hint) {
-                    Some(QueueingHint::Queue) => woken.extend(sequences),
-                    Some(QueueingHint::Skip) => {}
-                    Some(QueueingHint::SkipLargerToo) | None => break,
+            for templates in alike.by_size.values() {
+                for sequences in templates.values() {
+                    match sequences.first().copied().map(&mut hint) {
+                        Some(QueueingHint::Queue) => woken.extend(sequences),
+                        Some(QueueingHint::SkipTemplate) => {}
+                        Some(QueueingHint::Skip) => break,
+                        Some(QueueingHint::SkipLargerToo) | None => return,
+                    }
                 }
             }
         };
@@ -98,7 +108,7 @@ mod tests {
 
     #[test]
     fn one_answer_covers_a_size_and_no_help_covers_the_larger_ones() {
-        let like = |hash, size| Some(PodSignature { hash, size, counted: None });
+        let like = |hash, size| Some(PodSignature { hash, size, template: 0, counted: None });
         let pods =
             [like(1, 1), like(1, 1), like(1, 2), like(1, 2), like(1, 3), like(1, 4), like(2, 9), None, None];
         let mut waiters = Waiters::default();
@@ -117,5 +127,24 @@ mod tests {
 
         (0..).zip(&pods).for_each(|(sequence, signature)| waiters.remove(sequence, signature.as_ref()));
         assert_eq!((waiters.len(), waiters.alike.len()), (0, 0));
+    }
+
+    #[test]
+    fn templates_of_one_size_are_asked_apart_only_if_the_change_is_news_for_that_size() {
+        let mut waiters = Waiters::default();
+        for (sequence, (size, template)) in (0..).zip([(1, 1), (1, 2), (2, 3), (2, 3), (2, 4), (2, 4)]) {
+            waiters.insert(sequence, Some(&PodSignature { hash: 1, size, template, counted: None }));
+        }
+        let (mut asked, mut woken) = (Vec::new(), Vec::new());
+        let answer = |sequence| {
+            asked.push(sequence);
+            match sequence {
+                0 => QueueingHint::Skip,
+                2 => QueueingHint::SkipTemplate,
+                _ => QueueingHint::Queue,
+            }
+        };
+        waiters.pick(&Change::of(Changes::NODE_ADDED), answer, &mut woken);
+        assert_eq!((asked, woken), (vec![0, 2, 4], vec![4, 5]));
     }
 }

@@ -325,7 +325,10 @@ impl Scheduler {
                 Some(plugin) if change.plugin.is_some_and(|it| it != run.profile.plugins[plugin].name) => {
                     QueueingHint::SkipLargerToo
                 }
-                Some(plugin) if scheduling::waits_alone(planner, &entry.pod) => {
+                Some(plugin)
+                    if !entry.waits_with_a_gang()
+                        && planner.snapshot().nominations().get(&entry.pod.uid).is_none() =>
+                {
                     run.hint(plugin, entry.refusers(), &change)
                 }
                 Some(plugin) => run.hint_with_others(plugin, &change),

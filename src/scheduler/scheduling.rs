@@ -9,7 +9,7 @@ use super::{Command, Scheduler};
 use crate::cache::{Basis, Nomination, Seniority};
 use crate::framework::{Attempt, Gang, GangOutcome, GangPolicy};
 use crate::model::{Changes, Event, EventKind, GangId, Headcount, Moment, Pod, PodEvent, Symbol, Uid};
-use crate::planner::{Failure, Plan, Planner, QueuedPod, Room, Status, Unit, Unschedulable};
+use crate::planner::{Failure, Plan, QueuedPod, Room, Status, Unit, Unschedulable};
 use crate::queue::{Wait, Waiting};
 
 /// An attempt costs time for every waiting member. So a large gang rests after a rejection, and arrivals
@@ -17,11 +17,6 @@ use crate::queue::{Wait, Waiting};
 const LARGE_GANG: usize = 64;
 const REST_PER_MEMBER: Duration = Duration::from_millis(2);
 const REST_AFTER_A_LONG_SEARCH: Duration = Duration::from_secs(5);
-
-/// Whether the pod's fate hangs on nothing but itself and the cluster.
-pub(super) fn waits_alone(planner: &Planner, pod: &Pod) -> bool {
-    planner.snapshot().nominations().get(&pod.uid).is_none() && planner.caches.gang_id_of(pod).is_none()
-}
 
 impl Scheduler {
     pub(crate) fn queued(&self, uid: &Uid) -> Option<QueuedPod> {
@@ -290,7 +285,9 @@ impl Scheduler {
         let run = self.planner.run(*profile, pod, self.planner.now());
         let waiting = failure.retry_on.as_ref().map(|retry_on| {
             let refusers: Vec<usize> = retry_on.iter().filter_map(|(plugin, _)| *plugin).collect();
-            let is_alone = waits_alone(&self.planner, pod);
+            let is_in_a_gang = self.planner.caches.gang_id_of(pod).is_some();
+            // Its gang, or room that is kept for it, can make a change matter that would not to a pod like it.
+            let is_alone = !is_in_a_gang && self.planner.snapshot().nominations().get(&pod.uid).is_none();
             let wait = |&(plugin, on): &(Option<usize>, Changes)| {
                 let signature = plugin.filter(|_| is_alone).and_then(|it| run.signature(it, &refusers));
                 (Wait { profile: *profile, plugin, on }, signature)
@@ -299,6 +296,7 @@ impl Scheduler {
                 waits: retry_on.iter().map(wait).collect(),
                 patience,
                 skips_backoff: failure.skips_backoff,
+                is_in_a_gang,
             }
         });
         match &failure.room_hint {

@@ -15,8 +15,8 @@ use super::volume::WireVolume;
 use crate::model::quantity::Quantity;
 use crate::model::{
     AffinityRole, AffinityTerm, ClaimStatuses, Condition, ContainerRequest, Features, HostPort, Labels,
-    Moment, Object, Phase, Pod, PodQuery, PodResourceClaim, PodRules, PodSpec, Shared, Symbol, Toleration,
-    Volumes,
+    Moment, Object, Owner, Phase, Pod, PodQuery, PodResourceClaim, PodRules, PodSpec, Shared, Symbol,
+    Toleration, Volumes,
 };
 
 #[derive(Default, Deserialize)]
@@ -292,10 +292,10 @@ impl Spec {
             never_preempts: self.preemption_policy.as_deref() == Some("Never"),
             gated: !self.scheduling_gates.is_empty(),
             scheduling_group: self.scheduling_group.map(|it| it.pod_group_name),
-            unsupported,
+            unsupported: unsupported.as_deref().map(Symbol::new),
             requests: requests.actual,
             container_requests,
-            resource_claims: self.resource_claims,
+            resource_claims: self.resource_claims.into(),
             scoring_placed: requests.scoring_placed,
             scoring_incoming: requests.scoring_incoming,
             rules: rules.share(),
@@ -342,7 +342,7 @@ fn assemble(WirePod { metadata, mut spec, status }: WirePod, defect: Option<&str
     let binding = status.condition("PodScheduled").filter(|it| time_limit.is_some() && it.status == "True");
     let bound_at = binding.and_then(|it| Moment::parse(it.last_transition_time.as_deref()?));
     let mut spec = spec.compile(&status, &namespace, &labels);
-    spec.unsupported = defect.map(str::to_owned).or(spec.unsupported);
+    spec.unsupported = defect.map(Symbol::new).or(spec.unsupported);
     Pod {
         uid,
         namespace,
@@ -351,7 +351,7 @@ fn assemble(WirePod { metadata, mut spec, status }: WirePod, defect: Option<&str
         generation: metadata.generation,
         labels,
         annotations: Labels::new(metadata.annotations.0),
-        owner,
+        owner: owner.map(Owner::share),
         first_owner,
         owner_names,
         is_fixture,

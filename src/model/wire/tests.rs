@@ -81,7 +81,7 @@ fn an_unreadable_pod_keeps_its_identity_and_is_never_bound() {
         ("7", "u", "berth")
     );
     assert!(defect.starts_with("cannot read Pod default/p: "), "{defect}");
-    assert_eq!(pod.spec.unsupported, Some(defect));
+    assert_eq!(pod.spec.unsupported, Some(Symbol::new(&defect)));
 }
 
 #[test]

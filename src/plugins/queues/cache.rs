@@ -161,16 +161,18 @@ impl Tick for Ledger {
                 out.changes.push(Change::for_plugin(NAME));
             }
             if self.tree.has_guarantees() && self.stale.shares {
-                self.stale
-                    .queues
-                    .extend((ROOT..self.lines.len()).filter(|queue| !self.lines[*queue].sleepers.is_empty()));
+                let waiting: Vec<usize> = self.with_sleepers().collect();
+                self.stale.queues.extend(waiting);
             }
             self.settle_queues(out);
             self.plan_review(out.now);
         }
         if self.chores.review.take_if(|due| *due <= out.now).is_some() {
-            self.refresh_shares(snapshot);
-            (ROOT..self.lines.len()).for_each(|queue| self.wake_reclaimers(queue, out));
+            // Shares cost time for every queue, and here only sleeping work needs them.
+            if self.with_sleepers().next().is_some() {
+                self.refresh_shares(snapshot);
+                (ROOT..self.lines.len()).for_each(|queue| self.wake_reclaimers(queue, out));
+            }
             self.write_statuses(out);
         }
     }
@@ -182,6 +184,10 @@ impl Ledger {
         if !self.objects.is_empty() || self.stale.tree || !self.stale.moved.is_empty() {
             self.chores.settling.get_or_insert(now);
         }
+    }
+
+    pub(super) fn with_sleepers(&self) -> impl Iterator<Item = usize> {
+        (ROOT..self.lines.len()).filter(|queue| !self.lines[*queue].sleepers.is_empty())
     }
 
     fn plan_review(&mut self, now: Moment) {

@@ -93,12 +93,18 @@ impl Ledger {
         let unqueued = pods.filter(|pod| self.work_of(&pod.uid).is_none_or(|(_, work)| work.queue.is_none()));
         self.tree.unqueued_on_cordoned =
             unqueued.filter_map(|pod| self.members.get(&pod.uid)).flat_map(|it| it.size.iter()).collect();
+        // Past use is a fraction of the cluster. If that is as large as before, only limits may have moved.
+        let affected: Vec<usize> = if self.tree.allocatable == allocatable {
+            self.with_sleepers().collect()
+        } else {
+            (0..self.lines.len()).collect()
+        };
+        self.stale.queues.extend(affected);
         self.tree.allocatable = allocatable;
         let waiting = self.works.iter().filter(|(_, work)| {
             work.queue.is_some() && (!work.waiting.is_empty() || work.members.is_empty())
         });
         self.stale.eligibility.extend(waiting.map(|(id, _)| id.clone()));
-        self.stale.queues.extend(0..self.lines.len());
         self.stale.shares = true;
     }
 

@@ -15,6 +15,9 @@ impl Ledger {
             (self.objects.get(name)?, self.peers.settings.get());
         let (is_a_quota, bound) = (*id.kind == QUOTAS, &self.tree.queues[self.tree.find(name)?].usage.bound);
         let is_ours = if is_a_quota { !settings.skips_status } else { settings.manages_volcano };
+        if !is_ours || out.is_simulated {
+            return None;
+        }
         let amount =
             |resource: &Symbol| if is_a_quota && *resource == *PODS { 0 } else { bound.get(resource) };
         let changed =
@@ -22,7 +25,7 @@ impl Ledger {
         let amounts: Map<String, Value> = changed
             .map(|resource| (resource.to_string(), format_amount(resource, amount(resource)).into()))
             .collect();
-        if !is_ours || out.is_simulated || (amounts.is_empty() && !lacks_a_state) {
+        if amounts.is_empty() && !lacks_a_state {
             return None;
         }
         let mut patch = json!({"metadata": {"uid": id.uid}, "status": {if is_a_quota { "used" } else { "allocated" }: amounts}});

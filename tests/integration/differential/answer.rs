@@ -2,6 +2,10 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+/// After a prefilter has refused the pod, kube-scheduler's DynamicResources finds no state at postfilter.
+/// The message then ends in this error, and preemption is never asked.
+const POST_FILTER_FAILED: &str = ". not found";
+
 #[derive(Debug, Default)]
 pub struct NodeScore {
     pub total: i64,
@@ -45,7 +49,8 @@ impl Answer {
             sentence: first_sentence(message),
             on_preemption: ["preemption: 0/", "preemption: not eligible"]
                 .iter()
-                .find_map(|start| Some(first_sentence(&message[message.find(start)?..]))),
+                .find_map(|start| Some(first_sentence(&message[message.find(start)?..])))
+                .or_else(|| message.ends_with(POST_FILTER_FAILED).then(|| POST_FILTER_FAILED.to_owned())),
             nominated: nominated.map(str::to_owned),
         }
     }
@@ -73,8 +78,11 @@ pub fn difference_even_in_errors(reference: &Answer, berth: &Answer) -> Option<S
                 nominated: berth_nominated,
             },
         ) => {
-            let agree = (reason, sentence, on_preemption, nominated)
-                == (berth_reason, berth_sentence, berth_on_preemption, berth_nominated);
+            let agree = (reason, sentence, nominated) == (berth_reason, berth_sentence, berth_nominated)
+                && match (on_preemption.as_deref(), berth_on_preemption.as_deref()) {
+                    (Some(POST_FILTER_FAILED), Some(said)) => is_useless_on_every_node(said),
+                    (expected, actual) => expected == actual,
+                };
             (!agree).then(|| "the refusals differ".into())
         }
         (Answer::Placed { node, scores }, Answer::Placed { node: berth_node, scores: berth_scores }) => {
@@ -87,6 +95,12 @@ pub fn difference_even_in_errors(reference: &Answer, berth: &Answer) -> Option<S
         }
         _ => Some("the outcomes differ".into()),
     }
+}
+
+fn is_useless_on_every_node(said: &str) -> bool {
+    let nodes = said.trim_start_matches("preemption: 0/").split(' ').next().unwrap_or_default();
+    said == "preemption: not eligible due to preemptionPolicy=Never."
+        || said.ends_with(&format!("available: {nodes} Preemption is not helpful for scheduling."))
 }
 
 fn score_difference(reference: &Scores, berth: &Scores) -> Option<String> {
@@ -146,6 +160,14 @@ fn each_kind_of_disagreement_is_a_difference() {
             Answer::refused("Unschedulable", "0/1: x. preemption: 0/1: z.", None),
         ),
         (&refused, Answer::refused("Unschedulable", "0/1: 1 Insufficient a.b/c. preemption: 0/1: y.", None)),
+        (
+            &Answer::refused("Unschedulable", "0/1: x. not found", None),
+            Answer::refused(
+                "Unschedulable",
+                "0/1: x. preemption: 0/1 nodes are available: 1 No preemption victims found for incoming pod.",
+                None,
+            ),
+        ),
         (&refused, Answer::refused("Unschedulable", "0/1: 1 Insufficient a.b/d.", None)),
         (&refused, Answer::refused("SchedulerError", "0/1: 1 Insufficient a.b/c.", None)),
     ] {
