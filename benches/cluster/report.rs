@@ -77,7 +77,7 @@ impl Report {
         crate::chart::draw(&self.workloads().into_iter().filter_map(row).collect::<Vec<_>>())
     }
 
-    fn ratios(&self) -> Table<8> {
+    fn ratios(&self) -> Table<9> {
         let rows = self.workloads().into_iter().map(|workload| {
             let scoring_all = median(self.figures(workload, Subject::KubeScoringAll, CPU));
             let offline = scoring_all.zip(median(self.figures(workload, Subject::Offline, RATE)));
@@ -100,6 +100,7 @@ impl Report {
                 number(ratio(Subject::KubeScheduler, Subject::Berth, MEMORY), 1),
                 number(offline.map(|(milliseconds, per_second)| milliseconds * per_second / 1000.0), 0),
                 number(cpu(workload).zip(cpu(Workload::Basic)).map(|(here, basic)| here / basic), 2),
+                number(ratio(Subject::Distant, Subject::Berth, RATE), 2),
             ]
         });
         let header = [
@@ -111,6 +112,7 @@ impl Report {
             "Times less memory",
             "Times less offline",
             "CPU against basic",
+            "Distant against near",
         ];
         Table { header, rows: rows.collect() }
     }

@@ -3,10 +3,12 @@
 use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
 use anyhow::{Context, anyhow, ensure};
 use bytes::Bytes;
+use futures::TryFutureExt;
 use http::header::USER_AGENT;
 use http::{HeaderValue, Request, Response, Uri};
 use hyper_util::client::proxy::matcher::{Intercept, Matcher};
@@ -15,8 +17,9 @@ use kube::client::retry::RetryPolicy;
 use kube::config::{KubeConfigOptions, Kubeconfig, KubeconfigError};
 use kube::{Client, Config};
 use serde_json::{Value, json};
+use tokio::time::Instant;
 use tower::retry::Retry;
-use tower::{BoxError, Service};
+use tower::{BoxError, Service, ServiceExt};
 
 use super::guard::Guard;
 use super::pool::Pool;
@@ -32,6 +35,8 @@ pub(crate) struct Connection {
     pub(super) list_client: Client,
     /// The API server's host and port.
     pub host: String,
+    /// The quickest reply so far, in microseconds. Reads count too, since a backlog of writes has no quick one.
+    quickest: Arc<AtomicU64>,
 }
 
 impl Connection {
@@ -41,9 +46,20 @@ impl Connection {
         S: Clone + Send + 'static,
         B: http_body::Body<Data = Bytes, Error: Into<BoxError>> + Send + Unpin + 'static,
     {
+        let quickest = Arc::new(AtomicU64::new(u64::MAX));
+        let record = Arc::clone(&quickest);
+        let service = service.map_future(move |reply| {
+            let (record, started) = (Arc::clone(&record), Instant::now());
+            reply.inspect_ok(move |_| _ = record.fetch_min(started.elapsed().as_micros() as u64, Relaxed))
+        });
         let retries = RetryPolicy::new(Duration::from_millis(100), Duration::from_secs(2), 5, true)?;
         let list_client = Client::new(Retry::new(retries, service.clone()), "default");
-        Ok(Self { client: Client::new(service, "default"), list_client, host })
+        Ok(Self { client: Client::new(service, "default"), list_client, host, quickest })
+    }
+
+    /// About the time that a request spends on the network.
+    pub(super) fn round_trip(&self) -> Duration {
+        Duration::from_micros(self.quickest.load(Relaxed))
     }
 }
 

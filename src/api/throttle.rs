@@ -41,8 +41,7 @@ struct State {
     last_cut: Option<Instant>,
     /// Moving averages of the latency in seconds, over tens of replies and over thousands.
     latency: Option<(f64, f64)>,
-    /// The shortest of late, which is about the time on the network.
-    round_trip: f64,
+
     /// Whether writes wait for the limit, so that a higher one would be used.
     is_saturated: bool,
 }
@@ -60,7 +59,7 @@ impl Throttle {
             in_flight_limit: MOST_AT_THE_SERVER,
             last_cut: None,
             latency: None,
-            round_trip: f64::INFINITY,
+
             is_saturated: false,
         };
         Self { rate, state: Mutex::new(state) }
@@ -105,19 +104,15 @@ impl Throttle {
 
     /// Halves the limit when the API server pushes back or slows down, and otherwise lets it creep up.
     /// It passes the usual one only for as long as the latency stays flat.
-    pub(super) fn observe(&self, latency: Duration, pushed_back: bool) {
+    pub(super) fn observe(&self, latency: Duration, round_trip: Duration, pushed_back: bool) {
         let (mut state, now, seconds) = (self.state(), Instant::now(), latency.as_secs_f64());
         let (recent, usual) = state.latency.unwrap_or((seconds, seconds));
         let (recent, usual) = (recent + (seconds - recent) / 16.0, usual + (seconds - usual) / 1024.0);
         state.latency = Some((recent, usual));
-        state.round_trip = if seconds < state.round_trip {
-            seconds
-        } else {
-            state.round_trip + (seconds - state.round_trip) / 4096.0
-        };
         if !pushed_back && (recent < SLOW.as_secs_f64() || recent < SLOWING_FACTOR * usual) {
             let limit = state.in_flight_limit;
-            let at_the_server = limit * (1.0 - state.round_trip / recent.max(f64::MIN_POSITIVE));
+            let at_the_server =
+                limit * (1.0 - round_trip.min(latency).as_secs_f64() / recent.max(f64::MIN_POSITIVE));
             state.in_flight_limit = match () {
                 () if limit < MOST_AT_THE_SERVER => (limit + 1.0 / limit).min(MOST_AT_THE_SERVER),
                 () if at_the_server > MOST_AT_THE_SERVER => (limit - 0.25).max(MOST_AT_THE_SERVER),
@@ -156,12 +151,12 @@ mod tests {
     #[tokio::test(start_paused = true)]
     async fn a_burst_of_429s_halves_the_limit_once_and_it_recovers() {
         let throttle = Throttle::new(None);
-        (0..32).for_each(|_| throttle.observe(QUICK, true));
+        (0..32).for_each(|_| throttle.observe(QUICK, QUICK, true));
         assert_eq!(throttle.in_flight_limit(), 16);
         advance(BETWEEN_CUTS).await;
-        throttle.observe(QUICK, true);
+        throttle.observe(QUICK, QUICK, true);
         assert_eq!(throttle.in_flight_limit(), 8);
-        (0..600).for_each(|_| throttle.observe(QUICK, false));
+        (0..600).for_each(|_| throttle.observe(QUICK, QUICK, false));
         assert_eq!(throttle.in_flight_limit(), 32);
     }
 
@@ -170,11 +165,12 @@ mod tests {
         // A server that answers 1,000 requests a second, and needs 2 ms for one.
         let limit_at = |network_ms: u64, is_saturated| {
             let throttle = Throttle::new(None);
-            throttle.observe(Duration::from_millis(network_ms + 2), false);
+
             throttle.set_saturated(is_saturated);
             for _ in 0..1_000 {
                 throttle.observe(
                     Duration::from_millis((network_ms + 2).max(throttle.in_flight_limit() as u64)),
+                    Duration::from_millis(network_ms + 1),
                     false,
                 );
             }
@@ -189,10 +185,10 @@ mod tests {
     async fn rising_latency_lowers_the_limit_but_a_distant_server_does_not() {
         let (near, distant) = (Throttle::new(None), Throttle::new(None));
         for _ in 0..100 {
-            near.observe(QUICK, false);
-            distant.observe(Duration::from_millis(600), false);
+            near.observe(QUICK, QUICK, false);
+            distant.observe(Duration::from_millis(600), QUICK, false);
         }
-        (0..20).for_each(|_| near.observe(Duration::from_millis(600), false));
+        (0..20).for_each(|_| near.observe(Duration::from_millis(600), QUICK, false));
         assert_eq!((near.in_flight_limit(), distant.in_flight_limit()), (16, 32));
     }
 }

@@ -88,8 +88,11 @@ impl LiveTransport {
             .await
             .map_err(|error| format!("no answer from the API server at {host}: {}", with_causes(&error)));
         let status = result.as_ref().ok().map(Response::status);
-        self.throttle
-            .observe(started.elapsed(), status.is_none_or(|status| status == StatusCode::TOO_MANY_REQUESTS));
+        self.throttle.observe(
+            started.elapsed(),
+            self.connection.round_trip(),
+            status.is_none_or(|status| status == StatusCode::TOO_MANY_REQUESTS),
+        );
         let code = status.as_ref().map_or("<error>", StatusCode::as_str);
         self.metrics.requests.with_label_values(&[code, host, request.method.as_str()]).inc();
         result.map_err(IoError::unanswered)
