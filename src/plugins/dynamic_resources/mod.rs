@@ -409,11 +409,10 @@ impl Reserve for DynamicResources {
         state.held.iter().for_each(|held| devices.let_go(&pod.uid, &held.uid));
         if state.deadline.is_some() {
             devices.binding.remove(&pod.uid);
-            devices
-                .claims
-                .claims_of(pod)
-                .iter()
-                .for_each(|claim| devices.release(&claim.id.uid, &pod.uid, false, cycle.now));
+            for claim in devices.claims.claims_of(pod) {
+                // Nothing else would ever deallocate a claim that is left with no consumer.
+                devices.release(&claim.id.uid, &pod.uid, claim.has_finalizer(), cycle.now);
+            }
         }
     }
 }

@@ -240,9 +240,12 @@ impl Writer for Devices {
 }
 
 impl WatchAttempts for Devices {
-    /// A crash or a failed Binding can leave some members with devices. A gang that cannot start keeps none.
+    /// A crash can leave a pending pod with devices. If it cannot start, it must not keep them from others.
     fn attempted(&mut self, pod: &Arc<Pod>, attempt: Attempt, out: &mut Effects) {
-        if attempt == Attempt::GangRejected && !pod.spec.resource_claims.is_empty() {
+        if attempt != Attempt::Paused
+            && !pod.spec.resource_claims.is_empty()
+            && !self.claims.is_placed(&pod.uid)
+        {
             let may_have_devices =
                 |claim: &&Rc<Claim>| claim.has_finalizer() && self.claims.allocation(&claim.id.uid).is_some();
             let claims: Vec<_> = self

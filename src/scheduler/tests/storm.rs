@@ -379,6 +379,13 @@ fn nothing_is_given_twice_no_gang_is_released_short_and_all_that_fits_is_bound()
 }
 
 #[test]
+fn no_device_stays_with_a_pod_that_fits_nowhere_or_is_gone() {
+    for seed in [4_424, 7_178, 7_248] {
+        assert!(run(seed).bindings > 0);
+    }
+}
+
+#[test]
 fn a_seed_replays_exactly() {
     for seed in 0..10 {
         assert_eq!(run(seed), run(seed));

@@ -75,11 +75,11 @@ fn a_refused_write_frees_the_devices_for_others() {
 }
 
 #[test]
-fn a_refused_binding_takes_the_pod_out_and_leaves_the_allocation() {
+fn a_refused_binding_takes_the_pod_out_and_frees_its_devices() {
     let mut world = cluster([gpus("n", 1)]);
     let is_refused = failing(&mut world, "/binding", IoError::answered(403, "forbidden"));
     assert_refused(offer(&mut world, gpu_claim("c", 1)), "forbidden");
-    assert_eq!((consumers(world.claim("c")).len(), devices_of(world.claim("c")).len()), (0, 1));
+    assert_eq!((consumers(world.claim("c")).len(), devices_of(world.claim("c")).len()), (0, 0));
     is_refused.set(false);
     assert_eq!(world.wait(5).node_of("c"), Some("n"));
     world.store.check_devices();
