@@ -107,6 +107,8 @@ pub(crate) fn from_value_allowing<T: DeserializeOwned>(
     let mut note = |path: serde_ignored::Path| {
         ignored = ignored.take().or_else(|| Some(unknown_field(&path)).filter(|it| !is_allowed(&it.path)))
     };
+    // With the closure's own type, every `T` would get a copy of the code for its fields: a megabyte for a pod's.
+    let mut note: &mut dyn FnMut(serde_ignored::Path) = &mut note;
     let read = serde_path_to_error::deserialize(serde_ignored::Deserializer::new(&value, &mut note));
     let read = read.map_err(|error| {
         let (path, message) = (error.path().to_string(), error.into_inner().to_string());
