@@ -1,10 +1,11 @@
 //! Inputs that could cost far more than their size: each at one size, and at ten times that.
 
 use std::process::Command;
-use std::time::Instant;
 
 use anyhow::{Context, Result, ensure};
 use berth_scheduler::{Registry, Simulation};
+use nix::sys::resource::{UsageWho, getrusage};
+use nix::sys::time::TimeValLike;
 use serde_json::{Value, json};
 
 use crate::devices::{claiming, device_class, gpu_claim, gpus};
@@ -237,7 +238,12 @@ fn devices(nodes: usize, pods: usize) -> Vec<Value> {
         .collect()
 }
 
-/// Prints seconds, peak MiB, the longest decision in seconds, and the pods placed.
+fn cpu_seconds() -> Result<f64> {
+    let usage = getrusage(UsageWho::RUSAGE_SELF)?;
+    Ok((usage.user_time() + usage.system_time()).num_microseconds() as f64 / 1e6)
+}
+
+/// Prints CPU seconds, peak MiB, the longest decision in seconds, and the pods placed.
 pub fn measure(case: &str, nodes: usize) -> Result<()> {
     let (.., objects) = CASES.iter().find(|(name, ..)| *name == case).context("there is no such case")?;
     let objects: Vec<String> =
@@ -245,10 +251,10 @@ pub fn measure(case: &str, nodes: usize) -> Result<()> {
     let config = Scenario { plugin: Some("Queues"), ..Scenario::default() }.config().to_string();
     // This sets the peak back to what is in use, so that making the input does not count.
     std::fs::write("/proc/self/clear_refs", "5")?;
-    let (start, mut simulation) = (Instant::now(), Simulation::new(&config, &Registry::default(), 1)?);
+    let (start, mut simulation) = (cpu_seconds()?, Simulation::new(&config, &Registry::default(), 1)?);
     objects.iter().try_for_each(|object| simulation.apply(object))?;
     let placed = gangs::settle_and_rest(&mut simulation);
-    let (seconds, peak) = (start.elapsed().as_secs_f64(), memory_kib("self", "VmHWM")? as f64 / 1024.0);
+    let (seconds, peak) = (cpu_seconds()? - start, memory_kib("self", "VmHWM")? as f64 / 1024.0);
     println!("{}", json!([seconds, peak, simulation.longest_decision().as_secs_f64(), placed]));
     Ok(())
 }

@@ -129,16 +129,18 @@ fn replay(jobs: &[Job], policy: Policy) -> Result<(Vec<f64>, f64, u64)> {
         .output()?;
     ensure!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
     let (report, mut waits): (Value, _) = (serde_json::from_slice(&output.stdout)?, vec![0.0; jobs.len()]);
-    let mut starts = waits.clone();
+    let (mut starts, mut first_waits) = (waits.clone(), waits.clone());
     for pod in report["pods"].as_array().context("no pods")? {
         let number: usize =
             pod["name"].as_str().and_then(|name| name.split('-').nth(1)).context("no name")?.parse()?;
         starts[number] = pod["startSeconds"].as_f64().unwrap_or_default();
+        first_waits[number] =
+            pod["firstWaitSeconds"].as_f64().unwrap_or(f64::INFINITY).max(first_waits[number]);
         waits[number] =
             pod["waitSeconds"].as_f64().with_context(|| format!("{pod} never started"))?.max(waits[number]);
     }
     if policy == Policy::Queues {
-        print_waits_within_share(jobs, &waits, &starts);
+        print_waits_within_share(jobs, &first_waits, &starts);
     }
     Ok((
         waits,

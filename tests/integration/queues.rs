@@ -78,7 +78,7 @@ async fn replay_compares_two_configurations_and_draws_them() {
             Some(0),
             &second
                 .clone()
-                .with(json!({"namespace": "default", "name": "b", "node": "n", "waitSeconds": 595.0}))
+                .with(json!({"namespace": "default", "name": "b", "node": "n", "waitSeconds": 595.0, "firstWaitSeconds": 595.0}))
         )
     );
 

@@ -39,6 +39,8 @@ pub(crate) struct PodOutcome {
     pub node: Option<Symbol>,
     /// Also after evictions. `None` if it was still waiting at the end.
     pub wait_seconds: Option<f64>,
+    /// Only until its first start.
+    pub first_wait_seconds: Option<f64>,
     /// From the first pod's arrival to its own last start.
     pub start_seconds: Option<f64>,
     pub queue: Option<Symbol>,
@@ -251,6 +253,10 @@ impl PodOutcome {
             name: life.pod.name().to_owned(),
             node: life.node.clone(),
             wait_seconds: life.wait(),
+            first_wait_seconds: life
+                .spans(1, start)
+                .next()
+                .map(|(from, _)| from.since(life.arrival).as_secs_f64()),
             queue: life.queue.clone(),
             evictions: life.evictions,
             message: if life.node.is_some() { Symbol::default() } else { life.message.clone() },
