@@ -1,6 +1,8 @@
-# The rights that berth needs beyond kube-scheduler's own. The other two files here go on the nodes.
+# The rights that berth needs beyond kube-scheduler's own. berth.yaml and kube-scheduler.yaml go on the nodes.
 apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
+resources:
+  - rbac.yaml
 components:
   - ../components/coscheduling
   - ../components/dynamic-resources
