@@ -22,7 +22,7 @@ pub struct Shared<T>(Arc<T>);
 pub type Symbol = Shared<CompactString>;
 
 /// The one copy of each value. Informer tasks on several threads share it.
-pub(super) struct Interner<T> {
+pub(crate) struct Interner<T> {
     entries: DashSet<Entry<T>, RandomState>,
     insertions_until_sweep: AtomicUsize,
 }
@@ -43,11 +43,11 @@ impl Borrow<str> for Entry<CompactString> {
 }
 
 impl<T: Eq + Hash> Interner<T> {
-    pub(super) fn new() -> Self {
+    pub(crate) fn new() -> Self {
         Self { entries: DashSet::default(), insertions_until_sweep: AtomicUsize::new(SMALLEST_SWEEP) }
     }
 
-    pub(super) fn intern(&self, value: T) -> Shared<T> {
+    pub(crate) fn intern(&self, value: T) -> Shared<T> {
         self.find(&value).unwrap_or_else(|| self.insert(value))
     }
 

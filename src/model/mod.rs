@@ -24,6 +24,7 @@ pub use custom::Table;
 pub use custom::{ApiKind, CustomEvent, CustomObject, ObjectRef, Scope};
 pub use devices::{ClaimStatuses, ContainerRequest, PodResourceClaim};
 pub use gang::{GangId, Headcount, Rank, Standing};
+pub(crate) use intern::Interner;
 pub use intern::{Shared, Symbol};
 pub(crate) use node::Features;
 pub(crate) use node::{CORDON, Effect};

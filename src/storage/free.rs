@@ -1,4 +1,4 @@
-//! One class's volumes that are neither bound nor promised, arranged so that a pod looks at about one of them for each node.
+//! One class's volumes that are neither bound, promised nor being deleted, arranged so that a pod looks at about one of them for each node.
 
 use std::cell::{Ref, RefCell};
 use std::sync::Arc;
@@ -7,9 +7,9 @@ use foldhash::HashMap;
 use slab::Slab;
 use smallvec::SmallVec;
 
-use super::PersistentVolume;
+use super::{PersistentVolume, Terms};
 use crate::cache::{NodeGroup, Snapshot};
-use crate::model::{NodeId, NodeTerm, Symbol};
+use crate::model::{NodeId, NodeTerm, Shared, Symbol};
 
 /// A value that follows from the nodes and their labels, and is worked out again when those change.
 #[derive(Default)]
@@ -39,17 +39,30 @@ pub(super) struct Area {
     pub reaches: SmallVec<[usize; 2]>,
 }
 
+/// It repeats what every search reads of the volume, which saves a cache miss on each node.
+pub(super) struct Free {
+    pub capacity: i64,
+    pub terms: Shared<Terms>,
+    pub volume: Arc<PersistentVolume>,
+}
+
+impl Free {
+    pub(super) fn order(&self) -> (i64, &Symbol) {
+        (self.capacity, &self.volume.id.name)
+    }
+}
+
 #[derive(Default)]
 pub(super) struct FreeVolumes {
     /// The volumes that share a node affinity, each list by capacity and then by name.
-    pub alike: Slab<Vec<Arc<PersistentVolume>>>,
+    pub alike: Slab<Vec<Free>>,
     by_affinity: HashMap<Option<Vec<NodeTerm>>, usize>,
     areas: ByNodeLabels<Vec<Area>>,
     count: usize,
 }
 
-pub(super) fn order(volume: &PersistentVolume) -> (i64, &Symbol) {
-    (volume.capacity, &volume.id.name)
+fn position_in(list: &[Free], volume: &PersistentVolume) -> Result<usize, usize> {
+    list.binary_search_by_key(&(volume.capacity, &volume.id.name), Free::order)
 }
 
 impl FreeVolumes {
@@ -59,15 +72,18 @@ impl FreeVolumes {
             self.alike.insert(Vec::new())
         });
         let list = &mut self.alike[key];
-        if let Err(position) = list.binary_search_by_key(&order(volume), |other| order(other)) {
-            list.insert(position, Arc::clone(volume));
+        if let Err(position) = position_in(list, volume) {
+            list.insert(
+                position,
+                Free { capacity: volume.capacity, terms: volume.terms.clone(), volume: Arc::clone(volume) },
+            );
             self.count += 1;
         }
     }
 
     pub(super) fn remove(&mut self, volume: &PersistentVolume) {
         if let Some(list) = self.by_affinity.get(&volume.affinity).map(|key| &mut self.alike[*key])
-            && let Ok(position) = list.binary_search_by_key(&order(volume), |other| order(other))
+            && let Ok(position) = position_in(list, volume)
         {
             list.remove(position);
             self.count -= 1;

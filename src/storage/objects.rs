@@ -1,6 +1,7 @@
 //! Claims and volumes, in the parts that scheduling reads.
 
 use std::fmt;
+use std::sync::LazyLock;
 
 use compact_str::CompactString;
 use serde::Deserialize;
@@ -9,7 +10,9 @@ use serde::de::IgnoredAny;
 use super::csi::{Migration, Translation};
 use crate::model::quantity::Quantity;
 use crate::model::wire::{LabelSelector, RequiredNodes, WireVolume};
-use crate::model::{CustomObject, Disk, Labels, NodeTerm, ObjectRef, Selector, Symbol, Uid};
+use crate::model::{
+    CustomObject, Disk, Interner, Labels, NodeTerm, ObjectRef, Selector, Shared, Symbol, Uid,
+};
 
 pub(crate) const SELECTED_NODE: &str = "volume.kubernetes.io/selected-node";
 const BIND_COMPLETED: &str = "pv.kubernetes.io/bind-completed";
@@ -99,12 +102,20 @@ struct WireTerms {
     volume_attributes_class_name: Option<Symbol>,
 }
 
+#[derive(PartialEq, Eq, Hash)]
 pub struct Terms {
     /// Empty for none.
     pub class: Symbol,
     pub(crate) access_modes: Vec<Symbol>,
     pub(crate) is_block: bool,
     pub(crate) attributes_class: Symbol,
+}
+
+impl Terms {
+    fn share(self) -> Shared<Self> {
+        static TERMS: LazyLock<Interner<Terms>> = LazyLock::new(Interner::new);
+        TERMS.intern(self)
+    }
 }
 
 impl WireTerms {
@@ -209,7 +220,7 @@ pub struct Csi {
 pub struct PersistentVolume {
     pub id: ObjectRef,
     pub version: CompactString,
-    pub(crate) terms: Terms,
+    pub(crate) terms: Shared<Terms>,
     pub phase: Phase,
     pub(crate) terminating: bool,
     pub(crate) labels: Labels,
@@ -252,7 +263,7 @@ impl PersistentVolume {
         Ok(Self {
             id: object.id.clone(),
             version: object.resource_version.clone(),
-            terms: spec.terms.compile(&metadata.annotations),
+            terms: spec.terms.compile(&metadata.annotations).share(),
             phase: status.phase,
             terminating: metadata.deletion_timestamp.is_some(),
             labels: metadata.labels,

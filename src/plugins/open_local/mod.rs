@@ -139,9 +139,7 @@ fn plan_on<'a>(
     let credit = if demand.takes_over { books.handed_over(&node.name, pod) } else { &[] };
     match demand.ties.iter().find(|(name, _)| *name != node.name) {
         Some((_, tie)) => Err(Shortage::TiedElsewhere(*tie)),
-        None => {
-            allocator.plan(books.room(id), credit, |request| matches.volume(&request.claim, id).is_none())
-        }
+        None => allocator.plan(books.room(id), credit, |request| !matches.has_volume(&request.claim, id)),
     }
 }
 
@@ -226,11 +224,11 @@ impl Reserve for OpenLocal {
         let (mut pools, matches) = (self.pools.borrow_mut(), cycle.shared::<Matches>().unwrap_or_default());
         let (room, mut allocator) = (pools.books.room(id), Allocator::new(demand, self.policy));
         // The pod is placed by now, so the room counts its inline volumes and not its placeholder's.
-        allocator
-            .plan(room, &demand.inline, |request| matches.volume(&request.claim, id).is_none())
-            .map_err(|shortage| {
+        allocator.plan(room, &demand.inline, |request| !matches.has_volume(&request.claim, id)).map_err(
+            |shortage| {
                 Rejection::Unschedulable(Reason::new(shortage.detail(&node.name, room, false), RETRY_ON))
-            })?;
+            },
+        )?;
         for (request, pool) in allocator.choices(room) {
             pools.hold(
                 &request.claim.id,

@@ -49,15 +49,17 @@ impl<'a> Finder<'a> {
     /// The fewest and least important pods whose eviction lets the pod fit, or why none would.
     pub(super) fn on_node(&mut self, node: NodeId) -> Result<Victims, Vec<Reason>> {
         let (dry_run, own_gang) = (&*self.dry_run, self.own_gang.as_ref());
-        let is_fair_game = |pod: &&Arc<Pod>| {
-            (if self.is_by_priority(pod) {
-                pod.priority() < dry_run.pod().priority()
-            } else {
-                self.reclaim_rank(node, pod).is_some()
-            }) && own_gang.is_none_or(|own| dry_run.caches().gang_id_of(pod).as_ref() != Some(own))
+        let if_fair_game = |pod: &Arc<Pod>| {
+            let reclaim = match self.is_by_priority(pod) {
+                true => (pod.priority() < dry_run.pod().priority()).then_some(None)?,
+                false => Some(self.reclaim_rank(node, pod)?),
+            };
+            let is_a_sibling =
+                own_gang.is_some_and(|own| dry_run.caches().gang_id_of(pod).as_ref() == Some(own));
+            (!is_a_sibling).then(|| (Arc::clone(pod), Harm { reclaim, ..Harm::default() }))
         };
-        let pods = dry_run.snapshot().shared_pods_on(node).filter(is_fair_game).cloned().collect();
-        let mut assessed = self.assess(pods);
+        let mut assessed: Vec<_> = dry_run.snapshot().shared_pods_on(node).filter_map(if_fair_game).collect();
+        self.assess(&mut assessed);
         // A gang that cannot go whole has to keep its quorum.
         assessed.retain(|(_, harm)| {
             let is_safe = |gang: &GangId| !harm.breaks_gang || self.members_of(gang).is_some();
@@ -66,7 +68,7 @@ impl<'a> Finder<'a> {
         if assessed.is_empty() {
             return Err(vec![none_found()]);
         }
-        assessed.iter_mut().for_each(|(pod, harm)| harm.reclaim = self.reclaim_rank(node, pod));
+
         assessed.sort_by_key(|(pod, harm)| harm.rank(pod));
         if assessed.iter().all(|(_, harm)| harm.reclaim.is_none()) {
             return self.cheapest_of(node, assessed);
@@ -94,7 +96,7 @@ impl<'a> Finder<'a> {
     }
 
     fn reclaim_rank(&self, node: NodeId, victim: &Pod) -> Option<ReclaimRank> {
-        let queueing = self.dry_run.caches().queueing().filter(|_| !self.is_by_priority(victim))?;
+        let queueing = self.dry_run.caches().queueing()?;
         queueing
             .borrow()
             .reclaim_rank(self.dry_run.pod(), victim, &|resource| self.dry_run.free(node, resource))
@@ -187,7 +189,8 @@ impl<'a> Finder<'a> {
         }
         if pods.len() > on_the_node {
             self.dry_run.spend(pods.len());
-            budgets_broken = budgets_broken.max(self.over_budget(&pods).into_iter().filter(|it| *it).count());
+            budgets_broken =
+                budgets_broken.max(self.over_budget(pods.iter()).into_iter().filter(|it| *it).count());
         }
         let cost_of = |pod: &Arc<Pod>| Cost {
             top_priority: Some(pod.priority()),
@@ -215,7 +218,7 @@ impl<'a> Finder<'a> {
     }
 
     /// For each pod, whether it would break a budget once those before it are gone.
-    fn over_budget(&self, pods: &[Arc<Pod>]) -> Vec<bool> {
+    fn over_budget<'p>(&self, pods: impl Iterator<Item = &'p Arc<Pod>>) -> Vec<bool> {
         let (budgets, mut allowances) = (self.budgets.borrow(), SmallVec::<[(Uid, i64); 2]>::new());
         let breaks_one = |pod: &Arc<Pod>| {
             let mut breaks_one = false;
@@ -229,20 +232,20 @@ impl<'a> Finder<'a> {
             }
             breaks_one
         };
-        pods.iter().map(breaks_one).collect()
+        pods.map(breaks_one).collect()
     }
 
-    /// Returns the pods from the most important to the least.
-    fn assess(&self, mut pods: Vec<Arc<Pod>>) -> Vec<(Arc<Pod>, Harm)> {
-        pods.sort_by(|left, right| {
+    /// Sorts the pods from the most important to the least, and notes the harm to budgets and gangs.
+    fn assess(&self, assessed: &mut [(Arc<Pod>, Harm)]) {
+        assessed.sort_by(|(left, _), (right, _)| {
             let importance = |pod: &Pod| (Reverse(pod.priority()), started(pod));
             importance(left).cmp(&importance(right)).then_with(|| left.uid.cmp(&right.uid))
         });
-        let harm = |(over_budget, pod): (bool, Arc<Pod>)| {
-            let is_leaving_anyway = self.dry_run.snapshot().is_evicting(&pod);
-            (pod, Harm { is_leaving_anyway, breaks_budget: over_budget, ..Harm::default() })
-        };
-        let mut assessed: Vec<_> = self.over_budget(&pods).into_iter().zip(pods).map(harm).collect();
+        let over_budget = self.over_budget(assessed.iter().map(|(pod, _)| pod));
+        for ((pod, harm), breaks_budget) in assessed.iter_mut().zip(over_budget) {
+            (harm.is_leaving_anyway, harm.breaks_budget) =
+                (self.dry_run.snapshot().is_evicting(pod), breaks_budget);
+        }
         // The members that a gang can spare are its least important.
         let mut losses = Losses::default();
         for (pod, harm) in assessed.iter_mut().rev().filter(|(_, harm)| !harm.is_leaving_anyway) {
@@ -250,7 +253,6 @@ impl<'a> Finder<'a> {
                 (harm.breaks_gang, harm.takes_along) = (breaks_it, takes_it.then_some(gang));
             }
         }
-        assessed
     }
 }
 

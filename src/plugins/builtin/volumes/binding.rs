@@ -279,7 +279,7 @@ impl Reserve for VolumeBinding {
         };
         let matches = storage.match_volumes(&claims.unbound, &[id].into_iter().collect(), snapshot);
         for claim in &claims.unbound {
-            storage.promise(&cycle.pod().uid, claim, &node.name, matches.volume(claim, id));
+            storage.promise(&cycle.pod().uid, claim, &node.name, matches.volume(claim));
         }
         cycle.share(Rc::new(matches));
         Ok(())
