@@ -49,6 +49,10 @@ impl Run<'_> {
         change: &Change,
     ) -> QueueingHint {
         let plugin = &self.profile.plugins[plugin];
+        let evicts_by_priority = plugin.preempt.is_some() && plugin.hint_basis == HintBasis::Node;
+        if evicts_by_priority && !self.snapshot.has_pods_below(self.pod.priority()) {
+            return QueueingHint::SkipLowerToo;
+        }
         let is_moot = plugin.hint_basis == HintBasis::Node && change.is_about_a_pod_whose_node_is_gone();
         if is_moot || self.says_no(plugin, &plugin.may_help, change) {
             return QueueingHint::SkipLargerToo;
@@ -96,10 +100,16 @@ impl Run<'_> {
         } else {
             let PodRules { host_ports, tolerations, node_selector, node_affinity, .. } = &*spec.rules;
             let rules = (host_ports, tolerations, node_selector, node_affinity);
-            hasher.hash_one((refusers, spec.priority, spec.requests.at_most(&CPU, 0), rules))
+            hasher.hash_one((refusers, spec.requests.at_most(&CPU, 0), rules))
         };
         let plugin = &self.profile.plugins[plugin];
         let counted = plugin.counted.as_ref().map(|counted| counted(&self.cycle(plugin)).into());
-        Some(PodSignature { hash, size: spec.requests.get(&CPU), template, counted })
+        Some(PodSignature {
+            priority: pod.priority(),
+            hash,
+            size: spec.requests.get(&CPU),
+            template,
+            counted,
+        })
     }
 }

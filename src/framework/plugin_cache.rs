@@ -80,8 +80,7 @@ pub trait WatchAttempts {
 pub enum Attempt {
     /// The pod was reserved or turned back.
     Over,
-    /// It was turned back with the rest of its gang, which cannot start.
-    GangRejected,
+
     /// It was put aside without a word, and will be tried again.
     Paused,
 }

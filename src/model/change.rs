@@ -83,6 +83,7 @@ impl Changes {
 /// Unschedulable pods with one hash differ, as far as one plugin is concerned, only in size.
 #[derive(Clone, Debug)]
 pub(crate) struct PodSignature {
+    pub priority: i32,
     pub hash: u64,
     pub size: i64,
     /// Tells apart those that another of their refusing plugins may judge differently.
@@ -101,6 +102,8 @@ pub(crate) enum QueueingHint {
     Skip,
     /// Nor is it for any larger pod with the same hash.
     SkipLargerToo,
+    /// Nor is it for any pod that has a signature and no higher priority.
+    SkipLowerToo,
 }
 
 /// One change, described after it has reached the snapshot.

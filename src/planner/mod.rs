@@ -132,6 +132,11 @@ impl Planner {
         Run { first_queued: queued.first_queued, ..self.run(queued.profile, &queued.pod, queued.started) }
     }
 
+    /// A pod's gang, or room that is kept for it, can make a change matter that would not to a pod like it.
+    pub(crate) fn waits_alone(&self, pod: &Pod, is_in_a_gang: bool) -> bool {
+        !is_in_a_gang && self.snapshot().nominations().get(&pod.uid).is_none()
+    }
+
     pub(crate) fn publish_stage_durations(&self) {
         self.stage_durations.borrow().iter().for_each(|(_, durations)| durations.flush());
     }

@@ -96,7 +96,8 @@ impl Lines {
 
 pub(crate) struct Queue {
     pub backoff: Backoff,
-    entries: HashMap<Sequence, Entry>,
+    /// Boxed, or the table would keep the room of its longest backlog.
+    entries: HashMap<Sequence, Box<Entry>>,
     sequences: HashMap<Uid, Sequence>,
     next_sequence: Sequence,
     lines: Lines,
@@ -121,11 +122,11 @@ impl Queue {
     }
 
     pub(crate) fn get(&self, uid: &Uid) -> Option<&Entry> {
-        self.entries.get(self.sequences.get(uid)?)
+        self.entries.get(self.sequences.get(uid)?).map(Box::as_ref)
     }
 
     pub(crate) fn entries(&self) -> impl ExactSizeIterator<Item = &Entry> {
-        self.entries.values()
+        self.entries.values().map(Box::as_ref)
     }
 
     /// Adds a pod, or takes in its new version. An unschedulable pod wakes if a plugin could see the difference.
@@ -141,11 +142,11 @@ impl Queue {
             Some(&at) => {
                 self.step(at, Some(rank), Trigger::Updated(pod, gate), Some("UnschedulablePodUpdate"), now)
             }
-            None => self.push(Entry::new(pod, profile, rank, gate, now), "UnschedulablePodAdd"),
+            None => self.push(Box::new(Entry::new(pod, profile, rank, gate, now)), "UnschedulablePodAdd"),
         }
     }
 
-    pub(crate) fn remove(&mut self, uid: &Uid) -> Option<Entry> {
+    pub(crate) fn remove(&mut self, uid: &Uid) -> Option<Box<Entry>> {
         let sequence = self.sequences.remove(uid)?;
         self.entries.remove(&sequence).inspect(|entry| self.lines.set(sequence, entry, false))
     }
@@ -305,7 +306,7 @@ impl Queue {
         self.lines.set(at, entry, true);
     }
 
-    fn push(&mut self, entry: Entry, cause: &'static str) {
+    fn push(&mut self, entry: Box<Entry>, cause: &'static str) {
         self.next_sequence += 1;
         *self.arrivals.entry((entry.queue_name(), cause)).or_default() += 1;
         self.lines.set(self.next_sequence, &entry, true);

@@ -1,13 +1,18 @@
 //! The pods that wait for one thing, arranged so that a change asks about few of them.
 
+use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
+use std::ops::ControlFlow::{Break, Continue};
 use std::rc::Rc;
 
 use super::Sequence;
 use crate::cache::SelectorIndex;
 use crate::model::{Change, PodQuery, PodSignature, QueueingHint, Shared};
 
-/// The pods with one hash.
+/// A priority and a hash.
+type Sort = (Reverse<i32>, u64);
+
+/// The pods of one sort.
 struct Alike {
     /// By size, and then by template.
     by_size: BTreeMap<i64, BTreeMap<u64, BTreeSet<Sequence>>>,
@@ -17,10 +22,10 @@ struct Alike {
 #[derive(Default)]
 pub(super) struct Waiters {
     unlike_any: BTreeSet<Sequence>,
-    alike: BTreeMap<u64, Alike>,
-    /// Each hash is in one of these two: by the pods that its rules count, or as caring about any pod.
-    by_counted: SelectorIndex<u64>,
-    undiscerning: BTreeSet<u64>,
+    alike: BTreeMap<Sort, Alike>,
+    /// Each sort is in one of these two: by the pods that its rules count, or as caring about any pod.
+    by_counted: SelectorIndex<Sort>,
+    undiscerning: BTreeSet<Sort>,
     len: usize,
 }
 
@@ -30,15 +35,16 @@ impl Waiters {
     }
 
     pub(super) fn insert(&mut self, sequence: Sequence, signature: Option<&PodSignature>) {
-        let Some(PodSignature { hash, size, template, counted }) = signature else {
+        let Some(PodSignature { priority, hash, size, template, counted }) = signature else {
             return self.len += usize::from(self.unlike_any.insert(sequence));
         };
-        let alike = self.alike.entry(*hash).or_insert_with(|| {
+        let sort = (Reverse(*priority), *hash);
+        let alike = self.alike.entry(sort).or_insert_with(|| {
             match counted {
                 Some(all) => {
-                    all.iter().for_each(|it| self.by_counted.insert(it.namespaces(), &it.selector, *hash))
+                    all.iter().for_each(|it| self.by_counted.insert(it.namespaces(), &it.selector, sort))
                 }
-                None => drop(self.undiscerning.insert(*hash)),
+                None => drop(self.undiscerning.insert(sort)),
             }
             Alike { by_size: BTreeMap::new(), counted: counted.clone() }
         });
@@ -48,10 +54,11 @@ impl Waiters {
     }
 
     pub(super) fn remove(&mut self, sequence: Sequence, signature: Option<&PodSignature>) {
-        let Some(PodSignature { hash, size, template, .. }) = signature else {
+        let Some(PodSignature { priority, hash, size, template, .. }) = signature else {
             return self.len -= usize::from(self.unlike_any.remove(&sequence));
         };
-        let Some(Alike { by_size, counted }) = self.alike.get_mut(hash) else { return };
+        let sort = (Reverse(*priority), *hash);
+        let Some(Alike { by_size, counted }) = self.alike.get_mut(&sort) else { return };
         let Some(templates) = by_size.get_mut(size) else { return };
         let Some(sequences) = templates.get_mut(template) else { return };
         self.len -= usize::from(sequences.remove(&sequence));
@@ -63,10 +70,10 @@ impl Waiters {
         }
         if by_size.is_empty() {
             for query in counted.iter().flat_map(|all| all.iter()) {
-                self.by_counted.remove(query.namespaces(), &query.selector, |other| other == hash);
+                self.by_counted.remove(query.namespaces(), &query.selector, |other| *other == sort);
             }
-            self.undiscerning.remove(hash);
-            self.alike.remove(hash);
+            self.undiscerning.remove(&sort);
+            self.alike.remove(&sort);
         }
     }
 
@@ -87,17 +94,20 @@ impl Waiters {
                         Some(QueueingHint::Queue) => woken.extend(sequences),
                         Some(QueueingHint::SkipTemplate) => {}
                         Some(QueueingHint::Skip) => break,
-                        Some(QueueingHint::SkipLargerToo) | None => return,
+                        Some(QueueingHint::SkipLargerToo) | None => return Continue(()),
+                        Some(QueueingHint::SkipLowerToo) => return Break(()),
                     }
                 }
             }
+            Continue(())
         };
         if self.undiscerning.len() == self.alike.len() || !change.is_only_about_its_pods() {
-            return self.alike.values().for_each(ask);
+            _ = self.alike.values().try_for_each(ask);
+            return;
         }
-        let concerned: BTreeSet<u64> =
+        let concerned: BTreeSet<Sort> =
             change.pods().flat_map(|pod| self.by_counted.candidates(pod)).copied().collect();
-        concerned.union(&self.undiscerning).filter_map(|hash| self.alike.get(hash)).for_each(ask);
+        _ = concerned.union(&self.undiscerning).filter_map(|sort| self.alike.get(sort)).try_for_each(ask);
     }
 }
 
@@ -108,7 +118,7 @@ mod tests {
 
     #[test]
     fn one_answer_covers_a_size_and_no_help_covers_the_larger_ones() {
-        let like = |hash, size| Some(PodSignature { hash, size, template: 0, counted: None });
+        let like = |hash, size| Some(PodSignature { priority: 0, hash, size, template: 0, counted: None });
         let pods =
             [like(1, 1), like(1, 1), like(1, 2), like(1, 2), like(1, 3), like(1, 4), like(2, 9), None, None];
         let mut waiters = Waiters::default();
@@ -133,7 +143,10 @@ mod tests {
     fn templates_of_one_size_are_asked_apart_only_if_the_change_is_news_for_that_size() {
         let mut waiters = Waiters::default();
         for (sequence, (size, template)) in (0..).zip([(1, 1), (1, 2), (2, 3), (2, 3), (2, 4), (2, 4)]) {
-            waiters.insert(sequence, Some(&PodSignature { hash: 1, size, template, counted: None }));
+            waiters.insert(
+                sequence,
+                Some(&PodSignature { priority: 0, hash: 1, size, template, counted: None }),
+            );
         }
         let (mut asked, mut woken) = (Vec::new(), Vec::new());
         let answer = |sequence| {
@@ -146,5 +159,21 @@ mod tests {
         };
         waiters.pick(&Change::of(Changes::NODE_ADDED), answer, &mut woken);
         assert_eq!((asked, woken), (vec![0, 2, 4], vec![4, 5]));
+    }
+
+    #[test]
+    fn higher_priorities_are_asked_first_and_one_answer_can_cover_the_rest() {
+        let mut waiters = Waiters::default();
+        for (sequence, priority) in (0..).zip([1, 9, 5, 5]) {
+            let signature = PodSignature { priority, hash: sequence, size: 1, template: 0, counted: None };
+            waiters.insert(sequence, Some(&signature));
+        }
+        let (mut asked, mut woken) = (Vec::new(), Vec::new());
+        let answer = |sequence| {
+            asked.push(sequence);
+            if sequence == 1 { QueueingHint::Queue } else { QueueingHint::SkipLowerToo }
+        };
+        waiters.pick(&Change::of(Changes::NODE_ADDED), answer, &mut woken);
+        assert_eq!((asked, woken), (vec![1, 2], vec![1]));
     }
 }

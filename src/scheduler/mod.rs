@@ -325,10 +325,7 @@ impl Scheduler {
                 Some(plugin) if change.plugin.is_some_and(|it| it != run.profile.plugins[plugin].name) => {
                     QueueingHint::SkipLargerToo
                 }
-                Some(plugin)
-                    if !entry.waits_with_a_gang()
-                        && planner.snapshot().nominations().get(&entry.pod.uid).is_none() =>
-                {
+                Some(plugin) if planner.waits_alone(&entry.pod, entry.waits_with_a_gang()) => {
                     run.hint(plugin, entry.refusers(), &change)
                 }
                 Some(plugin) => run.hint_with_others(plugin, &change),

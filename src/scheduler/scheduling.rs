@@ -44,7 +44,7 @@ impl Scheduler {
                 let plan = self.planner.plan(&unit);
                 let attempt = match &plan.unschedulable {
                     Some(it) if it.failure.status == Status::Wait => Attempt::Paused,
-                    Some(_) if unit.gang.is_some() => Attempt::GangRejected,
+
                     _ => Attempt::Over,
                 };
                 self.apply(&unit, plan);
@@ -54,7 +54,7 @@ impl Scheduler {
                 self.requeue(&popped, &failure);
                 self.tell_attempted(
                     &[popped],
-                    if failure.status == Status::Wait { Attempt::Paused } else { Attempt::GangRejected },
+                    if failure.status == Status::Wait { Attempt::Paused } else { Attempt::Over },
                 );
             }
         }
@@ -286,8 +286,7 @@ impl Scheduler {
         let waiting = failure.retry_on.as_ref().map(|retry_on| {
             let refusers: Vec<usize> = retry_on.iter().filter_map(|(plugin, _)| *plugin).collect();
             let is_in_a_gang = self.planner.caches.gang_id_of(pod).is_some();
-            // Its gang, or room that is kept for it, can make a change matter that would not to a pod like it.
-            let is_alone = !is_in_a_gang && self.planner.snapshot().nominations().get(&pod.uid).is_none();
+            let is_alone = self.planner.waits_alone(pod, is_in_a_gang);
             let wait = |&(plugin, on): &(Option<usize>, Changes)| {
                 let signature = plugin.filter(|_| is_alone).and_then(|it| run.signature(it, &refusers));
                 (Wait { profile: *profile, plugin, on }, signature)

@@ -169,9 +169,10 @@ impl Tick for Ledger {
         }
         if self.chores.review.take_if(|due| *due <= out.now).is_some() {
             // Shares cost time for every queue, and here only sleeping work needs them.
-            if self.with_sleepers().next().is_some() {
+            let waiting: Vec<usize> = self.with_sleepers().collect();
+            if !waiting.is_empty() {
                 self.refresh_shares(snapshot);
-                (ROOT..self.lines.len()).for_each(|queue| self.wake_reclaimers(queue, out));
+                waiting.into_iter().for_each(|queue| self.wake_reclaimers(queue, out));
             }
             self.write_statuses(out);
         }
