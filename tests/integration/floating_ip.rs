@@ -6,8 +6,9 @@ use serde_json::{Value, json};
 
 use crate::support::cluster::{http_get, live_lease, project_file};
 use crate::support::control_plane::{Api, ControlPlane};
+use crate::support::floating_ips::{asking, hosting_ips};
 use crate::support::https::curl;
-use crate::support::objects::{PODS, With, items, loose_crd, name, node, object_path, pod};
+use crate::support::objects::{PODS, With, items, loose_crd, name, node, object_path};
 use crate::support::provider::{CallFault, Provider};
 use crate::support::scheduler::{Scheduler, electing, write_config};
 use crate::support::stand_ins::StandIn;
@@ -15,20 +16,10 @@ use crate::support::wait::eventually;
 
 const RECORDS: &str = "/apis/galaxy.k8s.io/v1alpha1/floatingips";
 const ARGS: &str = "k8s.v1.cni.galaxy.io/args";
-const RESOURCE: &str = "tke.cloud.tencent.com/eni-ip";
 
 fn nodes() -> [Value; 3] {
-    [("a", "10.49.28.3"), ("b", "10.49.28.4"), ("outside", "10.48.0.1")].map(|(name, address)| {
-        let addresses = json!([{"type": "InternalIP", "address": address}]);
-        node(name, "8", "8Gi")
-            .with(json!({"status": {"addresses": addresses, "allocatable": {RESOURCE: 99}}}))
-    })
-}
-
-fn asking(name: &str) -> Value {
-    let mut pod = pod(name, "0", "0");
-    pod["spec"]["containers"][0]["resources"]["limits"] = json!({RESOURCE: 1});
-    pod
+    [("a", "10.49.28.3"), ("b", "10.49.28.4"), ("outside", "10.48.0.1")]
+        .map(|(name, address)| hosting_ips(node(name, "8", "8Gi"), address))
 }
 
 fn config_map(ips: &str) -> Value {

@@ -6,6 +6,7 @@ pub mod command;
 pub mod control_plane;
 pub mod devices;
 pub mod extender;
+pub mod floating_ips;
 pub mod https;
 pub mod kubelet;
 pub mod objects;

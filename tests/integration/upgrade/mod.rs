@@ -9,6 +9,7 @@ use tempfile::NamedTempFile;
 
 use crate::support::cluster::{connecting_with, project_file};
 use crate::support::control_plane::{Api, ControlPlane};
+use crate::support::floating_ips::{asking, hosting_ips};
 use crate::support::objects::{PODS, With, items, loose_crd, name, node, object_path, pod};
 use crate::support::scheduler::{Scheduler, write_config};
 use crate::support::stand_ins::StandIn;
@@ -16,7 +17,7 @@ use crate::support::volumes::{inline, local_storage, mounting};
 use crate::support::wait::{eventually, within};
 
 const FORMAT_1: &str = "tests/integration/upgrade/format-1.jsonl";
-const IP: &str = "tke.cloud.tencent.com/eni-ip";
+
 /// Owners come before what they own.
 const KINDS: &str = "nodes,nodelocalstorages,storageclasses,kubeclusters,statefulsets,deployments,replicasets,\
     jobs,podgroups.scheduling.x-k8s.io,configmaps,secrets,services,persistentvolumeclaims,persistentvolumes,pods,floatingips";
@@ -82,9 +83,7 @@ async fn objects_of_format_1_are_left_unchanged_and_keep_their_room() {
 
     // Of nine IPs, five are held.
     for index in 0..5 {
-        let mut asking = pod(&format!("ip-{index}"), "0", "0");
-        asking["spec"]["containers"][0]["resources"]["limits"] = json!({IP: 1});
-        api.create_all([asking]).await;
+        api.create_all([asking(&format!("ip-{index}"))]).await;
         if index < 4 {
             api.node_of(&format!("ip-{index}")).await;
         }
@@ -114,10 +113,8 @@ async fn record_what_a_release_stores() {
     let plane =
         ControlPlane::with_controllers("statefulset,deployment,replicaset,job,persistentvolume-binder").await;
     let (api, config) = (&plane.api, install(&plane).await);
-    let status =
-        json!({"addresses": [{"type": "InternalIP", "address": "10.49.28.3"}], "allocatable": {IP: 99}});
     api.create_all([
-        node("a", "32", "64Gi").with(json!({"status": status})),
+        hosting_ips(node("a", "32", "64Gi"), "10.49.28.3"),
         local_storage("a", &[("ssd", 250)], &[]),
     ])
     .await;
