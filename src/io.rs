@@ -12,6 +12,8 @@ use futures::future::BoxFuture;
 use http::Method;
 use serde::Deserialize;
 
+use crate::model::wire::outgoing::Outgoing;
+
 /// An HTTP server other than the API server.
 #[derive(PartialEq, Eq, Hash)]
 pub struct HttpServer {
@@ -45,13 +47,20 @@ pub struct TlsConfig {
     pub key_data: String,
 }
 
+#[derive(Clone, Debug)]
+enum Body {
+    Encoded(Bytes),
+    /// The transport chooses the encoding.
+    Object(Arc<dyn Outgoing>),
+}
+
 /// A call to the API server, or to another service.
 #[derive(Clone, Debug)]
 pub struct Request {
     pub(crate) method: Method,
     pub(crate) path: String,
     pub(crate) content_type: &'static str,
-    pub(crate) body: Bytes,
+    body: Body,
     /// Set for a gRPC call, which goes there and not to the API server.
     pub(crate) grpc_address: Option<String>,
     /// The same for an HTTP call.
@@ -60,7 +69,31 @@ pub struct Request {
 
 impl Request {
     fn new(method: Method, path: String, content_type: &'static str, body: String) -> Self {
-        Self { method, path, content_type, body: body.into(), grpc_address: None, server: None }
+        Self {
+            method,
+            path,
+            content_type,
+            body: Body::Encoded(body.into()),
+            grpc_address: None,
+            server: None,
+        }
+    }
+
+    pub(crate) fn create_object(path: String, object: Arc<dyn Outgoing>) -> Self {
+        Self { body: Body::Object(object), ..Self::create(path, String::new()) }
+    }
+
+    /// In its `content_type`.
+    pub(crate) fn body(&self) -> Bytes {
+        match &self.body {
+            Body::Encoded(bytes) => bytes.clone(),
+            Body::Object(object) => object.to_json().into(),
+        }
+    }
+
+    pub(crate) fn body_as_protobuf(&self) -> Option<Bytes> {
+        let Body::Object(object) = &self.body else { return None };
+        Some(object.to_protobuf().into())
     }
 
     /// Reads the object at `path`.
@@ -81,7 +114,7 @@ impl Request {
     /// A unary call to `host:port`. `method` is `/package.Service/Method`, and `message` is encoded.
     pub fn grpc(address: String, method: &str, message: Vec<u8>) -> Self {
         let call = Self::new(Method::POST, method.to_owned(), "application/grpc", String::new());
-        Self { body: message.into(), grpc_address: Some(address), ..call }
+        Self { body: Body::Encoded(message.into()), grpc_address: Some(address), ..call }
     }
 
     /// Posts JSON to another server, once. Any status but 200 is an error.

@@ -2,15 +2,16 @@
 
 use std::path::Path;
 use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
 use anyhow::{Context, anyhow, ensure};
 use bytes::Bytes;
-use futures::TryFutureExt;
+use futures::future::BoxFuture;
+use futures::{FutureExt, TryFutureExt};
 use http::header::USER_AGENT;
 use http::{HeaderValue, Request, Response, Uri};
+use http_body_util::BodyExt;
 use hyper_util::client::proxy::matcher::{Intercept, Matcher};
 use kube::client::Body;
 use kube::client::retry::RetryPolicy;
@@ -21,15 +22,19 @@ use tokio::time::Instant;
 use tower::retry::Retry;
 use tower::{BoxError, Service, ServiceExt};
 
-use super::guard::Guard;
-use super::pool::Pool;
+use super::guard::{Guard, TimedBody};
+use super::pool::{Pool, Protocol};
 use super::{Fence, with_causes};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 
+type Exchange = dyn Fn(Request<Body>) -> BoxFuture<'static, Result<Response<Bytes>, BoxError>> + Send + Sync;
+
 #[derive(Clone)]
 pub(crate) struct Connection {
     pub client: Client,
+    /// Sends a request and reads the whole reply. `client` would hand each to another task first.
+    pub(super) exchange: Arc<Exchange>,
     /// For lists and watches. It waits and asks again when the API server is too busy, so that one such
     /// answer does not cost a list its earlier pages.
     pub(super) list_client: Client,
@@ -43,7 +48,7 @@ impl Connection {
     pub(super) fn new<S, B>(service: Guard<S>, host: String) -> anyhow::Result<Self>
     where
         S: Service<Request<Body>, Response = Response<B>, Error = BoxError, Future: Send>,
-        S: Clone + Send + 'static,
+        S: Clone + Send + Sync + 'static,
         B: http_body::Body<Data = Bytes, Error: Into<BoxError>> + Send + Unpin + 'static,
     {
         let quickest = Arc::new(AtomicU64::new(u64::MAX));
@@ -54,7 +59,15 @@ impl Connection {
         });
         let retries = RetryPolicy::new(Duration::from_millis(100), Duration::from_secs(2), 5, true)?;
         let list_client = Client::new(Retry::new(retries, service.clone()), "default");
-        Ok(Self { client: Client::new(service, "default"), list_client, host, quickest })
+        let client = Client::new(service.clone(), "default");
+        let exchange = Arc::new(move |request| {
+            let read_whole = |reply: Response<TimedBody<B>>| {
+                let (head, body) = reply.into_parts();
+                body.collect().map_ok(|body| Response::from_parts(head, body.to_bytes()))
+            };
+            service.clone().oneshot(request).and_then(read_whole).boxed()
+        });
+        Ok(Self { client, exchange, list_client, host, quickest })
     }
 
     /// About the time that a request spends on the network.
@@ -132,13 +145,15 @@ impl Cluster {
     /// A client with a pool of its own. Its writes go out only while `fence` is open, if there is one.
     pub(crate) fn connect(&self, fence: Option<&Arc<Fence>>) -> anyhow::Result<Connection> {
         let (config, went_silent) = (&self.config, Arc::default());
-        let inner = self.pool(Arc::clone(&went_silent))?;
+        // Only the scheduler's own client is fenced, and only that one is busy.
+        let protocol = if fence.is_some() { Protocol::Http2 } else { Protocol::Http1 };
+        let inner = self.pool(protocol, Arc::clone(&went_silent))?;
         let host = config.cluster_url.authority().map(ToString::to_string).unwrap_or_default();
         Connection::new(Guard { inner, fence: fence.cloned(), went_silent }, host)
     }
 
-    pub(super) fn pool(&self, is_suspect: Arc<AtomicBool>) -> anyhow::Result<Pool> {
-        let pool = self.proxy().and_then(|proxy| Pool::new(self.config.clone(), proxy, is_suspect));
+    pub(super) fn pool(&self, protocol: Protocol, is_suspect: Arc<AtomicBool>) -> anyhow::Result<Pool> {
+        let pool = self.proxy().and_then(|proxy| Pool::new(self.config.clone(), proxy, protocol, is_suspect));
         pool.with_context(|| format!("cannot use {}", self.source))
     }
 

@@ -41,7 +41,7 @@ impl GrpcChannels {
         let method = PathAndQuery::try_from(request.path.as_str())
             .map_err(|error| IoError::new(format!("cannot call {:?}: {error}", request.path)))?;
         let mut client = Grpc::new(self.channel(address)?);
-        let mut message = tonic::Request::new(request.body.clone());
+        let mut message = tonic::Request::new(request.body());
         message.set_timeout(DEADLINE);
         let call = async {
             client.ready().await.map_err(|error| with_causes(&error))?;

@@ -11,7 +11,7 @@ use kube::client::Body;
 use serde_json::json;
 use tower::{BoxError, ServiceExt};
 
-use super::pool::Pool;
+use super::pool::{Pool, Protocol};
 use super::{Cluster, with_causes};
 use crate::io::{HttpServer, IoError, Request};
 
@@ -41,7 +41,9 @@ impl HttpPools {
             "client-key": given(&tls.key_file),
             "client-key-data": given(&tls.key_data),
         });
-        let pool = Cluster::other_than_an_api_server(&cluster, &user).await?.pool(Arc::default())?;
+        let pool = Cluster::other_than_an_api_server(&cluster, &user)
+            .await?
+            .pool(Protocol::Http1, Arc::default())?;
         Ok(self.0.entry(Arc::clone(server)).or_insert(pool).clone())
     }
 
@@ -50,7 +52,7 @@ impl HttpPools {
         let pool = self.pool(server).await.map_err(|error| IoError::new(cannot(format!("{error:#}"))))?;
         let outgoing = http::Request::post(&request.path)
             .header(CONTENT_TYPE, request.content_type)
-            .body(Body::from(request.body.clone()))
+            .body(Body::from(request.body()))
             .map_err(|error| IoError::new(cannot(error.to_string())))?;
         let failure = |error: BoxError| {
             let was_never_sent =

@@ -21,6 +21,7 @@ use super::reply::{EventType, Identity, ReadError, Status};
 use super::watcher::Watcher;
 use crate::metrics::Metrics;
 use crate::model::wire::Encoded;
+use crate::model::wire::protobuf::schema;
 use crate::model::{ApiKind, Kind, Scope, WatchEvent};
 
 const MOST_EVENTS_FOR_A_SERVICE: usize = 64;
@@ -104,8 +105,8 @@ impl<T: From<WatchEvent> + Send + 'static> Informer<T> {
 
     fn watch(self: &Arc<Self>, decoder: Decoder, scope: Scope) -> Watch {
         let (connection, kind) = (self.connection.clone(), decoder.kind());
-        // Only pods are worth berth's own list and watch. See docs/performance.md.
-        let prefers_protobuf = self.prefers_protobuf && matches!(decoder, Decoder::Core(Kind::Pod));
+        let prefers_protobuf =
+            self.prefers_protobuf && matches!(decoder, Decoder::Core(kind) if schema::of(kind).is_some());
         let mirror = Mirror::new(Collection { connection, kind, scope, prefers_protobuf });
         // A series that starts at 0 lets an alert see its first error.
         self.metrics.watch_errors.with_label_values(&[kind.resource()]);

@@ -1,9 +1,11 @@
 //! Talking to the API server.
 
 mod collection;
+mod condition;
 mod connect;
 mod decoder;
 mod election;
+mod events;
 mod fence;
 mod grpc;
 mod guard;
@@ -16,13 +18,16 @@ mod mirror;
 mod pool;
 mod reader;
 mod reply;
-mod reports;
+
+mod streams;
 mod throttle;
 mod transport;
 mod watcher;
 
+pub(crate) use condition::write_condition;
 pub(crate) use connect::{Cluster, Connection};
 pub(crate) use election::{Election, Elector, host_of_berth, is_berth};
+pub(crate) use events::{EventWriter, QueuedEvent};
 pub(crate) use fence::Fence;
 pub(crate) use grpc::GrpcChannels;
 pub(crate) use http::HttpPools;
@@ -30,7 +35,7 @@ pub(crate) use informer::{Informer, ListProblems, watches_for_services};
 pub(crate) use installed::{Installed, flag_of, live_holder};
 pub(crate) use mirror::Mirror;
 pub(crate) use reply::PROTOBUF;
-pub(crate) use reports::{EventWriter, QueuedEvent, write_condition};
+
 pub(crate) use throttle::{RateLimit, Throttle};
 pub(crate) use transport::LiveTransport;
 

@@ -129,10 +129,15 @@ impl Encoding {
         }
     }
 
+    pub(super) fn status(self, body: &[u8]) -> Option<Status> {
+        self.object(body).ok()?.read(schema::STATUS).ok()
+    }
+
     /// A proxy, or a path that is not served, answers in plain text.
     pub(super) fn refusal(self, code: u16, body: &[u8]) -> ReadError {
-        let status = self.object(body).ok().and_then(|status| status.read::<Status>(schema::STATUS).ok());
-        let message = status.map_or_else(|| String::from_utf8_lossy(body).trim().to_owned(), |it| it.message);
+        let message = self
+            .status(body)
+            .map_or_else(|| String::from_utf8_lossy(body).trim().to_owned(), |it| it.message);
         ReadError::Refused(Status { code, message })
     }
 

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-/// How many requests the API server gets to work on. Those that are merely on their way come on top.
+/// How many requests the API server gets to work on. Those that are on their way, or answered, come on top.
 const MOST_AT_THE_SERVER: f64 = 32.0;
 /// Each has a connection, and a process may usually open 1,024 files.
 const MOST_IN_FLIGHT: f64 = 256.0;
@@ -41,9 +41,10 @@ struct State {
     last_cut: Option<Instant>,
     /// Moving averages of the latency in seconds, over tens of replies and over thousands.
     latency: Option<(f64, f64)>,
-
     /// Whether writes wait for the limit, so that a higher one would be used.
     is_saturated: bool,
+    /// How long the I/O thread rests between replies.
+    rest: Duration,
 }
 
 pub(crate) struct Throttle {
@@ -59,8 +60,8 @@ impl Throttle {
             in_flight_limit: MOST_AT_THE_SERVER,
             last_cut: None,
             latency: None,
-
             is_saturated: false,
+            rest: Duration::ZERO,
         };
         Self { rate, state: Mutex::new(state) }
     }
@@ -71,6 +72,10 @@ impl Throttle {
 
     pub(crate) fn set_saturated(&self, is_saturated: bool) {
         self.state().is_saturated = is_saturated;
+    }
+
+    pub(crate) fn set_rest(&self, rest: Duration) {
+        self.state().rest = rest;
     }
 
     pub(crate) fn in_flight_limit(&self) -> usize {
@@ -110,9 +115,10 @@ impl Throttle {
         let (recent, usual) = (recent + (seconds - recent) / 16.0, usual + (seconds - usual) / 1024.0);
         state.latency = Some((recent, usual));
         if !pushed_back && (recent < SLOW.as_secs_f64() || recent < SLOWING_FACTOR * usual) {
-            let limit = state.in_flight_limit;
+            // A reply waits half a rest on average.
+            let (limit, elsewhere) = (state.in_flight_limit, round_trip + state.rest / 2);
             let at_the_server =
-                limit * (1.0 - round_trip.min(latency).as_secs_f64() / recent.max(f64::MIN_POSITIVE));
+                limit * (1.0 - elsewhere.min(latency).as_secs_f64() / recent.max(f64::MIN_POSITIVE));
             state.in_flight_limit = match () {
                 () if limit < MOST_AT_THE_SERVER => (limit + 1.0 / limit).min(MOST_AT_THE_SERVER),
                 () if at_the_server > MOST_AT_THE_SERVER => (limit - 0.25).max(MOST_AT_THE_SERVER),
@@ -165,7 +171,6 @@ mod tests {
         // A server that answers 1,000 requests a second, and needs 2 ms for one.
         let limit_at = |network_ms: u64, is_saturated| {
             let throttle = Throttle::new(None);
-
             throttle.set_saturated(is_saturated);
             for _ in 0..1_000 {
                 throttle.observe(
@@ -179,6 +184,16 @@ mod tests {
         let (near, distant) = (limit_at(0, true), limit_at(50, true));
         assert!((32..48).contains(&near) && (80..100).contains(&distant), "{near} and {distant}");
         assert_eq!((limit_at(50, false), limit_at(1_000, true)), (32, 256));
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn the_limit_makes_up_for_replies_that_wait_while_the_thread_rests() {
+        let throttle = Throttle::new(None);
+        throttle.set_saturated(true);
+        throttle.set_rest(QUICK / 2);
+        (0..1_000).for_each(|_| throttle.observe(QUICK, Duration::ZERO, false));
+        // A quarter of the latency is spent waiting, so three quarters of the limit are 32.
+        assert!((throttle.in_flight_limit() as f64 - 32.0 / 0.75).abs() < 1.0);
     }
 
     #[tokio::test(start_paused = true)]

@@ -7,12 +7,13 @@ use bytes::Bytes;
 use futures::FutureExt;
 use futures::future::BoxFuture;
 use http::header::{ACCEPT, CONTENT_TYPE, RETRY_AFTER};
-use http::{Response, StatusCode};
-use http_body_util::BodyExt;
+use http::{HeaderValue, Response, StatusCode};
+
 use kube::client::Body;
 use tokio::time::{Instant, sleep};
 
-use super::{Connection, Fence, GrpcChannels, HttpPools, Throttle, with_causes};
+use super::reply::Encoding;
+use super::{Connection, Fence, GrpcChannels, HttpPools, PROTOBUF, Throttle, with_causes};
 use crate::io::{IoError, Request, Transport};
 use crate::metrics::Metrics;
 
@@ -27,6 +28,7 @@ pub(crate) struct LiveTransport {
     pub http: Arc<HttpPools>,
     pub throttle: Arc<Throttle>,
     pub metrics: Arc<Metrics>,
+    pub sends_protobuf: bool,
     /// Whether the caller has already taken the first try from the rate limit.
     pub prepaid: bool,
 }
@@ -71,22 +73,23 @@ impl Transport for LiveTransport {
 
 impl LiveTransport {
     async fn send_once(&self, request: &Request) -> Result<Response<Bytes>, IoError> {
+        let (content_type, accepted, body) =
+            match self.sends_protobuf.then(|| request.body_as_protobuf()).flatten() {
+                Some(body) => (PROTOBUF, PROTOBUF, body),
+                None => (request.content_type, "application/json", request.body()),
+            };
         let outgoing = http::Request::builder()
             .method(request.method.clone())
             .uri(&request.path)
-            .header(CONTENT_TYPE, request.content_type)
-            .header(ACCEPT, "application/json")
-            .body(Body::from(request.body.clone()))
+            .header(CONTENT_TYPE, HeaderValue::from_static(content_type))
+            .header(ACCEPT, HeaderValue::from_static(accepted))
+            .body(Body::from(body))
             .map_err(|error| IoError::new(format!("cannot request {:?}: {error}", request.path)))?;
-        let exchange = async {
-            let (head, body) = self.connection.client.send(outgoing).await?.into_parts();
-            Ok::<_, kube::Error>(Response::from_parts(head, body.collect().await?.to_bytes()))
-        };
 
         let (host, started) = (&self.connection.host, Instant::now());
-        let result = exchange
+        let result = (self.connection.exchange)(outgoing)
             .await
-            .map_err(|error| format!("no answer from the API server at {host}: {}", with_causes(&error)));
+            .map_err(|error| format!("no answer from the API server at {host}: {}", with_causes(&*error)));
         let status = result.as_ref().ok().map(Response::status);
         self.throttle.observe(
             started.elapsed(),
@@ -105,7 +108,7 @@ fn retry_after(response: &Response<Bytes>) -> Duration {
 }
 
 fn refusal(response: &Response<Bytes>) -> IoError {
-    let status: Option<kube::core::Status> = serde_json::from_slice(response.body()).ok();
+    let status = Encoding::of(response.headers()).status(response.body());
     let message = status.map(|status| status.message).filter(|message| !message.is_empty());
     let message = message.unwrap_or_else(|| format!("the API server answered {}", response.status()));
     // Admission comes before storage, so even its 5xx says that nothing was written.

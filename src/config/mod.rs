@@ -36,6 +36,7 @@ pub(crate) struct Config {
     pub kubeconfig: Option<PathBuf>,
     pub rate_limit: Option<RateLimit>,
     pub prefers_protobuf: bool,
+    pub sends_protobuf: bool,
     /// `None` if there is to be no election.
     pub election: Option<Election>,
     /// As in the file, for flags to be laid over.
@@ -123,6 +124,7 @@ impl Config {
                 max: Duration::from_secs(max.unsigned_abs()),
             },
             prefers_protobuf: connection.accepts_protobuf(),
+            sends_protobuf: connection.sends_protobuf(),
             kubeconfig: Some(connection.kubeconfig).filter(|path| !path.as_os_str().is_empty()),
             rate_limit: RateLimit::new(connection.qps, connection.burst.unsigned_abs()),
             election,
@@ -212,6 +214,11 @@ impl ClientConnection {
         let given =
             [&self.accept_content_types, &self.content_type].into_iter().find(|types| !types.is_empty());
         given.is_none_or(|types| types.contains(PROTOBUF))
+    }
+
+    /// The reply comes in the request's encoding, so that has to be accepted too.
+    fn sends_protobuf(&self) -> bool {
+        self.accepts_protobuf() && ["", PROTOBUF].contains(&self.content_type.as_str())
     }
 }
 

@@ -216,16 +216,19 @@ fn files_as_people_save_them_read_alike() {
 fn protobuf_is_preferred_unless_the_content_types_leave_it_out() {
     let prefers = |connection: &str| {
         let file = format!("apiVersion: {API_VERSION}\nkind: {KIND}\nclientConnection: {{{connection}}}");
-        Config::parse(&file, &Registry::default()).unwrap().prefers_protobuf
+        let config = Config::parse(&file, &Registry::default()).unwrap();
+        (config.prefers_protobuf, config.sends_protobuf)
     };
-    assert!(prefers(""));
-    assert!(!prefers("contentType: application/json"));
-    assert!(prefers(
-        "contentType: application/json, acceptContentTypes: application/vnd.kubernetes.protobuf"
-    ));
-    assert!(!prefers(
-        "contentType: application/vnd.kubernetes.protobuf, acceptContentTypes: application/json"
-    ));
+    assert_eq!(prefers(""), (true, true));
+    assert_eq!(prefers("contentType: application/json"), (false, false));
+    assert_eq!(
+        prefers("contentType: application/json, acceptContentTypes: application/vnd.kubernetes.protobuf"),
+        (true, false)
+    );
+    assert_eq!(
+        prefers("contentType: application/vnd.kubernetes.protobuf, acceptContentTypes: application/json"),
+        (false, false)
+    );
 }
 
 #[test]

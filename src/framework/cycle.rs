@@ -4,12 +4,12 @@ use std::any::Any;
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
 use std::rc::Rc;
-
-use serde_json::json;
+use std::sync::Arc;
 
 use super::{Choice, Reason};
 use crate::cache::Snapshot;
 use crate::io::Request;
+use crate::model::wire::outgoing::{Binding, ObjectMeta, ObjectReference};
 use crate::model::{Moment, Node, Pod, Uid};
 
 const USUAL_MOST_PLUGINS: usize = 24;
@@ -107,17 +107,13 @@ impl<'a> Cycle<'a> {
     pub fn binding(&self, node: &Node) -> Request {
         let pod = self.pod;
         // With the UID, a resend can never bind a later pod of the same name.
-        let mut binding = json!({
-            "apiVersion": "v1",
-            "kind": "Binding",
-            "metadata": {"name": pod.name(), "uid": pod.uid().as_str()},
-            "target": {"kind": "Node", "name": node.name()},
-        });
-        let annotations = self.binding_annotations();
-        if !annotations.is_empty() {
-            binding["metadata"]["annotations"] = json!(annotations);
-        }
-        Request::create(format!("{}/binding", pod.path()), binding.to_string())
+        let annotations =
+            self.binding_annotations().into_iter().map(|(key, it)| (key.to_owned(), it)).collect();
+        let binding = Binding {
+            metadata: ObjectMeta { name: pod.name().into(), uid: pod.uid().as_str().into(), annotations },
+            target: ObjectReference { kind: "Node".into(), name: node.name().into(), ..Default::default() },
+        };
+        Request::create_object(pod.path() + "/binding", Arc::new(binding))
     }
 
     /// The annotations that plugins have asked for.

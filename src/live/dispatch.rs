@@ -74,7 +74,11 @@ impl Dispatcher {
         loop {
             let rate_wait = self.start_writes();
             let lacks_slots = rate_wait.is_none() && self.outbox.lengths() != [0; 3];
-            self.pace.note(self.outbox.binds.len(), self.throttle.latency().filter(|_| lacks_slots));
+            let has_only_events = matches!(self.traffic.in_flight, [0, 0, _]);
+            let latency = self.throttle.latency().filter(|_| lacks_slots).unwrap_or_default();
+            let rest = Pace::io_rest(latency, has_only_events);
+            self.throttle.set_rest(rest);
+            self.pace.note(self.outbox.binds.len(), rest);
             tokio::select! {
                 biased;
                 batch = commands.recv() => match batch {
@@ -91,7 +95,7 @@ impl Dispatcher {
         // The core no longer hears of changes, so it is too late for binds.
         self.outbox.binds.clear();
         self.binds_elsewhere.clear();
-        self.pace.note(0, None);
+        self.pace.note(0, Duration::ZERO);
         self.flush().await;
     }
 
@@ -126,7 +130,7 @@ impl Dispatcher {
                     .statuses
                     .push_back(write.map(|result| Input::ConditionWritten(uid, result)).boxed());
             }
-            Command::PodEvent(event) => self.queue_event(QueuedEvent::OfPod(event)),
+            Command::PodEvent(event) => self.queue_event(event.into()),
             Command::Event(event) => self.queue_event(QueuedEvent::OfPlugin(Box::new(event), Moment::now())),
         }
     }

@@ -91,6 +91,7 @@ async fn serve_and_schedule(mut config: Config, serving: Serving, pace: Arc<Pace
         http: Arc::default(),
         throttle: Arc::clone(&throttle),
         metrics: Arc::clone(&metrics),
+        sends_protobuf: config.sends_protobuf,
         prepaid: false,
     };
     let watcher = crate::api::watches_for_services(connection.clone(), Arc::clone(&metrics));

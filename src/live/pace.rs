@@ -7,13 +7,13 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::thread::{self, Thread};
 use std::time::Duration;
 
-/// A reply waits at most this share of the time that it took, so a slot is seldom idle.
-const REST_PER_LATENCY: u32 = 4;
-const LONGEST_IO_REST: Duration = Duration::from_millis(5);
+const LONGEST_IO_REST: Duration = Duration::from_millis(10);
+/// While only Events are being written. It is what a new pod may have to wait.
+const REST_BETWEEN_EVENTS: Duration = Duration::from_millis(5);
 
 const LONGEST_CORE_REST: Duration = Duration::from_millis(20);
 /// With this few binds left to send, the core is called to decide more.
-const FEWEST_BINDS_WAITING: usize = 8;
+const FEWEST_BINDS_WAITING: usize = 16;
 
 pub(super) struct Pace {
     core: Thread,
@@ -26,10 +26,12 @@ impl Pace {
         Self { core: thread::current(), io_rest_micros: AtomicU64::new(0) }
     }
 
-    /// `latency` is given while writes wait for a slot.
-    pub(super) fn note(&self, binds_waiting: usize, latency: Option<Duration>) {
-        let rest =
-            latency.map_or(Duration::ZERO, |latency| (latency / REST_PER_LATENCY).min(LONGEST_IO_REST));
+    /// For while writes wait for a slot.
+    pub(super) fn io_rest(latency: Duration, has_only_events: bool) -> Duration {
+        if has_only_events { latency.min(REST_BETWEEN_EVENTS) } else { (latency / 2).min(LONGEST_IO_REST) }
+    }
+
+    pub(super) fn note(&self, binds_waiting: usize, rest: Duration) {
         self.io_rest_micros.store(rest.as_micros() as u64, Relaxed);
         if binds_waiting <= FEWEST_BINDS_WAITING {
             self.core.unpark();

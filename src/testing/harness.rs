@@ -32,7 +32,7 @@ impl Transport for Recorder {
 fn run(task: Task, answer: Result<(), IoError>) -> (Option<Value>, Outcome) {
     let recorder = Arc::new(Recorder(Mutex::default(), answer));
     let outcome = task.run(Io::new(recorder.clone())).now_or_never().unwrap();
-    let body = recorder.0.lock().unwrap().first().map(|it| serde_json::from_slice(&it.body).unwrap());
+    let body = recorder.0.lock().unwrap().first().map(|it| serde_json::from_slice(&it.body()).unwrap());
     (body, outcome)
 }
 

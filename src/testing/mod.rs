@@ -2,6 +2,9 @@
 
 mod claim_controller;
 #[allow(dead_code, reason = "the integration tests use the rest")]
+#[path = "../../tests/integration/support/control_plane.rs"]
+pub mod control_plane;
+#[allow(dead_code, reason = "the integration tests use the rest")]
 #[path = "../../tests/integration/support/devices.rs"]
 pub mod devices;
 pub mod disks;

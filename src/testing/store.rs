@@ -76,7 +76,7 @@ impl Store {
     }
 
     pub fn answer(&mut self, request: &Request) -> Result<Value, IoError> {
-        let mut body: Value = serde_json::from_slice(&request.body).unwrap_or_default();
+        let mut body: Value = serde_json::from_slice(&request.body()).unwrap_or_default();
         let full_path = request.path.split('?').next().unwrap();
         let is_binding = full_path.ends_with("/binding");
         let path = full_path.trim_end_matches("/binding").trim_end_matches("/status");

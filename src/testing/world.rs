@@ -2,7 +2,8 @@
 
 use std::collections::BTreeMap;
 use std::rc::Rc;
-use std::sync::{Arc, Mutex};
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -66,14 +67,20 @@ struct Call {
 #[derive(Default)]
 struct Wire {
     calls: Mutex<Vec<Call>>,
-    /// Every request, whether or not it arrived.
-    sent: Mutex<Vec<Request>>,
+    /// How many requests have been sent, whether or not they arrived.
+    sent: AtomicUsize,
+    /// The pod's UID in every Binding, whether or not it arrived.
+    bindings: Mutex<Vec<String>>,
 }
 
 impl Transport for Wire {
     fn send(&self, request: Request) -> BoxFuture<'_, Reply> {
         let (caller, reply) = oneshot::channel();
-        self.sent.lock().unwrap().push(request.clone());
+        self.sent.fetch_add(1, Relaxed);
+        if request.path.ends_with("/binding") {
+            let binding: Value = serde_json::from_slice(&request.body()).unwrap();
+            self.bindings.lock().unwrap().push(binding["metadata"]["uid"].as_str().unwrap().to_owned());
+        }
         self.calls.lock().unwrap().push(Call { request, caller: Some(caller), reply: None });
         reply.map(|reply| reply.unwrap_or_else(|_| Err(IoError::unanswered("no answer")))).boxed()
     }
@@ -89,7 +96,6 @@ struct Watch {
 /// One run of berth, from start to crash.
 struct Process {
     scheduler: Scheduler,
-
     watches: Vec<Watch>,
     running: Vec<BoxFuture<'static, Input>>,
     handle: Handle,
@@ -242,18 +248,12 @@ impl World {
     }
 
     pub fn requests_sent(&self) -> usize {
-        self.wire.sent.lock().unwrap().len()
+        self.wire.sent.load(Relaxed)
     }
 
     /// The pod's UID in each.
-    pub fn bindings_sent(&self) -> Vec<String> {
-        let uid = |request: &Request| {
-            serde_json::from_slice::<Value>(&request.body).unwrap()["metadata"]["uid"]
-                .as_str()
-                .unwrap()
-                .to_owned()
-        };
-        self.wire.sent.lock().unwrap().iter().filter(|it| it.path.ends_with("/binding")).map(uid).collect()
+    pub fn bindings_sent(&self) -> MutexGuard<'_, Vec<String>> {
+        self.wire.bindings.lock().unwrap()
     }
 
     /// Kills berth and starts it again.

@@ -123,7 +123,8 @@ async fn a_backlog_larger_than_the_cluster_fills_it_exactly_across_a_restart() {
     api.create_all((0..10).map(|number| node(&format!("n{number}"), "20", "64Gi"))).await;
     api.create_all((0..230).map(|number| pod(&format!("p{number:03}"), "1", "1Gi"))).await;
 
-    let mut first = Scheduler::berth(&plane, settings.clone(), &[]).await;
+    let in_json = settings.clone().with(json!({"clientConnection": {"contentType": "application/json"}}));
+    let mut first = Scheduler::berth(&plane, in_json, &[]).await;
     api.node_of("p000").await;
     first.signal("TERM");
     assert!(first.wait_for_exit().await.success());

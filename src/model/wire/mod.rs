@@ -2,6 +2,7 @@
 
 mod meta;
 mod node;
+pub(crate) mod outgoing;
 mod placement;
 mod pod;
 pub(crate) mod protobuf;
@@ -52,8 +53,7 @@ impl<'a> Encoded<'a> {
     /// Never fails, so that one bad object cannot fail its list or stall its watch. In its place comes a
     /// stand-in that errs on the safe side: a pod that is never bound, or a node with no room.
     pub(crate) fn decode(self, kind: Kind) -> Decoded {
-        // No other kind is asked for as protobuf.
-        let shape = protobuf::schema::POD;
+        let shape = protobuf::schema::of(kind).unwrap_or(protobuf::schema::ANY_OBJECT);
         let whole = match kind {
             Kind::Pod => self.read(shape).map(pod::convert),
             Kind::Node => self.read(shape).map(node::convert),
@@ -69,7 +69,7 @@ impl<'a> Encoded<'a> {
             Ok((resource_version, object)) => {
                 Decoded { resource_version, object: Some(object), defect: None }
             }
-            Err(error) => stand_in(kind, self, &error),
+            Err(error) => stand_in(kind, self, shape, &error),
         }
     }
 }
@@ -125,14 +125,14 @@ impl CustomObject {
     }
 }
 
-fn stand_in(kind: Kind, encoded: Encoded, error: &str) -> Decoded {
+fn stand_in(kind: Kind, encoded: Encoded, shape: protobuf::Shape, error: &str) -> Decoded {
     #[derive(Default, Deserialize)]
     #[serde(default)]
     struct Outline {
         metadata: serde_json::Value,
         spec: serde_json::Value,
     }
-    let outline: Outline = encoded.read(protobuf::schema::POD).unwrap_or_default();
+    let outline: Outline = encoded.read(shape).unwrap_or_default();
     let meta = meta::Meta::salvage(&outline.metadata);
     let resource_version = meta.resource_version.clone();
     let separator = if meta.namespace.is_empty() { "" } else { "/" };

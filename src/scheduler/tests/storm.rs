@@ -255,12 +255,12 @@ fn check_nothing_is_given_twice(world: &World) {
 
 /// A gang's Bindings leave together, so at no instant have fewer than a quorum been sent.
 fn check_no_gang_is_released_short(world: &World) {
-    let mut by_run: BTreeMap<String, BTreeSet<String>> = BTreeMap::new();
-    for uid in world.bindings_sent() {
-        by_run.entry(uid.rsplit_once('/').unwrap().0.to_owned()).or_default().insert(uid);
+    let (sent, mut by_run) = (world.bindings_sent(), BTreeMap::<&str, BTreeSet<&str>>::new());
+    for uid in sent.iter() {
+        by_run.entry(uid.rsplit_once('/').unwrap().0).or_default().insert(uid);
     }
     for (run, members) in by_run {
-        assert!(members.len() >= job_of(&run).quorum, "only {members:?} were released");
+        assert!(members.len() >= job_of(run).quorum, "only {members:?} were released");
     }
 }
 
@@ -347,7 +347,7 @@ fn run_with(seed: u64, mut after_a_step: impl FnMut(&mut World, &Job)) -> Outcom
             if std::mem::replace(&mut checked.0, world.store.log.len()) != checked.0 {
                 check_nothing_is_given_twice(&world);
             }
-            if std::mem::replace(&mut checked.1, world.requests_sent()) != checked.1 {
+            if std::mem::replace(&mut checked.1, world.bindings_sent().len()) != checked.1 {
                 check_no_gang_is_released_short(&world);
             }
         }
@@ -359,11 +359,8 @@ fn run_with(seed: u64, mut after_a_step: impl FnMut(&mut World, &Job)) -> Outcom
     check_nothing_is_given_twice(&world);
     check_no_gang_is_released_short(&world);
     let history = std::hash::BuildHasher::hash_one(&foldhash::fast::FixedState::default(), &world.store.log);
-    Outcome {
-        bindings: world.bindings_sent().len(),
-        left_waiting: check_all_that_fits_is_bound(&world),
-        history,
-    }
+    let bindings = world.bindings_sent().len();
+    Outcome { bindings, left_waiting: check_all_that_fits_is_bound(&world), history }
 }
 
 #[test]

@@ -14,7 +14,7 @@ use serde::{Deserialize, forward_to_deserialize_any};
 
 use crate::model::Moment;
 
-const MAGIC: &[u8] = b"k8s\0";
+pub(super) const MAGIC: &[u8] = b"k8s\0";
 
 /// A field's number, its name in JSON, and what it holds.
 pub(crate) type Field = (u64, &'static str, Shape);

@@ -120,3 +120,14 @@ status:
     - {type: PodScheduled, status: "True", lastTransitionTime: "2026-01-02T03:04:00Z"}
   initContainerStatuses: [{name: sidecar, resources: {requests: {memory: 1Gi}}}]
   containerStatuses: [{name: main, resources: {requests: {cpu: "2"}}, allocatedResources: {cpu: "3"}}]
+---
+apiVersion: v1
+kind: Node
+metadata: {name: node, labels: {zone: a}}
+spec:
+  unschedulable: true
+  taints: [{key: gpu, value: only, effect: NoExecute}, {key: slow, effect: PreferNoSchedule}]
+status:
+  allocatable: {cpu: 3500m, memory: 8Gi, pods: "110", example.com/gpu: "8"}
+  addresses: [{type: Hostname, address: node}, {type: InternalIP, address: 192.0.2.7}]
+  images: [{names: ["app:1", "app:latest"], sizeBytes: 5000000000}, {names: [small]}]

@@ -1,7 +1,17 @@
-//! The protobuf numbers of the fields that berth reads of a pod. A field that a wire struct gains belongs here too.
+//! The protobuf numbers of the fields that berth reads of pods and nodes. A field that a wire struct gains belongs here too.
 
 use super::Field;
 use super::Shape::{self, Bytes, Flag, Inline, List, Map, Message, Number, Quantity, Text, Time};
+use crate::model::Kind;
+
+/// `None` for the kinds that are asked for as JSON. They are too few or too small to gain much.
+pub(crate) fn of(kind: Kind) -> Option<Shape> {
+    match kind {
+        Kind::Pod => Some(POD),
+        Kind::Node => Some(NODE),
+        _ => None,
+    }
+}
 
 /// No field has this number. It marks a name that the struct reads for other kinds.
 const ABSENT: u64 = 0;
@@ -12,7 +22,9 @@ const TEXTS: Shape = List(&Text);
 const LABELS: Shape = Map(&Text);
 const AMOUNTS: Shape = Map(&Quantity);
 
-pub(crate) const POD: Shape = Message(&[METADATA, (2, "spec", POD_SPEC), (3, "status", POD_STATUS)]);
+const POD: Shape = Message(&[METADATA, (2, "spec", POD_SPEC), (3, "status", POD_STATUS)]);
+
+const NODE: Shape = Message(&[METADATA, (2, "spec", NODE_SPEC), (3, "status", NODE_STATUS)]);
 
 /// A name that a struct reads and its schema lacks. Protobuf would silently never give it.
 pub(super) fn first_missing(name: &str, wanted: &[&'static str], shape: Shape) -> Option<&'static str> {
@@ -62,6 +74,18 @@ const OWNER: Shape = Message(&[
     (4, "uid", Text),
     (5, "apiVersion", Text),
     (6, "controller", Flag),
+]);
+
+const NODE_SPEC: Shape = Message(&[
+    (4, "unschedulable", Flag),
+    (5, "taints", List(&Message(&[(1, "key", Text), (2, "value", Text), (3, "effect", Text)]))),
+]);
+
+const NODE_STATUS: Shape = Message(&[
+    (2, "allocatable", AMOUNTS),
+    (5, "addresses", List(&Message(&[(1, "type", Text), (2, "address", Text)]))),
+    (8, "images", List(&Message(&[(1, "names", TEXTS), (2, "sizeBytes", Number)]))),
+    (14, "declaredFeatures", TEXTS),
 ]);
 
 const POD_SPEC: Shape = Message(&[

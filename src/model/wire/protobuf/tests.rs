@@ -1,27 +1,26 @@
-//! The real API server writes each object both ways, and the two must read alike.
+//! The real API server reads and writes objects both ways, and the two must agree.
 
-#[allow(dead_code, reason = "the integration tests use the rest")]
-#[path = "../../../../tests/integration/support/control_plane.rs"]
-mod control_plane;
-
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
 
 use http_body_util::BodyExt;
 use serde_json::{Value, json};
 
 use super::{Shape, schema, unwrap};
+use crate::model::wire::outgoing::{Binding, ObjectMeta, ObjectReference, Outgoing, Series, WireEvent};
 use crate::model::wire::{Encoded, decode};
-use crate::model::{Features, Kind, Object};
+use crate::model::{Features, Kind, Moment, Object};
+use crate::testing::control_plane::ControlPlane;
 use crate::testing::random::Random;
-use control_plane::ControlPlane;
 
 /// Between them, these set every field of the schemas to something other than its default.
 const OBJECTS: &str = include_str!("objects.yaml");
 
 /// The names of the schema's fields that no object of 1.34 can have.
-const OUT_OF_REACH: [&str; 7] = [
+const OUT_OF_REACH: [&str; 8] = [
     "action",
     "bindMountOptions",
+    "declaredFeatures",
     "podGroupName",
     "restartPolicyRules",
     "schedulingGroup",
@@ -64,7 +63,7 @@ fn compare(read: &Value, json: &Value, path: &str, unproven: &mut BTreeSet<Strin
 async fn protobuf_and_json_from_the_api_server_read_alike() {
     let plane = ControlPlane::with_device_features("").await;
     let (mut unproven, mut messages) = (BTreeSet::new(), Vec::new());
-    names_in(schema::POD, &mut unproven);
+    Kind::ALL.into_iter().filter_map(schema::of).for_each(|shape| names_in(shape, &mut unproven));
     for mut object in serde_saphyr::from_multiple::<Value>(OBJECTS).unwrap() {
         let (name, status) =
             (object["metadata"]["name"].as_str().unwrap().to_owned(), object["status"].take());
@@ -86,7 +85,7 @@ async fn protobuf_and_json_from_the_api_server_read_alike() {
         let body = plane.api.client.send(request.unwrap()).await.unwrap().collect().await.unwrap().to_bytes();
         let (message, json) = (unwrap(&body).unwrap(), plane.api.get(&path).await);
 
-        compare(&super::read(message, schema::POD).unwrap(), &json, &name, &mut unproven);
+        compare(&super::read(message, schema::of(kind).unwrap()).unwrap(), &json, &name, &mut unproven);
         let (from_protobuf, from_json) =
             (Encoded::Protobuf(message).decode(kind), decode(kind, &json.to_string()));
         assert_eq!(from_json.defect, None);
@@ -103,6 +102,72 @@ async fn protobuf_and_json_from_the_api_server_read_alike() {
         defects += usize::from(Encoded::Protobuf(&mangled).decode(*kind).defect.is_some());
     }
     assert!((300..2_700).contains(&defects), "{defects} of the mangled objects had a defect");
+}
+
+#[tokio::test]
+async fn bindings_and_events_are_stored_alike_from_protobuf_and_json() {
+    let plane = ControlPlane::start().await;
+    let (events, at) = (
+        "/apis/events.k8s.io/v1/namespaces/default/events",
+        Moment::default() + Duration::new(2_000_000_000, 123_456_789),
+    );
+    let reference = |name: &str| ObjectReference {
+        api_version: "v1".into(),
+        kind: "Pod".into(),
+        namespace: "default".into(),
+        name: name.into(),
+        uid: format!("uid-of-{name}"),
+        resource_version: "7".into(),
+    };
+    for (name, content_type) in [("json", "application/json"), ("protobuf", crate::api::PROTOBUF)] {
+        let post = async |path: &str, object: &dyn Outgoing| {
+            let body = if name == "json" { object.to_json() } else { object.to_protobuf() };
+            let request = http::Request::post(path).header("content-type", content_type).body(body.into());
+            plane.api.client.send(request.unwrap()).await.unwrap().status().as_u16()
+        };
+        let event = WireEvent {
+            metadata: ObjectMeta { name: name.into(), ..ObjectMeta::default() },
+            event_time: at.into(),
+            series: Some(Series { count: 2, last_observed_time: (at + Duration::from_secs(1)).into() }),
+            reporting_controller: "berth".into(),
+            reporting_instance: "berth-a".into(),
+            action: "Preempting".into(),
+            reason: "Preempted".into(),
+            regarding: reference("victim"),
+            related: Some(reference("preemptor")),
+            note: "a \"note\"\n".into(),
+            r#type: "Normal".into(),
+        };
+        assert_eq!(post(events, &event).await, 201);
+        let stored = plane.api.get(&format!("{events}/{name}")).await;
+        let sent: Value = serde_json::from_slice(&event.to_json()).unwrap();
+        assert_eq!(sent["eventTime"], "2033-05-18T03:33:20.123456Z");
+        compare(&sent, &stored, name, &mut BTreeSet::new());
+
+        let pods = Kind::Pod.api().collection("default");
+        let pod = json!({"metadata": {"name": name}, "spec": {"containers": [{"name": "c", "image": "i"}]}});
+        plane.api.create(&pods, &pod).await;
+        let (path, annotations) =
+            (format!("{pods}/{name}"), BTreeMap::from([("key".to_owned(), "value".to_owned())]));
+        for (uid, status) in
+            [(json!("another"), 409), (plane.api.get(&path).await["metadata"]["uid"].take(), 201)]
+        {
+            let binding = Binding {
+                metadata: ObjectMeta {
+                    name: name.into(),
+                    uid: uid.as_str().unwrap().into(),
+                    annotations: annotations.clone(),
+                },
+                target: ObjectReference { kind: "Node".into(), name: "node".into(), ..Default::default() },
+            };
+            assert_eq!(post(&format!("{path}/binding"), &binding).await, status, "{name}");
+        }
+        let bound = plane.api.get(&path).await;
+        assert_eq!(
+            (&bound["spec"]["nodeName"], &bound["metadata"]["annotations"]),
+            (&json!("node"), &json!(annotations))
+        );
+    }
 }
 
 /// A pod named `p` whose spec holds these bytes.
@@ -132,6 +197,15 @@ fn the_features_of_later_releases_are_read() {
     ] {
         assert_eq!(pod_with(spec).rules.required_features, feature);
     }
+}
+
+#[test]
+fn the_features_that_a_node_declares_are_read() {
+    let message = [b"\x0a\x03\x0a\x01n\x1a\x18\x72\x16".as_slice(), b"VolumeBindMountOptions"].concat();
+    let Some(Object::Node(node)) = Encoded::Protobuf(&message).decode(Kind::Node).object else {
+        panic!("no node")
+    };
+    assert_eq!(node.features, Features::VolumeBindMountOptions);
 }
 
 #[test]

@@ -17,7 +17,9 @@ fn the_extender_binds_in_berths_place_after_the_bindings_annotations_are_written
             store.get(&pod("p", "0")).unwrap()["metadata"]["annotations"]["k8s.v1.cni.galaxy.io/args"]
                 .is_string()
         );
-        Some(bind_in(store, &serde_json::from_slice(&request.body).unwrap()).map(|it| it.to_string().into()))
+        Some(
+            bind_in(store, &serde_json::from_slice(&request.body()).unwrap()).map(|it| it.to_string().into()),
+        )
     });
     let (ip, mut pod) = ("tke.cloud.tencent.com/eni-ip", pod("p", "1"));
     pod["spec"]["containers"][0]["resources"]["requests"][ip] = "1".into();

@@ -28,7 +28,7 @@ fn configured(extenders: Value) -> String {
 fn cluster(extenders: Value, mut answer: impl FnMut(&str, Value, &mut Store) -> Reply + 'static) -> World {
     let mut world = World::new(&configured(extenders), 1);
     world.intercept = Box::new(move |request, store| {
-        let body = request.server.as_ref().map(|_| serde_json::from_slice(&request.body).unwrap())?;
+        let body = request.server.as_ref().map(|_| serde_json::from_slice(&request.body()).unwrap())?;
         Some(answer(&request.path, body, store).map(|reply| reply.to_string().into()))
     });
     world.put([node("n0", "4"), node("n1", "4")]);
@@ -42,7 +42,7 @@ fn replying(extender: Value, reply: Value) -> World {
 /// The bodies sent to this path so far.
 fn calls(world: &World, path: &str) -> Vec<Value> {
     let sent = world.requests.iter().filter(|it| it.server.is_some() && it.path == path);
-    sent.map(|it| serde_json::from_slice(&it.body).unwrap()).collect()
+    sent.map(|it| serde_json::from_slice(&it.body()).unwrap()).collect()
 }
 
 /// Where a new pod `p` goes, or its message.

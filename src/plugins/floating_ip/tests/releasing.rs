@@ -18,7 +18,7 @@ fn case_16_a_failed_pods_ips_are_unassigned_and_then_free_but_a_terminating_pods
     site.store.patch(&pod("p"), phase("Failed"));
     site.settle();
     let about_ip =
-        site.requests.iter().filter(|it| it.path.ends_with(IP) || it.body.ends_with(IP.as_bytes()));
+        site.requests.iter().filter(|it| it.path.ends_with(IP) || it.body().ends_with(IP.as_bytes()));
     let steps: Vec<&str> =
         about_ip.map(|it| it.path.split_once("Service/").map_or(it.method.as_str(), |it| it.1)).collect();
     assert_eq!(steps, ["AssignIP", "GET", "UnAssignIP", "DELETE"]);

@@ -56,7 +56,7 @@ impl Outside {
 
     fn provide(&mut self, request: &Request) -> Bytes {
         let method = request.path.strip_prefix("/rpc.IPProviderService/").unwrap();
-        let Call { node_name: node, ip_address: ip } = Call::decode(request.body.clone()).unwrap();
+        let Call { node_name: node, ip_address: ip } = Call::decode(request.body()).unwrap();
         self.calls.push(format!("{method} {ip} {node}"));
         if method == "AssignIP" {
             let before = self.assigned.insert(ip.clone(), node.clone());

@@ -58,7 +58,7 @@ impl Server {
         }
         let mut path = request.path.split('?').next().unwrap().to_owned();
         if request.method == Method::POST {
-            let object: Value = serde_json::from_slice(&request.body).unwrap();
+            let object: Value = serde_json::from_slice(&request.body()).unwrap();
             path += &format!("/{}", object["metadata"]["name"].as_str().unwrap());
         }
         let parts: Vec<_> = path.rsplit('/').collect();

@@ -188,7 +188,7 @@ fn case_22_a_claim_that_matches_an_existing_volume_needs_no_room() {
         world
             .requests
             .iter()
-            .all(|request| !String::from_utf8_lossy(&request.body).contains("csi.aliyun.com"))
+            .all(|request| !String::from_utf8_lossy(&request.body()).contains("csi.aliyun.com"))
     );
 }
 
