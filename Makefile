@@ -42,7 +42,7 @@ faults: toolchain ## Repeat the faults on a real control plane, race kube-schedu
 	BERTH_DRAINS=20 cargo test --locked --test integration -- drain:: sharing:: --include-ignored --nocapture --test-threads=1
 
 slurm: toolchain ## Start real Slurm from a KubeCluster's generated files (needs root)
-	$(call require,slurmctld -V && slurmd -V && munged -V && srun -V && ip -V,install munge slurmctld slurmd slurm-client and iproute2)
+	$(call require,type slurmctld slurmd munged srun ip,install munge slurmctld slurmd slurm-client and iproute2)
 	$(call require,unshare --net --mount true,run this as root)
 	cargo test --locked --test integration real_slurm -- --ignored --nocapture
 
