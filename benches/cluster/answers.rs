@@ -52,9 +52,18 @@ pub async fn time_explanations(nodes: usize, pods: usize) -> Result<()> {
     let mut stage = Stage::default();
     let cluster = stage.set(&scenario).await?;
     let address = std::net::TcpListener::bind("127.0.0.1:0")?.local_addr()?.to_string();
-    let scheduler = Scheduler::start(cluster, Path::new(BERTH), &["--listen", &address], scenario.config())?;
+    let mut scheduler = Scheduler::start(
+        cluster,
+        &cluster.kubeconfig(),
+        Path::new(BERTH),
+        &["--listen", &address],
+        scenario.config(),
+    )?;
     let last = name(scenario.pods.last().context("there are no pods")?);
-    crate::observe::all_bound(&cluster.api, last).await?;
+    tokio::select! {
+        bound = crate::observe::all_bound(&cluster.api, last) => bound?,
+        error = scheduler.exited() => return Err(error),
+    }
     post_all(
         &cluster.api,
         hopeless(&scenario.pods[0]).iter().map(|it| (collection_path(it), it.to_string())),

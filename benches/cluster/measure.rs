@@ -113,12 +113,10 @@ pub async fn run(
         let relay = if subject == Subject::Distant { Some(Relay::start(cluster).await?) } else { None };
         let kubeconfig =
             relay.as_ref().map_or_else(|| cluster.kubeconfig(), |relay| relay.kubeconfig.clone());
-        // No rate limit to speak of.
-        config["clientConnection"] = json!({"kubeconfig": kubeconfig, "qps": 100_000, "burst": 100_000});
         let changing = if scenario.is_realistic { scenario.occupants.as_slice() } else { &[] };
         let restarts = 1 + observe::event_count(&cluster.api).await?;
         tokio::select! {
-            measurement = schedule(cluster, &program, args, config, &scenario) => measurement,
+            measurement = schedule(cluster, &kubeconfig, &program, args, config, &scenario) => measurement,
             Err(error) = realistic::keep_changing(&cluster.api, changing, restarts) => Err(error),
         }
     };
@@ -130,6 +128,7 @@ pub async fn run(
 
 async fn schedule(
     cluster: &ControlPlane,
+    kubeconfig: &Path,
     program: &Path,
     args: &[&str],
     config: Value,
@@ -140,7 +139,7 @@ async fn schedule(
         (observe::member_creates(api).await?, observe::event_count(api).await?);
     let mut bound = Box::pin(observe::watch_bound(api, &format!("!{OCCUPANT}")).await?);
     let start = Instant::now();
-    let mut scheduler = Scheduler::start(cluster, program, args, config)?;
+    let mut scheduler = Scheduler::start(cluster, kubeconfig, program, args, config)?;
     let drained = async {
         observe::next_bound(&mut bound).await?;
         let first_bind = start.elapsed();

@@ -6,7 +6,7 @@ use std::process::Stdio;
 use std::time::Duration;
 
 use anyhow::{Context, Error, Result, anyhow, ensure};
-use serde_json::Value;
+use serde_json::{Value, json};
 use tokio::process::{Child, Command};
 
 use crate::control_plane::ControlPlane;
@@ -29,7 +29,15 @@ pub struct Scheduler {
 }
 
 impl Scheduler {
-    pub fn start(cluster: &ControlPlane, program: &Path, args: &[&str], config: Value) -> Result<Self> {
+    pub fn start(
+        cluster: &ControlPlane,
+        kubeconfig: &Path,
+        program: &Path,
+        args: &[&str],
+        mut config: Value,
+    ) -> Result<Self> {
+        // No rate limit to speak of.
+        config["clientConnection"] = json!({"kubeconfig": kubeconfig, "qps": 100_000, "burst": 100_000});
         let config_path = cluster.dir().join("scheduler.json");
         fs::write(&config_path, config.to_string())?;
 
